@@ -1,0 +1,104 @@
+"""Turning a user's mesh into a category: its size, its frame and where a skin goes on it."""
+
+import numpy as np
+
+from .arrays import Array
+from .category import Category, Traits
+from .errors import PlantPoseError
+from .lattice import Size
+from .mesh import Mesh
+from .rigid import compose, principal_axes
+from .skin import Skin
+from .variation import Bounds
+
+METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
+LENGTH_RANGE = (0.002, 2.0)
+
+# A fruit this many times longer than thick is laid along X and may bend.
+_ELONGATED = 1.8
+_LONG_BOUNDS = Bounds(bend=0.1, hook=0.04, girth=0.12)
+
+
+def metres_per_unit(mesh: Mesh, units: str | None = None, length_mm: float | None = None) -> float:
+    """A mesh file's scale. Without a hint, only a size that fits one unit alone is accepted."""
+    length = float(mesh.moved(_upright(mesh)).extent.max())
+    if units is not None and length_mm is not None:
+        raise PlantPoseError("Give the mesh's units or its length, not both.")
+    if length_mm is not None:
+        scale = length_mm / 1000 / length
+    elif units is not None:
+        if units not in METRES_PER_UNIT:
+            raise PlantPoseError(f"Units must be one of {', '.join(METRES_PER_UNIT)}: {units!r}.")
+        scale = METRES_PER_UNIT[units]
+    elif 0.005 <= length <= 0.5:
+        scale = 1.0
+    elif 50 <= length <= 500:
+        scale = 0.001
+    else:
+        raise PlantPoseError(
+            f"The mesh is {length:.4g} units long, which does not tell its unit. "
+            "Give its units (--units) or its real length (--length-mm)."
+        )
+    if not LENGTH_RANGE[0] <= length * scale <= LENGTH_RANGE[1]:
+        raise PlantPoseError(
+            f"That makes the mesh {length * scale * 1000:.4g} mm long; it must be 2 to 2000 mm. "
+            "Check its units or length."
+        )
+    return scale
+
+
+def adopt(
+    mesh: Mesh, name: str, scale: float, skins: tuple[Skin, ...], lattice: Size | None = None
+) -> Category:
+    """A category in metres, centred in a tight box. The vertex order is kept."""
+    T_base_source = np.diag([scale, scale, scale, 1.0]) @ _upright(mesh)
+    T_base_source[:3, 3] = -mesh.moved(T_base_source).bounds.mean(axis=0)
+    base = Mesh(mesh.vertices, mesh.faces).moved(T_base_source)
+    if _is_elongated(base.extent):
+        traits = Traits(
+            name=name, lattice=lattice or (6, 3, 3), axis="x", bounds=_LONG_BOUNDS, skins=skins
+        )
+        coordinates = _along_centre_line(base.vertices)
+    else:
+        traits = Traits(name=name, lattice=lattice or (3, 3, 3), skins=skins)
+        coordinates = _on_globe(base.vertices)
+    return Category(traits, base, coordinates, T_base_source)
+
+
+def _is_elongated(extent: Array) -> bool:
+    return bool(extent.max() > _ELONGATED * np.median(extent))
+
+
+def _upright(mesh: Mesh) -> Array:
+    """Round fruit keep their axes. Long fruit lie along X with the thinner end, the stem, at +X."""
+    if not np.isfinite(mesh.vertices).all():
+        raise PlantPoseError("The mesh has vertices that are not finite numbers.")
+    if not mesh.face_vectors().any():
+        raise PlantPoseError("The mesh has no faces. A point cloud cannot be a base mesh.")
+    samples = mesh.sample(20000, np.random.default_rng(0))
+    R = principal_axes(samples)
+    points = (samples - samples.mean(axis=0)) @ R.T
+    extent = np.ptp(points, axis=0)
+    if extent.min() < 1e-3 * extent.max():
+        raise PlantPoseError("The mesh is flat, so no lattice fits around it.")
+    if not _is_elongated(extent):
+        return compose()
+    x, y, _ = points.T
+    end = 0.12 * extent[0]
+    stem_last = np.sum(x > x.max() - end) < np.sum(x < x.min() + end)
+    curves_up = np.polyfit(x, y, 2)[0] > 0
+    sign_x, sign_y = (1 if stem_last else -1), (1 if curves_up else -1)
+    return compose(np.diag([sign_x, sign_y, sign_x * sign_y]) @ R)
+
+
+def _along_centre_line(vertices: Array) -> Array:
+    x = vertices[:, 0]
+    across = vertices[:, 1:] - np.vander(x, 5) @ np.polyfit(x, vertices[:, 1:], 4)
+    around = np.arctan2(across[:, 1], across[:, 0]) / (2 * np.pi) % 1
+    return np.column_stack([(x - x.min()) / np.ptp(x), around])
+
+
+def _on_globe(vertices: Array) -> Array:
+    x, y, z = vertices.T
+    along = np.arctan2(np.hypot(x, y), -z) / np.pi
+    return np.column_stack([along, np.arctan2(y, x) / (2 * np.pi) % 1])

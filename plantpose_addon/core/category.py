@@ -1,0 +1,79 @@
+"""A category: one base mesh, with all that says how its instances vary and look."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from .arrays import Array
+from .lattice import Lattice, Size
+from .mesh import Mesh, wrapped_uv
+from .settings import Axis, Settings
+from .shapes import ShapeSpace
+from .skin import Skin
+from .variation import Bounds, Variation
+
+
+class Traits(Settings, frozen=True):
+    """`axis` runs from the blossom end to the stem. An `axial` fruit looks alike all round it."""
+
+    name: str
+    lattice: Size = (3, 3, 3)
+    axis: Axis = "z"
+    symmetry: Literal["none", "axial"] = "none"
+    bounds: Bounds = Bounds()
+    skins: tuple[Skin, ...] = ()
+
+
+@dataclass(frozen=True)
+class Materials:
+    """A .blend file with the base mesh in the user's own materials, and a digest of their look."""
+
+    path: Path
+    digest: str
+
+
+@dataclass(frozen=True, eq=False)
+class Category:
+    """The mesh is in metres. It wears `materials` or, without them, one of the traits' skins.
+
+    `skin_coordinates` (N, 2) say how far along and around the fruit each vertex lies.
+    `T_base_source` maps the mesh's original file into this frame, scale included.
+    """
+
+    traits: Traits
+    mesh: Mesh
+    skin_coordinates: Array
+    T_base_source: Array
+    materials: Materials | None = None
+
+    @property
+    def name(self) -> str:
+        return self.traits.name
+
+    @property
+    def axis(self) -> Array:
+        return np.eye(3)["xyz".index(self.traits.axis)]
+
+    @property
+    def length(self) -> float:
+        return float(self.mesh.extent.max())
+
+    @cached_property
+    def space(self) -> ShapeSpace:
+        return ShapeSpace(self.mesh.vertices, Lattice(self.traits.lattice, self.mesh.bounds))
+
+    @cached_property
+    def variation(self) -> Variation:
+        return Variation(self.space, self.traits.bounds, int(self.axis.argmax()))
+
+    @cached_property
+    def _skin_uv(self) -> Array:
+        return wrapped_uv(self.skin_coordinates, self.mesh.faces)
+
+    def instance(self, offsets: Array | None = None) -> Mesh:
+        """The mesh under these offsets (K, 3), or at rest, with the UVs that skins are made for."""
+        vertices = self.mesh.vertices if offsets is None else self.space.deform(offsets)
+        return Mesh(vertices, self.mesh.faces, self._skin_uv)

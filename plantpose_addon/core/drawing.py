@@ -1,0 +1,57 @@
+"""Drawing posed meshes over pictures."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from .arrays import Array
+from .camera import Camera
+from .mesh import Mesh
+from .raster import rasterise
+from .rigid import transform
+
+BLUE = (40, 130, 255)
+GREEN = (40, 220, 90)
+
+_AXIS_COLOURS = ((255, 60, 60), (60, 220, 60), (70, 110, 255))
+
+
+def draw_fruit(
+    image: Array, camera: Camera, mesh: Mesh, T_camera_fruit: Array, colour: tuple[int, int, int]
+) -> Array:
+    """The picture with a mesh's shaded, see-through surface, its outline and its axes."""
+    from scipy.ndimage import minimum_filter
+
+    posed = mesh.moved(T_camera_fruit)
+    patch = rasterise(posed, camera)
+    line = max(1, round(min(camera.width, camera.height) / 400))
+    vectors = posed.face_vectors()
+    facing = np.abs(vectors[:, 2]) / np.linalg.norm(vectors, axis=1).clip(1e-30)
+    inner = minimum_filter(patch.mask, 2 * line + 1, mode="constant")
+
+    result = image.copy()
+    height, width = patch.mask.shape
+    window = result[patch.y : patch.y + height, patch.x : patch.x + width]
+    shaded = np.outer(0.35 + 0.65 * facing[patch.face[inner]], colour)
+    window[inner] = 0.7 * window[inner] + 0.3 * shaded
+    window[patch.mask & ~inner] = colour
+
+    picture = Image.fromarray(result)
+    ends = transform(T_camera_fruit, np.vstack([np.zeros(3), np.eye(3) * 0.3 * mesh.extent.max()]))
+    if (ends[:, 2] > 0.01).all():
+        origin, *tips = camera.project(ends).tolist()
+        for tip, axis_colour in zip(tips, _AXIS_COLOURS, strict=True):
+            ImageDraw.Draw(picture).line([*origin, *tip], axis_colour, line + 1)
+    return np.asarray(picture)
+
+
+def contact_sheet(images: Sequence[Array], columns: int, width: int) -> Array:
+    """The pictures in a grid, each scaled to `width`."""
+    height = round(width * images[0].shape[0] / images[0].shape[1])
+    columns = min(columns, len(images))
+    sheet = Image.new("RGB", (columns * width, -(-len(images) // columns) * height))
+    for index, image in enumerate(images):
+        row, column = divmod(index, columns)
+        sheet.paste(Image.fromarray(image).resize((width, height)), (column * width, row * height))
+    return np.asarray(sheet)

@@ -1,0 +1,99 @@
+"""Triangle meshes as plain arrays."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .arrays import Array
+from .rigid import transform
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """Vertices (N, 3), triangles (F, 3) and, optionally, a texture point per corner (F, 3, 2)."""
+
+    vertices: Array
+    faces: Array
+    uv: Array | None = None
+
+    @property
+    def bounds(self) -> Array:
+        """The low and the high corner of the bounding box, (2, 3)."""
+        return np.array([self.vertices.min(axis=0), self.vertices.max(axis=0)])
+
+    @property
+    def extent(self) -> Array:
+        return np.ptp(self.vertices, axis=0)
+
+    def with_vertices(self, vertices: Array) -> "Mesh":
+        return replace(self, vertices=vertices)
+
+    def moved(self, T: Array) -> "Mesh":
+        return self.with_vertices(transform(T, self.vertices))
+
+    def scaled(self, factor: float) -> "Mesh":
+        return self.with_vertices(self.vertices * factor)
+
+    def face_vectors(self) -> Array:
+        """Each face's normal, as long as its area: (F, 3)."""
+        a, b, c = self.vertices[self.faces.T]
+        return np.cross(b - a, c - a) / 2
+
+    def vertex_normals(self) -> Array:
+        normals = np.zeros_like(self.vertices, dtype=float)
+        for axis, component in enumerate(self.face_vectors().T):
+            normals[:, axis] = np.bincount(self.faces.ravel(), component.repeat(3), len(normals))
+        return normals / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-30)
+
+    def surface_centre(self) -> Array:
+        areas = np.linalg.norm(self.face_vectors(), axis=1)
+        return areas @ self.vertices[self.faces].mean(axis=1) / areas.sum()
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """Points (count, 3) spread evenly over the surface."""
+        areas = np.linalg.norm(self.face_vectors(), axis=1)
+        faces = rng.choice(self.faces, count, p=areas / areas.sum())
+        return np.einsum("nc,ncd->nd", rng.dirichlet(np.ones(3), count), self.vertices[faces])
+
+    def diameter(self) -> float:
+        """The largest distance between two vertices."""
+        from scipy.spatial.distance import cdist
+
+        points = self.vertices - self.bounds.mean(axis=0)
+        radii = np.linalg.norm(points, axis=1)
+        at_least = np.linalg.norm(points - points[radii.argmax()], axis=1).max()
+        far = points[radii + radii.max() >= at_least * (1 - 1e-9)]
+        return float(max(cdist(far[i : i + 512], far[i:]).max() for i in range(0, len(far), 512)))
+
+
+def tube(rings: Array, first: Array, last: Array) -> Mesh:
+    """A closed surface through rings (R, S, 3), whose ends meet in the points `first` and `last`.
+
+    Rings that wind anticlockwise about the direction of travel give outward normals. The
+    vertices are the rings in order, then the two points.
+    """
+    count, sides = rings.shape[:2]
+    here = np.arange(count * sides).reshape(count, sides)
+    beside = np.roll(here, -1, axis=1)
+    corners = [
+        (here[:-1], beside[:-1], beside[1:]),
+        (here[:-1], beside[1:], here[1:]),
+        (np.full(sides, here.size), beside[0], here[0]),
+        (np.full(sides, here.size + 1), here[-1], beside[-1]),
+    ]
+    faces = np.concatenate([np.stack(part, axis=-1).reshape(-1, 3) for part in corners])
+    return Mesh(np.vstack([rings.reshape(-1, 3), first, last]), faces)
+
+
+def tube_coordinates(along: Array, sides: int) -> Array:
+    """Per vertex of a `tube` whose rings lie at `along`: how far along and around it is, 0 to 1."""
+    rings = np.stack(np.meshgrid(along, np.arange(sides) / sides, indexing="ij"), axis=-1)
+    return np.vstack([rings.reshape(-1, 2), [0, 0], [1, 0]])
+
+
+def wrapped_uv(coordinates: Array, faces: Array) -> Array:
+    """Corner UVs from per-vertex (along, around), such that no face spans the seam backwards."""
+    uv = coordinates[faces].copy()
+    around = uv[..., 1]
+    around += around.max(axis=1, keepdims=True) - around > 0.5
+    return uv

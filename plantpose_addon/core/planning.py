@@ -1,0 +1,120 @@
+"""Drawing one scene's plan from a recipe."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from . import layouts, props
+from .arrays import Array
+from .category import Category
+from .plan import Body, Fruit, Lamp, Paint, Plan, Sky
+from .recipe import Recipe, SurfaceRecipe
+from .rigid import compose, direction, rotation_about
+from .skin import paint_skin
+from .surfaces import paint_label, paint_surface, random_colour
+
+Item = TypeVar("Item")
+
+BLENDER_HDRIS = ("city", "courtyard", "forest", "interior", "night", "studio", "sunrise", "sunset")
+
+_FRUIT_COLOURS = ((228, 190, 50), (236, 206, 40), (140, 170, 50), (110, 74, 40), (196, 40, 30))
+
+
+def plan_scene(
+    recipe: Recipe,
+    categories: Sequence[Category],
+    user_props: Sequence[Category],
+    rng: np.random.Generator,
+) -> Plan:
+    layout = _pick(recipe.layouts, rng)
+    count = 0 if rng.random() < recipe.fruit.empty_share else _count(recipe.fruit.count, rng)
+    things = [draw_fruit(_pick(categories, rng), recipe, rng) for _ in range(count)]
+    if layout == "hanging":
+        bodies, keep = layouts.hanging(things, rng)
+    else:
+        # In a container the distractors match the fruit, or they would bury it.
+        size = float(np.mean([category.length for category in categories]))
+        size = np.sqrt(size * 0.11) if layout == "table" else 0.55 * size
+        for _ in range(_count(recipe.distractors.count, rng)):
+            things.append(_distractor(recipe, categories, user_props, size, rng))
+        if layout == "table":
+            bodies, keep = layouts.on_table(things, rng)
+        else:
+            bodies, keep = layouts.in_container(layout, things, rng)
+
+    farthest = max(recipe.view.distance_mm[1] / 1000, 2 * max(c.length for c in categories))
+    half = float(np.abs(keep[:, :2]).max()) + farthest + rng.uniform(0.05, 0.5)
+    hdris: Sequence[Path | str] = [Path(path) for path in recipe.light.hdris] or BLENDER_HDRIS
+    sky = Sky(_pick(hdris, rng), rng.uniform(0, 2 * np.pi), rng.uniform(0.5, 1.3))
+    lamps = [_lamp(rng) for _ in range(_count(recipe.light.lamps, rng))]
+    walls = layout != "hanging" and rng.random() < 0.7
+    return Plan(layout, _room(recipe.surfaces, half, walls, rng), bodies, keep, sky, lamps)
+
+
+def draw_fruit(category: Category, recipe: Recipe, rng: np.random.Generator) -> Body:
+    """One random instance of a category, at the origin."""
+    offsets = category.variation.sample(rng, recipe.fruit.deformation, recipe.fruit.correct_pose)
+    return _dressed(category, offsets, rng.uniform(*recipe.fruit.ripeness), rng)
+
+
+def _dressed(category: Category, offsets: Array, ripeness: float, rng: np.random.Generator) -> Body:
+    mesh = category.instance(offsets)
+    if category.materials:
+        return Body(mesh, category.materials, fruit=Fruit(category, offsets, None))
+    skin = _pick(category.traits.skins, rng)
+    paint = Paint(paint_skin(skin, ripeness, rng), rng.uniform(*skin.roughness))
+    return Body(mesh, paint, fruit=Fruit(category, offsets, ripeness))
+
+
+def _distractor(
+    recipe: Recipe,
+    categories: Sequence[Category],
+    user_props: Sequence[Category],
+    size: float,
+    rng: np.random.Generator,
+) -> Body:
+    colour = random_colour(rng, 0.9)
+    if rng.random() < recipe.distractors.fruit_coloured:
+        skins = _pick(categories, rng).traits.skins
+        colour = _pick(_pick(skins, rng).ramp if skins else _FRUIT_COLOURS, rng) * rng.normal(1, 0.04, 3)
+    paint = Paint(paint_label(rng, colour), rng.uniform(0.25, 0.7) if rng.random() < 0.5 else None)
+    if user_props and rng.random() < 0.7:
+        prop = _pick(user_props, rng)
+        return Body(prop.instance(), prop.materials or paint)
+    return Body(props.distractor(rng, size * rng.uniform(0.55, 1.3)), paint)
+
+
+def _room(recipe: SurfaceRecipe, half: float, walls: bool, rng: np.random.Generator) -> list[Body]:
+    """A thick floor and, perhaps, four low walls. It is open above, so that the HDRI lights it."""
+
+    def surface(side: int, roughness: float | None) -> Paint:
+        if recipe.textures and (not recipe.kinds or rng.random() < 0.7):
+            return Paint(Path(_pick(recipe.textures, rng)), roughness)
+        return Paint(paint_surface(_pick(recipe.kinds, rng), rng, side), roughness)
+
+    floor = props.slab((2 * half, 2 * half, 0.5), rng.uniform(0.35, 0.9))
+    gloss = rng.uniform(0.3, 0.6) if rng.random() < 0.3 else None
+    room = [Body(floor, surface(384, gloss), compose(t=(0, 0, -0.5)), [floor.vertices])]
+    if walls:
+        wall = props.slab((2 * half, 0.1, half * rng.uniform(0.3, 0.6)), rng.uniform(0.6, 1.5))
+        wall = wall.moved(compose(t=(0, half + 0.05, 0)))
+        turns = [compose(rotation_about([0, 0, quarter * np.pi / 2])) for quarter in range(4)]
+        room.append(Body(props.joined([wall.moved(T) for T in turns]), surface(192, None)))
+    return room
+
+
+def _lamp(rng: np.random.Generator) -> Lamp:
+    towards = direction(rng.uniform(0, 2 * np.pi), rng.uniform(0.5, 1.5))
+    warmth = rng.uniform(-0.15, 0.3)
+    colour = np.array([1 + warmth, 1, 1 - warmth]) / (1 + abs(warmth))
+    return Lamp(towards, colour, rng.uniform(0.5, 3.5), rng.uniform(0.05, 0.7))
+
+
+def _count(bounds: tuple[int, int], rng: np.random.Generator) -> int:
+    return int(rng.integers(bounds[0], bounds[1] + 1))
+
+
+def _pick(items: Sequence[Item], rng: np.random.Generator) -> Item:
+    return items[rng.integers(len(items))]

@@ -1,0 +1,157 @@
+"""BOP's scene files, with our sidecar: their layout, and their bytes for a rendered scene."""
+
+import math
+
+import numpy as np
+from msgspec import Struct
+
+from ..core.arrays import Array
+from ..core.labels import Label
+from ..core.mesh import Mesh
+from ..core.plan import Body, Plan, View
+from ..core.rigid import invert
+from .files import FORMAT_VERSION, json_bytes
+from .images import jpeg_bytes, png_bytes
+from .meshes import ply_bytes
+
+SPLIT = "train_pbr"
+SIDECAR = "scene_plantpose.json"
+
+_FINEST_DEPTH_MM = 0.1
+
+Vector = tuple[float, float, float]
+Matrix = tuple[float, float, float, float, float, float, float, float, float]
+Box = tuple[int, int, int, int]
+
+
+class CameraEntry(Struct):
+    cam_K: Matrix
+    depth_scale: float
+    cam_R_w2c: Matrix
+    cam_t_w2c: Vector
+
+
+class PoseEntry(Struct):
+    obj_id: int
+    cam_R_m2c: Matrix
+    cam_t_m2c: Vector
+
+
+class InfoEntry(Struct):
+    bbox_obj: Box
+    bbox_visib: Box
+    px_count_all: int
+    px_count_valid: int
+    px_count_visib: int
+    visib_fract: float
+
+
+class FruitEntry(Struct):
+    category: str
+    offsets_mm: list[Vector]
+    ripeness: float | None
+    model_info: dict[str, object]
+
+
+class ImageEntry(Struct):
+    width: int
+    height: int
+    target: int | None
+
+
+class Sidecar(Struct):
+    """`fruit` is by obj_id and `images` by image id. `redrawn` counts the plans given up, by cause."""
+
+    format_version: int
+    layout: str
+    redrawn: dict[str, int]
+    fruit: dict[int, FruitEntry]
+    images: dict[int, ImageEntry]
+
+
+def model_name(obj_id: int) -> str:
+    return f"models/obj_{obj_id:06d}.ply"
+
+
+def scene_name(scene: int) -> str:
+    return f"{SPLIT}/{scene:06d}"
+
+
+class SceneWriter:
+    """Collects one scene's files in `files`, by their paths in the dataset."""
+
+    def __init__(self, scene: int, plan: Plan, first_obj_id: int, redrawn: dict[str, int]) -> None:
+        self._folder = scene_name(scene)
+        self._first_obj_id = first_obj_id
+        self._cameras: dict[int, CameraEntry] = {}
+        self._poses: dict[int, list[PoseEntry]] = {}
+        self._infos: dict[int, list[InfoEntry]] = {}
+        self._sidecar = Sidecar(FORMAT_VERSION, plan.layout, redrawn, {}, {})
+        self._files: dict[str, bytes] = {}
+        for obj_id, body in enumerate(plan.fruit, first_obj_id):
+            self._add_model(obj_id, body)
+
+    def add_image(self, view: View, photo: Array, depth: Array, labels: list[Label]) -> None:
+        """`depth` is in metres, with 0 for no reading."""
+        image = len(self._cameras)
+        # The step grows with the farthest pixel, so that 16 bits never overflow.
+        scale = _FINEST_DEPTH_MM * max(1, math.ceil(depth.max() * 1000 / _FINEST_DEPTH_MM / 65535))
+        stored_depth = np.rint(depth * (1000 / scale)).astype(np.uint16)
+        self._add(f"rgb/{image:06d}.jpg", jpeg_bytes(photo))
+        self._add(f"depth/{image:06d}.png", png_bytes(stored_depth))
+        for index, label in enumerate(labels):
+            for folder, mask in (("mask", label.mask), ("mask_visib", label.visible)):
+                self._add(f"{folder}/{image:06d}_{index:06d}.png", png_bytes(mask * np.uint8(255)))
+        K = tuple(view.camera.K.ravel().tolist())
+        self._cameras[image] = CameraEntry(K, scale, *_pose(invert(view.T_world_camera)))
+        self._poses[image] = [
+            PoseEntry(self._first_obj_id + label.fruit, *_pose(label.T_camera_fruit))
+            for label in labels
+        ]
+        self._infos[image] = [_info(label, depth) for label in labels]
+        target = None if view.target is None else self._first_obj_id + view.target
+        self._sidecar.images[image] = ImageEntry(view.camera.width, view.camera.height, target)
+
+    def finish(self) -> dict[str, bytes]:
+        self._add("scene_camera.json", json_bytes(self._cameras, 0))
+        self._add("scene_gt.json", json_bytes(self._poses, 0))
+        self._add("scene_gt_info.json", json_bytes(self._infos, 0))
+        self._add(SIDECAR, json_bytes(self._sidecar, 0))
+        return self._files
+
+    def _add(self, name: str, content: bytes) -> None:
+        self._files[f"{self._folder}/{name}"] = content
+
+    def _add_model(self, obj_id: int, body: Body) -> None:
+        fruit, model = body.fruit, body.mesh.scaled(1000)
+        assert fruit is not None
+        info = _model_info(model)
+        if fruit.category.traits.symmetry == "axial":
+            info["symmetries_continuous"] = [{"axis": fruit.category.axis, "offset": [0, 0, 0]}]
+        offsets_mm = (fruit.offsets * 1000).tolist()
+        self._sidecar.fruit[obj_id] = FruitEntry(fruit.category.name, offsets_mm, fruit.ripeness, info)
+        self._files[model_name(obj_id)] = ply_bytes(model)
+
+
+def _pose(T: Array) -> tuple[Matrix, Vector]:
+    return tuple(T[:3, :3].ravel().tolist()), tuple((T[:3, 3] * 1000).tolist())
+
+
+def _model_info(model: Mesh) -> dict[str, object]:
+    info: dict[str, object] = {"diameter": model.diameter()}
+    for axis, low, size in zip("xyz", model.bounds[0], model.extent, strict=True):
+        info |= {f"min_{axis}": low, f"size_{axis}": size}
+    return info
+
+
+def _info(label: Label, depth: Array) -> InfoEntry:
+    rows, columns = (np.flatnonzero(label.visible.any(axis=axis)) for axis in (1, 0))
+    seen, everything = np.count_nonzero(label.visible), len(label.silhouette)
+    valid = np.count_nonzero(depth[label.mask])
+    boxes = (_box(*label.silhouette.T), _box(columns, rows)) if seen else ((-1, -1, -1, -1),) * 2
+    return InfoEntry(boxes[0], boxes[1], everything, int(valid), int(seen), seen / everything)
+
+
+def _box(x: Array, y: Array) -> Box:
+    """BOP's width is the distance between the outermost pixels, without the +1."""
+    return int(x.min()), int(y.min()), int(np.ptp(x)), int(np.ptp(y))

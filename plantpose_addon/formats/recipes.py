@@ -1,0 +1,48 @@
+"""Scene recipes as TOML."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from .. import presets
+from ..core.errors import PlantPoseError
+from ..core.recipe import Recipe
+from . import images
+from .files import checked, read_document
+
+MESH_SUFFIXES = (".obj", ".ply", ".stl", ".gltf", ".glb", ".usd", ".usda", ".usdc", ".usdz", ".blend")
+
+
+def load_recipe(source: Recipe | Path | str) -> Recipe:
+    """A recipe, given as itself, a preset's name or a TOML file.
+
+    The user's textures, HDRIs and meshes come back as absolute paths of files, folders expanded.
+    """
+    if isinstance(source, Recipe):
+        recipe, folder = checked(source), Path.cwd()
+    else:
+        path = presets.find("recipes", source)
+        recipe, folder = read_document(path, Recipe), path.parent
+    textures = _files(recipe.surfaces.textures, folder, images.SUFFIXES)
+    hdris = _files(recipe.light.hdris, folder, (".exr", ".hdr"))
+    meshes = _files(recipe.distractors.meshes, folder, MESH_SUFFIXES)
+    return replace(
+        recipe,
+        surfaces=replace(recipe.surfaces, textures=textures),
+        light=replace(recipe.light, hdris=hdris),
+        distractors=replace(recipe.distractors, meshes=meshes),
+    )
+
+
+def _files(entries: tuple[str, ...], folder: Path, suffixes: tuple[str, ...]) -> tuple[str, ...]:
+    files = []
+    for entry in entries:
+        path = (folder / Path(entry).expanduser()).resolve()
+        if not path.exists():
+            raise PlantPoseError(f"The recipe names {path}, which does not exist.")
+        inside = sorted(path.rglob("[!.]*")) if path.is_dir() else [path]
+        found = [str(file) for file in inside if file.suffix.lower() in suffixes]
+        if not found:
+            raise PlantPoseError(f"The recipe names {path}, but wants {' '.join(suffixes)} files.")
+        files += found
+    return tuple(files)

@@ -1,0 +1,1 @@
+"""One function for each job. The command line and the operators both call these."""

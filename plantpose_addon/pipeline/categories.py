@@ -1,0 +1,79 @@
+"""Making a category from a user's mesh file."""
+
+import importlib.util
+import tempfile
+from pathlib import Path
+
+from ..core.adoption import adopt, metres_per_unit
+from ..core.category import Category
+from ..core.errors import PlantPoseError
+from ..core.lattice import Lattice, Size
+from ..formats.categories import MARKER, load_category, load_skins, save_category
+from ..formats.files import claim_folder, reading
+from ..formats.recipes import MESH_SUFFIXES
+from .child import Child
+from .progress import Report
+
+
+def require_blender() -> None:
+    if importlib.util.find_spec("bpy") is None:
+        raise PlantPoseError(
+            "This job needs Blender. With Python 3.11 or 3.13, install PLANTPose's `render` extra."
+        )
+
+
+def import_category(
+    mesh: Path | str,
+    out: Path | str,
+    *,
+    units: str | None = None,
+    length_mm: float | None = None,
+    skin: str | None = None,
+    lattice: Size | None = None,
+    name: str | None = None,
+) -> Category:
+    """Save a mesh file as a category in the folder `out`, and return it.
+
+    It keeps its own materials unless `skin` names a preset's. A mesh without colours wears a
+    random preset's skin on each fruit.
+    """
+    path = Path(mesh).resolve()
+    with reading(mesh):
+        path.stat()
+    if path.suffix.lower() not in MESH_SUFFIXES:
+        raise PlantPoseError(f"Cannot read {mesh}: a mesh is one of {' '.join(MESH_SUFFIXES)}.")
+    require_blender()
+    load_skins(skin)
+    claim_folder(Path(out), MARKER)
+    settings = {"units": units, "length_mm": length_mm, "skin": skin, "lattice": lattice}
+    with Child("pipeline.categories:convert", mesh=path, out=out, name=name or path.stem, **settings) as child:
+        child.wait()
+    return load_category(Path(out))
+
+
+def convert(
+    mesh: str,
+    out: str,
+    name: str,
+    units: str | None,
+    length_mm: float | None,
+    skin: str | None,
+    lattice: Size | None,
+    report: Report,
+) -> None:
+    """The half of `import_category` that runs in a worker's Blender."""
+    from ..scene import importing, objects
+
+    data = importing.thinned(importing.import_file(Path(mesh)))
+    source = objects.read_mesh(data)
+    try:
+        scale = metres_per_unit(source, units, length_mm)
+    except PlantPoseError as error:
+        raise PlantPoseError(f"{mesh}: {error}") from error
+    own_look = skin is None and importing.has_look(data)
+    category = adopt(source, name, scale, () if own_look else load_skins(skin), lattice)
+    Lattice(category.traits.lattice, category.mesh.bounds)
+    with tempfile.TemporaryDirectory() as scratch:
+        if own_look:
+            category = importing.with_materials(category, data, Path(scratch, "materials.blend"))
+        save_category(category, Path(out))

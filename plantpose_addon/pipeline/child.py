@@ -1,0 +1,120 @@
+"""A job in a child process, watched without threads, so that Blender's timers can poll it.
+
+The child appends its events to a file. The parent holds a lock for as long as it wants the job:
+a child that finds the lock free has been cancelled or orphaned, and stops at its next report.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from filelock import FileLock
+
+from ..core.errors import PlantPoseError
+from ..formats.files import json_bytes
+from .progress import Progress
+
+POLL_SECONDS = 0.02
+
+
+class ChildDied(PlantPoseError):
+    """The child was killed or crashed, rather than refusing its input."""
+
+
+class Child:
+    """Runs `job`, given as "module:function" of this package, with JSON-able arguments.
+
+    The function also gets `report`. Inside desktop Blender the child is a background Blender.
+    """
+
+    def __init__(self, job: str, **arguments: Any) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="plantpose-"))
+        self.finished = False
+        self.result: Any = None
+        self._lock = FileLock(self.folder / "wanted.lock")
+        self._lock.acquire()
+        (self.folder / "job.json").write_bytes(json_bytes({"job": job, "arguments": arguments}))
+        (self.folder / "events").touch()
+        self._read = 0
+        # Blender's factory settings would remove the wheels of the user's extensions from their
+        # real folder, and its temporary files should go when ours do.
+        private = {"BLENDER_USER_RESOURCES": str(self.folder), "BLENDER_USER_EXTENSIONS": str(self.folder)}
+        private |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.folder))
+        with (self.folder / "log").open("wb") as log:
+            self.process = subprocess.Popen(
+                _command(self.folder),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=os.environ | private | {"OPENBLAS_NUM_THREADS": "1"},
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def poll(self) -> list[Progress]:
+        """The reports since the last call. Raises the job's error once they are all delivered."""
+        exited = self.process.poll() is not None
+        reports = []
+        with (self.folder / "events").open("rb") as events:
+            events.seek(self._read)
+            for line in events:
+                if not line.endswith(b"\n"):
+                    break
+                kind, value = msgspec.json.decode(line)
+                if kind == "error" and reports:
+                    return reports
+                if kind == "error":
+                    raise PlantPoseError(value)
+                self._read += len(line)
+                if kind == "progress":
+                    reports.append(Progress(**value))
+                else:
+                    self.finished, self.result = True, value
+        # Blender may crash while it exits, so a job is judged by its events, not its exit code.
+        if exited and not self.finished and not reports:
+            log = (self.folder / "log").read_text(errors="replace").strip().splitlines()
+            raise ChildDied(
+                f"A worker stopped with code {self.process.returncode}:\n" + "\n".join(log[-12:])
+            )
+        return reports
+
+    def wait(self) -> Any:
+        while not self.finished:
+            time.sleep(POLL_SECONDS)
+            self.poll()
+        return self.result
+
+    def cancel(self) -> None:
+        """Ask the job to stop at its next report."""
+        self._lock.release()
+
+    def close(self, patience: float = 0.0) -> None:
+        """End the child, by force after `patience` seconds, and remove its temporary files."""
+        self.cancel()
+        try:
+            self.process.wait(patience)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _command(folder: Path) -> list[str]:
+    script = str(Path(__file__).with_name("child_main.py"))
+    libraries = str(Path(msgspec.__file__).parents[1])
+    blender = sys.modules["bpy"].app.binary_path if "bpy" in sys.modules else ""
+    if blender:
+        options = ["--background", "--factory-startup", "--python-exit-code", "1"]
+        return [blender, *options, "--python", script, "--", libraries, str(folder)]
+    return [sys.executable, "-P", script, libraries, str(folder)]

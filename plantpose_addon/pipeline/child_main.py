@@ -1,0 +1,59 @@
+"""The script that a `Child` process runs: `child_main.py LIBRARIES FOLDER`."""
+
+import importlib
+import importlib.util
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+PACKAGE = "plantpose_addon"
+
+
+class Unwanted(BaseException):
+    """The parent has cancelled the job, or is gone."""
+
+
+def load_package(libraries: str) -> None:
+    """An extension's folder is named by Blender, and its wheels are on no default path."""
+    if libraries not in sys.path:
+        sys.path.insert(0, libraries)
+    spec = importlib.util.spec_from_file_location(PACKAGE, Path(__file__).parents[1] / "__init__.py")
+    assert spec is not None and spec.loader is not None
+    sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[PACKAGE])
+
+
+def run(folder: Path) -> None:
+    from filelock import FileLock, Timeout
+
+    json_bytes = importlib.import_module(f"{PACKAGE}.formats.files").json_bytes
+    known = importlib.import_module(f"{PACKAGE}.core.errors").PlantPoseError
+    events = (folder / "events").open("ab", buffering=0)
+
+    def report(progress: Any) -> None:
+        try:
+            FileLock(folder / "wanted.lock").acquire(blocking=False)
+        except Timeout:
+            events.write(json_bytes(["progress", progress], 0))
+        else:
+            raise Unwanted
+
+    request = json.loads((folder / "job.json").read_bytes())
+    module, function = request["job"].split(":")
+    try:
+        job = getattr(importlib.import_module(f"{PACKAGE}.{module}"), function)
+        event = ["result", job(**request["arguments"], report=report)]
+    except (known, OSError) as error:
+        event = ["error", str(error)]
+    except (Unwanted, KeyboardInterrupt):
+        event = ["result", None]
+    events.write(json_bytes(event, 0))
+
+
+if __name__ == "__main__":
+    load_package(sys.argv[-2])
+    run(Path(sys.argv[-1]))
+    # Tearing Blender down takes time, and sometimes crashes.
+    os._exit(0)

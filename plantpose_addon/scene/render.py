@@ -1,0 +1,152 @@
+"""Rendering views with Cycles: the whole frame quickly, and the fruit again with more samples."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import bpy
+import numpy as np
+import OpenEXR
+
+from ..core.arrays import Array
+from ..core.plan import Frame, Plan, View
+from . import physics, versions
+from .objects import set_camera
+from .stage import build_plan, clear_everything
+
+_GPU_KINDS = ("OPTIX", "CUDA", "HIP", "METAL", "ONEAPI")
+
+_PAD = 6
+
+
+@dataclass(frozen=True)
+class Effort:
+    frame_samples: int
+    fruit_samples: int
+    crop_samples: int
+    bounces: int
+    crop_bounces: int
+    denoiser: str | None
+
+
+EFFORTS = {
+    "draft": Effort(1, 1, 1, 1, 1, "FAST"),
+    "standard": Effort(1, 6, 2, 2, 1, "FAST"),
+    "high": Effort(16, 48, 24, 4, 4, "HIGH"),
+}
+
+
+class Cycles:
+    """Our own engine. It owns the Blender that it runs in."""
+
+    def __init__(self, effort: Effort, crops: bool, threads: int, scratch: Path) -> None:
+        bpy.ops.wm.read_factory_settings(use_empty=True)
+        self.scene = scene = bpy.context.scene
+        self.effort, self.crops = effort, crops
+        scene.render.engine = "CYCLES"
+        scene.render.threads_mode, scene.render.threads = "FIXED", threads
+        scene.render.use_compositing = scene.render.use_sequencer = False
+        scene.render.use_crop_to_border = True
+        scene.render.filepath = str(scratch / "frame.exr")
+        versions.use_multilayer_exr(scene.render.image_settings)
+        layer = scene.view_layers[0]
+        layer.use_pass_z = layer.use_pass_object_index = True
+        # Depth and masks describe the geometry, even where a material is see-through.
+        layer.pass_alpha_threshold = 0
+
+        cycles = scene.cycles
+        cycles.device = "GPU" if use_best_device() else "CPU"
+        cycles.use_adaptive_sampling = cycles.use_light_tree = cycles.use_auto_tile = False
+        cycles.caustics_reflective = cycles.caustics_refractive = False
+        bounces = effort.crop_bounces if crops else effort.bounces
+        cycles.max_bounces = cycles.diffuse_bounces = cycles.glossy_bounces = bounces
+        cycles.sample_clamp_indirect = 3
+        cycles.use_denoising = bool(effort.denoiser) and versions.has_denoiser()
+        self._noisy = bool(effort.denoiser) and not cycles.use_denoising
+        if cycles.use_denoising:
+            cycles.denoiser, cycles.denoising_use_gpu = "OPENIMAGEDENOISE", cycles.device == "GPU"
+            cycles.denoising_quality, cycles.denoising_prefilter = effort.denoiser, "NONE"
+
+    def settle(self, plan: Plan) -> list[Array] | None:
+        return physics.settle(plan)
+
+    def render(self, plan: Plan, views: list[View]) -> Iterator[Frame]:
+        # Cycles keeps its copy between views. It must drop it between scenes, or it takes a new
+        # texture that lands at a freed one's address for the old one.
+        self.scene.render.use_persistent_data = False
+        clear_everything()
+        build_plan(self.scene, plan)
+        self.scene.render.use_persistent_data = True
+        for view in views:
+            set_camera(self.scene, view.camera, view.T_world_camera)
+            samples = self.effort.crop_samples if self.crops else self.effort.frame_samples
+            frame = self._pass(samples)
+            if not self.crops and self.effort.fruit_samples > samples:
+                self._refine_fruit(frame)
+            yield frame
+
+    def _refine_fruit(self, frame: Frame) -> None:
+        from scipy import ndimage
+
+        near = ndimage.maximum_filter(frame.fruit_index > 0, 2 * _PAD + 1)
+        for window in _merged(ndimage.find_objects(ndimage.label(near)[0])):
+            fine = self._pass(self.effort.fruit_samples, window).light
+            # Feathered, so that no box around the fruit shows for a network to learn.
+            weight = ndimage.uniform_filter(near[window].astype(np.float32), _PAD, mode="nearest")
+            frame.light[window] += (fine - frame.light[window]) * (weight * near[window])[..., None]
+
+    def _pass(self, samples: int, window: tuple[slice, slice] | None = None) -> Frame:
+        render = self.scene.render
+        render.use_border = window is not None
+        if window:
+            # Blender rounds a border down to whole pixels, and counts rows from the bottom.
+            (rows, columns), width, height = window, render.resolution_x, render.resolution_y
+            render.border_min_x = (columns.start + 0.25) / width
+            render.border_max_x = (columns.stop + 0.25) / width
+            render.border_min_y = (height - rows.stop + 0.25) / height
+            render.border_max_y = (height - rows.start + 0.25) / height
+        # Without a denoiser only more samples give a clean picture.
+        samples = 24 + 8 * samples if self._noisy else samples
+        if self.scene.cycles.samples != samples:
+            self.scene.cycles.samples = samples
+            # With persistent data, Cycles would otherwise keep its old settings.
+            self.scene.update_tag()
+        bpy.ops.render.render(write_still=True)
+        return read_frame(Path(render.filepath))
+
+
+def use_best_device() -> bool:
+    """Switch on the GPUs of the best kind present, and say whether there are any."""
+    preferences = bpy.context.preferences.addons["cycles"].preferences
+    built = {kind[0] for kind in preferences.get_device_types(bpy.context)}
+    for kind in _GPU_KINDS:
+        if kind in built and any(d.type == kind for d in preferences.get_devices_for_type(kind)):
+            preferences.compute_device_type = kind
+            for device in preferences.devices:
+                device.use = device.type == kind
+            return True
+    return False
+
+
+def read_frame(path: Path) -> Frame:
+    with OpenEXR.File(str(path)) as exr:
+        passes = {
+            name.split(".")[1]: channel.pixels
+            for part in exr.parts
+            for name, channel in part.channels.items()
+        }
+    depth = np.where(passes["Depth"] < 1e9, passes["Depth"], np.inf)
+    index = np.rint(passes[versions.OBJECT_INDEX_PASS]).astype(np.uint8)
+    return Frame(passes["Combined"][..., :3].copy(), depth, index)
+
+
+def _merged(windows: list[Any]) -> list[Any]:
+    """One window around them all, if that is hardly more pixels than they have apart."""
+    if len(windows) < 2:
+        return windows
+    ends = np.array([[(part.start, part.stop) for part in window] for window in windows])
+    low, high = ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)
+    if np.prod(high - low) > 1.1 * np.diff(ends).prod(axis=1).sum():
+        return windows
+    return [(slice(low[0], high[0]), slice(low[1], high[1]))]

@@ -1,0 +1,68 @@
+"""Building a plan as Blender objects."""
+
+from typing import Any
+
+import bpy
+import numpy as np
+
+from ..core.category import Materials
+from ..core.errors import PlantPoseError
+from ..core.plan import Body, Plan
+from ..core.rigid import compose, rotation_between
+from . import materials
+from .objects import new_mesh, new_object, write_vectors
+
+_DATA = ("objects", "meshes", "materials", "images", "lights", "cameras", "worlds", "node_groups")
+
+
+def build_plan(scene: Any, plan: Plan) -> list[Any]:
+    """Add a plan and a camera to a scene, and return the objects of the plan's `bodies`.
+
+    Fruit k has the object index k + 1.
+    """
+    dressed: dict[Materials, Any] = {}
+    for body in plan.room:
+        add_body(body, scene.collection, dressed)
+    objects = [add_body(body, scene.collection, dressed) for body in plan.bodies]
+    fruit = (obj for obj, body in zip(objects, plan.bodies, strict=True) if body.fruit)
+    for index, obj in enumerate(fruit, 1):
+        obj.pass_index = index
+    scene.world = materials.new_world(plan.sky)
+    for lamp in plan.lamps:
+        light = bpy.data.lights.new("Lamp", "SUN")
+        light.color, light.energy, light.angle = lamp.colour, lamp.strength, lamp.spread
+        R = rotation_between(np.array([0.0, 0, 1]), lamp.direction)
+        new_object("Lamp", light, scene.collection, compose(R, 2 * lamp.direction))
+    scene.camera = new_object("Camera", bpy.data.cameras.new("Camera"), scene.collection)
+    return objects
+
+
+def add_body(body: Body, collection: Any, dressed: dict[Materials, Any] | None = None) -> Any:
+    """`dressed` keeps the meshes already loaded with a user's materials, to share their textures."""
+    name = body.fruit.category.name if body.fruit else "Prop"
+    if isinstance(body.look, Materials):
+        dressed = {} if dressed is None else dressed
+        if body.look not in dressed:
+            dressed[body.look] = load_dressed_mesh(body.look)
+        data = dressed[body.look].copy()
+        write_vectors(data.vertices, body.mesh.vertices)
+        data.update()
+    else:
+        data = new_mesh(name, body.mesh)
+        data.materials.append(materials.painted(name, body.look))
+    return new_object(name, data, collection, body.T_world_body)
+
+
+def load_dressed_mesh(look: Materials) -> Any:
+    try:
+        with bpy.data.libraries.load(str(look.path)) as (stored, loaded):
+            loaded.meshes = stored.meshes[:1]
+    except OSError as error:
+        raise PlantPoseError(f"Cannot read {look.path}: {error}") from error
+    return loaded.meshes[0]
+
+
+def clear_everything() -> None:
+    """Empty a worker's Blender. Never call this where a user's scene is open."""
+    blocks = [block for kind in (*_DATA, "libraries") for block in getattr(bpy.data, kind)]
+    bpy.data.batch_remove(blocks)

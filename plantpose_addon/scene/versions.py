@@ -1,0 +1,31 @@
+"""Every difference between Blender's versions and builds that the rest would otherwise meet."""
+
+from typing import Any
+
+import bpy
+
+BLENDER_5 = bpy.app.version >= (5, 0)
+
+OBJECT_INDEX_PASS = "Object Index" if BLENDER_5 else "IndexOB"
+
+
+def node_tree(owner: Any) -> Any:
+    """A new material's or world's nodes. From Blender 5 they always have them."""
+    if not BLENDER_5:
+        owner.use_nodes = True
+    return owner.node_tree
+
+
+def use_multilayer_exr(image_settings: Any) -> None:
+    if BLENDER_5:
+        image_settings.media_type = "MULTI_LAYER_IMAGE"
+    image_settings.file_format = "OPEN_EXR_MULTILAYER"
+    image_settings.color_depth = "32"
+    image_settings.exr_codec = "NONE"
+
+
+def has_denoiser() -> bool:
+    """Some distributions build Blender without OpenImageDenoise."""
+    import _cycles
+
+    return bool(_cycles.with_openimagedenoise)
