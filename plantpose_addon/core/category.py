@@ -1,11 +1,12 @@
 """A category: one base mesh, with all that says how its instances vary and look."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from msgspec import structs
 
 from .arrays import Array
 from .lattice import Lattice, Size
@@ -41,6 +42,7 @@ class Category:
 
     `skin_coordinates` (N, 2) say how far along and around the fruit each vertex lies.
     `T_base_source` maps the mesh's original file into this frame, scale included.
+    `examples` (E, K, 3) are the offsets of known shapes, which random ones will resemble.
     """
 
     traits: Traits
@@ -48,6 +50,7 @@ class Category:
     skin_coordinates: Array
     T_base_source: Array
     materials: Materials | None = None
+    examples: Array | None = None
 
     @property
     def name(self) -> str:
@@ -67,7 +70,7 @@ class Category:
 
     @cached_property
     def variation(self) -> Variation:
-        return Variation(self.space, self.traits.bounds, int(self.axis.argmax()))
+        return Variation(self.space, self.traits.bounds, int(self.axis.argmax()), self.examples)
 
     @cached_property
     def _skin_uv(self) -> Array:
@@ -77,3 +80,16 @@ class Category:
         """The mesh under these offsets (K, 3), or at rest, with the UVs that skins are made for."""
         vertices = self.mesh.vertices if offsets is None else self.space.deform(offsets)
         return Mesh(vertices, self.mesh.faces, self._skin_uv)
+
+    def undressed(self) -> "Category":
+        """Without the user's materials, which estimating a pose does not need."""
+        return replace(self, materials=None)
+
+    def with_lattice(self, size: Size) -> "Category":
+        """The same category on another lattice, with its examples fitted anew."""
+        new = replace(self, traits=structs.replace(self.traits, lattice=size))
+        if self.examples is None:
+            return new
+        return replace(
+            new, examples=np.array([new.space.refit(self.space, e) for e in self.examples])
+        )

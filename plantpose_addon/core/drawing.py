@@ -55,3 +55,10 @@ def contact_sheet(images: Sequence[Array], columns: int, width: int) -> Array:
         row, column = divmod(index, columns)
         sheet.paste(Image.fromarray(image).resize((width, height)), (column * width, row * height))
     return np.asarray(sheet)
+
+
+def draw_boxes(image: Array, boxes: Sequence[Array]) -> Array:
+    picture = Image.fromarray(image)
+    for box in boxes:
+        ImageDraw.Draw(picture).rectangle(box.tolist(), outline=BLUE)
+    return np.asarray(picture)

@@ -66,7 +66,10 @@ def hanging(fruit: list[Body], rng: np.random.Generator) -> tuple[list[Body], Ar
         joint = stem + (UP + rng.normal(0, 0.15, 3)) * 0.15 * size
         twig = np.append(rng.normal(size=2), 0)
         twig *= 0.6 * size / np.linalg.norm(twig)
-        twigs += [props.rod(stem, joint, 0.015 * size), props.rod(joint - twig, joint + twig, 0.03 * size)]
+        twigs += [
+            props.rod(stem, joint, 0.015 * size),
+            props.rod(joint - twig, joint + twig, 0.03 * size),
+        ]
         bodies.append(body.placed(T))
         centres.append(centre)
     if twigs:
@@ -77,7 +80,10 @@ def hanging(fruit: list[Body], rng: np.random.Generator) -> tuple[list[Body], Ar
     for _ in range(3):
         leaves = []
         for _ in range(int(rng.integers(20, 50)) * columns // 2):
-            length, place = rng.uniform(0.06, 0.11) * (size / 0.08) ** 0.5, middle + rng.uniform(-half, half)
+            length, place = (
+                rng.uniform(0.06, 0.11) * (size / 0.08) ** 0.5,
+                middle + rng.uniform(-half, half),
+            )
             if all(np.linalg.norm(place - c) > 0.52 * (size + length) for c in centres):
                 leaves.append(props.leaf(rng, length).moved(compose(random_rotation(rng), place)))
         if leaves:

@@ -55,6 +55,16 @@ class Mesh:
         faces = rng.choice(self.faces, count, p=areas / areas.sum())
         return np.einsum("nc,ncd->nd", rng.dirichlet(np.ones(3), count), self.vertices[faces])
 
+    def crosses(self, start: Array, end: Array) -> bool:
+        """Whether the straight line between two points goes through a face."""
+        corners = self.vertices[self.faces] - start
+        sides = np.cross(corners, np.roll(corners, 1, axis=1)) @ (end - start)
+        inside = (sides >= 0).all(axis=1) | (sides <= 0).all(axis=1)
+        normals, first = self.face_vectors()[inside], corners[inside, 0]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            share = np.sum(normals * first, axis=1) / (normals @ (end - start))
+        return bool(((share > 0) & (share < 1)).any())
+
     def diameter(self) -> float:
         """The largest distance between two vertices."""
         from scipy.spatial.distance import cdist

@@ -30,7 +30,10 @@ class Fruit:
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """Loose bodies fall. `colliders` are point sets in the body's frame, each taken as convex."""
+    """Loose bodies fall. `colliders` are point sets in the body's frame, each taken as convex.
+
+    A `concave` body is the user's environment, which collides by its own triangles.
+    """
 
     mesh: Mesh
     look: Paint | Materials
@@ -38,6 +41,7 @@ class Body:
     colliders: list[Array] = field(default_factory=list)
     loose: bool = False
     fruit: Fruit | None = None
+    concave: bool = False
 
     def placed(self, T_world_body: Array) -> "Body":
         return replace(self, T_world_body=T_world_body)

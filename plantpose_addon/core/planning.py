@@ -28,7 +28,9 @@ def plan_scene(
     user_props: Sequence[Category],
     rng: np.random.Generator,
 ) -> Plan:
+    """`user_props` are the meshes of the recipe's `prop_files`."""
     layout = _pick(recipe.layouts, rng)
+    clutter = user_props[: len(recipe.distractors.meshes)]
     count = 0 if rng.random() < recipe.fruit.empty_share else _count(recipe.fruit.count, rng)
     things = [draw_fruit(_pick(categories, rng), recipe, rng) for _ in range(count)]
     if layout == "hanging":
@@ -38,7 +40,7 @@ def plan_scene(
         size = float(np.mean([category.length for category in categories]))
         size = np.sqrt(size * 0.11) if layout == "table" else 0.55 * size
         for _ in range(_count(recipe.distractors.count, rng)):
-            things.append(_distractor(recipe, categories, user_props, size, rng))
+            things.append(_distractor(recipe, categories, clutter, size, rng))
         if layout == "table":
             bodies, keep = layouts.on_table(things, rng)
         else:
@@ -50,16 +52,21 @@ def plan_scene(
     sky = Sky(_pick(hdris, rng), rng.uniform(0, 2 * np.pi), rng.uniform(0.5, 1.3))
     lamps = [_lamp(rng) for _ in range(_count(recipe.light.lamps, rng))]
     walls = layout != "hanging" and rng.random() < 0.7
-    return Plan(layout, _room(recipe.surfaces, half, walls, rng), bodies, keep, sky, lamps)
+    room = _room(recipe.surfaces, half, walls, rng)
+    if recipe.surfaces.environment:
+        room = [
+            Body(user_props[-1].instance(), user_props[-1].materials or room[0].look, concave=True)
+        ]
+    return Plan(layout, room, bodies, keep, sky, lamps)
 
 
 def draw_fruit(category: Category, recipe: Recipe, rng: np.random.Generator) -> Body:
     """One random instance of a category, at the origin."""
     offsets = category.variation.sample(rng, recipe.fruit.deformation, recipe.fruit.correct_pose)
-    return _dressed(category, offsets, rng.uniform(*recipe.fruit.ripeness), rng)
+    return dressed(category, offsets, rng.uniform(*recipe.fruit.ripeness), rng)
 
 
-def _dressed(category: Category, offsets: Array, ripeness: float, rng: np.random.Generator) -> Body:
+def dressed(category: Category, offsets: Array, ripeness: float, rng: np.random.Generator) -> Body:
     mesh = category.instance(offsets)
     if category.materials:
         return Body(mesh, category.materials, fruit=Fruit(category, offsets, None))
@@ -78,7 +85,9 @@ def _distractor(
     colour = random_colour(rng, 0.9)
     if rng.random() < recipe.distractors.fruit_coloured:
         skins = _pick(categories, rng).traits.skins
-        colour = _pick(_pick(skins, rng).ramp if skins else _FRUIT_COLOURS, rng) * rng.normal(1, 0.04, 3)
+        colour = _pick(_pick(skins, rng).ramp if skins else _FRUIT_COLOURS, rng) * rng.normal(
+            1, 0.04, 3
+        )
     paint = Paint(paint_label(rng, colour), rng.uniform(0.25, 0.7) if rng.random() < 0.5 else None)
     if user_props and rng.random() < 0.7:
         prop = _pick(user_props, rng)

@@ -29,7 +29,7 @@ class Patch:
 
     def in_frame(self, values: Array, camera: Camera, fill: float = 0) -> Array:
         """Values of this window's shape, placed in the camera's whole picture."""
-        frame = np.full((camera.height, camera.width), fill, dtype=values.dtype)
+        frame = np.full((camera.height, camera.width, *values.shape[2:]), fill, dtype=values.dtype)
         part = values[max(-self.y, 0) :, max(-self.x, 0) :]
         window = frame[max(self.y, 0) :, max(self.x, 0) :][: part.shape[0], : part.shape[1]]
         window[:] = part[: window.shape[0], : window.shape[1]]
@@ -78,6 +78,19 @@ def depth_image(mesh: Mesh, camera: Camera) -> Array:
     """Z for the whole picture, infinite off the mesh."""
     patch = rasterise(mesh, camera)
     return patch.in_frame(patch.depth, camera, np.inf)
+
+
+def interpolate(values: Array, mesh: Mesh, camera: Camera, patch: Patch) -> Array:
+    """Per-vertex values (N, C) at each pixel of the mesh's patch, 0 off the mesh."""
+    rows, columns = np.nonzero(patch.mask)
+    rays = camera.rays(np.column_stack([columns + patch.x, rows + patch.y]))
+    corners = mesh.faces[patch.face[rows, columns]]
+    a = mesh.vertices[corners]
+    weights = np.einsum("nd,ncd->nc", rays, np.cross(np.roll(a, 1, axis=1), np.roll(a, 2, axis=1)))
+    result = np.zeros((*patch.mask.shape, values.shape[1]))
+    weights /= weights.sum(axis=1, keepdims=True)
+    result[rows, columns] = np.einsum("nc,ncd->nd", weights, values[corners])
+    return result
 
 
 def _integers_between(

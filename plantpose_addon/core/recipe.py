@@ -46,6 +46,7 @@ class DistractorRecipe(Section, frozen=True):
 class SurfaceRecipe(Section, frozen=True):
     kinds: tuple[Surface, ...] = ("wood", "cloth", "tiles", "print", "plain", "stone")
     textures: tuple[str, ...] = ()
+    environment: str = ""
 
     def __post_init__(self) -> None:
         if not self.kinds and not self.textures:
@@ -82,6 +83,11 @@ class Recipe(Section, frozen=True):
     light: LightRecipe = LightRecipe()
     view: ViewRecipe = ViewRecipe()
     sensor: SensorRecipe = SensorRecipe()
+
+    @property
+    def prop_files(self) -> tuple[str, ...]:
+        """The user's meshes: the distractors, then the environment if there is one."""
+        return tuple(filter(None, (*self.distractors.meshes, self.surfaces.environment)))
 
 
 class Job(Settings, frozen=True):

@@ -76,4 +76,6 @@ def principal_axes(points: Array) -> Array:
 
 def direction(azimuth: float, elevation: float) -> Array:
     """A unit vector, with Z up."""
-    return np.append(np.cos(elevation) * np.array([np.cos(azimuth), np.sin(azimuth)]), np.sin(elevation))
+    return np.append(
+        np.cos(elevation) * np.array([np.cos(azimuth), np.sin(azimuth)]), np.sin(elevation)
+    )

@@ -48,6 +48,10 @@ class ShapeSpace:
         normal = self._gram + stiffness * self._ridge * np.eye(self.lattice.count)
         return np.linalg.solve(normal, self.basis.T @ displacements / len(self.vertices))
 
+    def refit(self, other: "ShapeSpace", offsets: Array) -> Array:
+        """Offsets for the shape that `offsets` give the same mesh under another lattice."""
+        return self.fit(other.basis @ offsets, stiffness=10)
+
     def hidden_pose(self, offsets: Array) -> Array:
         """Umeyama's `T_deformed_base`: the rigid motion that the offsets contain."""
         R = nearest_rotation(self._spread + offsets.T @ self._basis_points)
@@ -68,9 +72,13 @@ class ShapeSpace:
         )
         rest = self.lattice.rest_points()
         target += self._ridge * (transform(T, rest + offsets) - rest)
-        free = self._inverse_normal @ target
+        return self.without_pose(self._inverse_normal @ target)
+
+    def without_pose(self, offsets: Array) -> Array:
+        """The nearest offsets (..., K, 3) that are free of pose. Linear, unlike `correct`."""
         constraints, remedy = self._pose_constraints
-        return free - (remedy @ (constraints @ free.ravel())).reshape(-1, 3)
+        flat = offsets.reshape(*offsets.shape[:-2], -1)
+        return (flat - flat @ constraints.T @ remedy.T).reshape(offsets.shape)
 
     @cached_property
     def _inverse_normal(self) -> Array:

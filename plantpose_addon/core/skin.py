@@ -51,12 +51,16 @@ def paint_skin(skin: Skin, ripeness: float, rng: np.random.Generator) -> Array:
     ends = np.abs(2 * along / STEM_START - 1).clip(0, 1) ** 3
     lag = skin.late_ends * (ends + 0.35 * ridge**6) * rng.uniform(0.4, 1.3) * (1 - ripeness)
     canvas = Canvas(SHAPE, _ramp(skin.ramp, ripeness))
-    canvas.paint(_ramp(skin.ramp, ripeness + 0.15), (0.3 + 0.25 * clouds + 0.08 * streaks).clip(0, 1))
+    canvas.paint(
+        _ramp(skin.ramp, ripeness + 0.15), (0.3 + 0.25 * clouds + 0.08 * streaks).clip(0, 1)
+    )
     canvas.paint(_ramp(skin.ramp, ripeness - 0.4), (2 * lag).clip(0, 1))
 
     if skin.blush_share:
         cheek = np.cos(2 * np.pi * (around - rng.random())) + 0.35 * streaks + 0.4 * clouds
-        strength = skin.blush_share * float(np.interp(ripeness, [0, 0.35, 0.8, 1], [0.1, 1, 1, 0.2]))
+        strength = skin.blush_share * float(
+            np.interp(ripeness, [0, 0.35, 0.8, 1], [0.1, 1, 1, 0.2])
+        )
         canvas.paint(skin.blush, strength * step(cheek, rng.uniform(-2, 0.8), 2.0))
     if skin.dots_share:
         canvas.paint(skin.dots, skin.dots_share * _dots(skin.dots_around, along, around, rng))

@@ -35,9 +35,14 @@ class Bounds(Settings, frozen=True):
 
 
 class Variation:
-    """A category's shape distribution: a sum of smooth modes (M, K, 3), each weighted by ±1."""
+    """A category's shape distribution: a mean and smooth modes (M, K, 3), each weighted by ±1.
 
-    def __init__(self, space: ShapeSpace, bounds: Bounds, axis: int) -> None:
+    Examples (E, K, 3) give the mean, and add modes with their own spread to those of the bounds.
+    """
+
+    def __init__(
+        self, space: ShapeSpace, bounds: Bounds, axis: int, examples: Array | None = None
+    ) -> None:
         self.space = space
         length = float(np.ptp(space.vertices, axis=0).max())
         self.limit = bounds.offset * length
@@ -45,11 +50,17 @@ class Variation:
         named = [space.fit(field, _MODE_STIFFNESS) for field in fields]
         wobble = _smooth_modes(space.lattice.rest_points() / length) * bounds.wobble * length
         self.modes = np.concatenate([named, wobble])
+        self.mean = np.zeros((space.lattice.count, 3))
+        if examples is not None:
+            self.mean = examples.mean(axis=0)
+            # Weights that are even between ±1 have a variance of a third.
+            spread = (examples - self.mean) * np.sqrt(3 / len(examples))
+            self.modes = np.concatenate([self.modes, spread])
 
     def sample(self, rng: np.random.Generator, amount: float = 1.0, correct: bool = True) -> Array:
         """Offsets (K, 3). `correct=False` leaves the hidden pose in, for the paper's ablation."""
         weights = rng.uniform(-amount, amount, len(self.modes))
-        offsets = np.tensordot(weights, self.modes, 1)
+        offsets = self.mean + np.tensordot(weights, self.modes, 1)
         if correct:
             offsets = self.space.correct(offsets)
         # Scaling keeps the offsets free of pose, because those constraints are linear.

@@ -21,12 +21,19 @@ _CLEARANCE = 0.03
 def choose_views(plan: Plan, job: Job, rng: np.random.Generator) -> list[View] | None:
     """`views` whole frames, or as many crops of each fruit that can be seen. None if none can."""
     meshes = [body.world_mesh() for body in plan.bodies]
-    sight = _Sight(meshes, [index for index, body in enumerate(plan.bodies) if body.fruit])
+    sight = _Sight(
+        meshes,
+        [index for index, body in enumerate(plan.bodies) if body.fruit],
+        [b.world_mesh() for b in plan.room if b.concave],
+    )
     count = len(plan.fruit)
     if not count:
         middle = np.array([0, 0, plan.keep[:, 2].mean() if plan.layout == "hanging" else 0])
         decoys = [mesh.bounds for mesh in meshes] or [middle + np.array([[-0.05], [0.05]])]
-        found = [_view(sight, job, None, decoys[rng.integers(len(decoys))], rng) for _ in range(job.views)]
+        found = [
+            _view(sight, job, None, decoys[rng.integers(len(decoys))], rng)
+            for _ in range(job.views)
+        ]
     elif job.crops:
         found = []
         for target in range(count):
@@ -49,7 +56,8 @@ def choose_views(plan: Plan, job: Job, rng: np.random.Generator) -> list[View] |
 class _Sight:
     """What hides what, judged from tiny depth images."""
 
-    def __init__(self, meshes: list[Mesh], fruit: list[int]) -> None:
+    def __init__(self, meshes: list[Mesh], fruit: list[int], environment: list[Mesh]) -> None:
+        self.environment = environment
         self.meshes = meshes
         self._fruit = fruit
         self.boxes = np.array([mesh.bounds for mesh in meshes]).reshape(-1, 2, 3)
@@ -94,7 +102,7 @@ def _view(
         eye = centre + distance * direction(rng.uniform(0, 2 * np.pi), elevation)
         T = look_at(eye, centre, np.radians(recipe.roll_deg) * rng.uniform(-1, 1))
         pixel = rng.uniform(0.2, 0.8, 2) * (camera.width - 1, camera.height - 1)
-        if not sight.is_clear(eye):
+        if not sight.is_clear(eye) or any(mesh.crosses(eye, centre) for mesh in sight.environment):
             continue
         if target is not None and sight.visible_share(target, eye) < recipe.min_visible:
             continue

@@ -9,7 +9,7 @@ from ..core.arrays import Array
 from ..core.labels import Label
 from ..core.mesh import Mesh
 from ..core.plan import Body, Plan, View
-from ..core.rigid import invert
+from ..core.rigid import compose, invert
 from .files import FORMAT_VERSION, json_bytes
 from .images import jpeg_bytes, png_bytes
 from .meshes import ply_bytes
@@ -35,6 +35,10 @@ class PoseEntry(Struct):
     obj_id: int
     cam_R_m2c: Matrix
     cam_t_m2c: Vector
+
+    def matrix(self) -> Array:
+        """`T_camera_model`, in metres."""
+        return compose(np.reshape(self.cam_R_m2c, (3, 3)), np.divide(self.cam_t_m2c, 1000))
 
 
 class InfoEntry(Struct):
@@ -129,7 +133,9 @@ class SceneWriter:
         if fruit.category.traits.symmetry == "axial":
             info["symmetries_continuous"] = [{"axis": fruit.category.axis, "offset": [0, 0, 0]}]
         offsets_mm = (fruit.offsets * 1000).tolist()
-        self._sidecar.fruit[obj_id] = FruitEntry(fruit.category.name, offsets_mm, fruit.ripeness, info)
+        self._sidecar.fruit[obj_id] = FruitEntry(
+            fruit.category.name, offsets_mm, fruit.ripeness, info
+        )
         self._files[model_name(obj_id)] = ply_bytes(model)
 
 

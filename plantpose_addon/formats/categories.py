@@ -28,6 +28,7 @@ class _Stored(msgspec.Struct):
     traits: Traits
     T_base_source: list[list[float]]
     materials_digest: str | None
+    examples_mm: list[list[tuple[float, float, float]]] = []
 
 
 def load_category(source: Category | Path | str) -> Category:
@@ -47,7 +48,11 @@ def load_category(source: Category | Path | str) -> Category:
     materials = None
     if stored.materials_digest:
         materials = Materials(folder / MATERIALS, stored.materials_digest)
-    return Category(stored.traits, mesh, coordinates, np.array(stored.T_base_source), materials)
+    with reading(folder / MARKER):
+        shape = (len(stored.examples_mm), int(np.prod(stored.traits.lattice)), 3)
+        examples = np.reshape(stored.examples_mm, shape) / 1000 if stored.examples_mm else None
+        T_base_source = np.reshape(stored.T_base_source, (4, 4))
+    return Category(stored.traits, mesh, coordinates, T_base_source, materials, examples)
 
 
 def save_category(category: Category, folder: Path) -> None:
@@ -63,17 +68,23 @@ def save_category(category: Category, folder: Path) -> None:
         category.traits,
         category.T_base_source.tolist(),
         materials.digest if materials else None,
+        [] if category.examples is None else (category.examples * 1000).tolist(),
     )
     write_file(folder / MARKER, json_bytes(stored))
 
 
 def same_category(a: Category, b: Category) -> bool:
     """Whether both give the same fruit, to within what a file keeps."""
+    p, q = (
+        np.concatenate([c.mesh.vertices, *([] if c.examples is None else c.examples)])
+        for c in (a, b)
+    )
     return (
         a.traits == b.traits
         and (a.materials and a.materials.digest) == (b.materials and b.materials.digest)
         and np.array_equal(a.mesh.faces, b.mesh.faces)
-        and np.allclose(a.mesh.vertices, b.mesh.vertices, rtol=0, atol=1e-6)
+        and p.shape == q.shape
+        and np.allclose(p, q, rtol=0, atol=1e-6)
     )
 
 

@@ -14,7 +14,6 @@ from ..core.category import Category
 from ..core.errors import PlantPoseError
 from ..core.mesh import Mesh
 from ..core.recipe import Job
-from ..core.rigid import compose
 from . import bop
 from .categories import load_category
 from .files import read_document, reading
@@ -25,7 +24,7 @@ MARKER = "plantpose.json"
 
 
 class Manifest(Struct):
-    """Category k lies in `categories/<k>/`, and the recipe's k-th distractor in `props/<k>/`."""
+    """Category k lies in `categories/<k>/`, and the recipe's k-th mesh in `props/<k>/`."""
 
     format_version: int
     job: Job
@@ -61,6 +60,11 @@ class Sample:
     instances: list[Instance]
 
     @property
+    def held_out(self) -> bool:
+        """Scenes 1, 21, 41 and so on are for validation, so that extending a dataset moves none."""
+        return self.scene % 20 == 1
+
+    @property
     def photo_path(self) -> Path:
         return self.folder / f"rgb/{self.image:06d}.jpg"
 
@@ -93,7 +97,7 @@ class Dataset:
 
     @cached_property
     def props(self) -> list[Category]:
-        count = len(self.job.recipe.distractors.meshes)
+        count = len(self.job.recipe.prop_files)
         return [load_category(self.folder / f"props/{k}") for k in range(count)]
 
     def scenes(self) -> list[int]:
@@ -121,7 +125,7 @@ class Dataset:
                 for index, (pose, info) in enumerate(zip(poses[image], infos[image], strict=True)):
                     fruit = sidecar.fruit[pose.obj_id]
                     category = self.categories[fruit.category]
-                    T = compose(np.reshape(pose.cam_R_m2c, (3, 3)), np.divide(pose.cam_t_m2c, 1000))
+                    T = pose.matrix()
                     shape = offsets[pose.obj_id].reshape(category.space.lattice.count, 3)
                     instances.append(
                         Instance(index, pose.obj_id, category, T, shape, fruit.ripeness, info)

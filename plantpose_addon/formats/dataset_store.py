@@ -5,10 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
-
-import msgspec
-from filelock import FileLock, Timeout
 
 from ..core.category import Category
 from ..core.errors import PlantPoseError
@@ -16,7 +12,7 @@ from ..core.recipe import Job
 from . import bop
 from .categories import same_category, save_category
 from .dataset import MARKER, Dataset, Manifest
-from .files import FORMAT_VERSION, claim_folder, json_bytes, write_file
+from .files import FORMAT_VERSION, claim_folder, differences, exclusive, json_bytes, write_file
 
 STAGING = ".staging"
 
@@ -27,11 +23,7 @@ def open_for_writing(
 ) -> Iterator[Dataset]:
     """Start a dataset, or reopen one that was made by the same job. One writer at a time."""
     claim_folder(folder, MARKER)
-    try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise PlantPoseError(f"Another job is writing to {folder}.") from None
-    with lock:
+    with exclusive(folder):
         shutil.rmtree(folder / STAGING, ignore_errors=True)
         manifest = Manifest(FORMAT_VERSION, job, [category.name for category in categories])
         if (folder / MARKER).exists() and Dataset(folder).scenes():
@@ -69,28 +61,28 @@ def _start(
         for index, category in enumerate(group):
             save_category(category, folder / name / str(index))
     write_file(folder / "base.ply", (folder / "categories/0/base.ply").read_bytes())
-    write_file(folder / "camera.json", json_bytes(asdict(manifest.job.camera) | {"depth_scale": 0.1}))
+    write_file(
+        folder / "camera.json", json_bytes(asdict(manifest.job.camera) | {"depth_scale": 0.1})
+    )
     for name in ("models", bop.SPLIT):
         (folder / name).mkdir(exist_ok=True)
 
 
 def _require_same(dataset: Dataset, manifest: Manifest, meshes: list[Category]) -> None:
-    changes = _differences(msgspec.to_builtins(dataset.manifest), msgspec.to_builtins(manifest))
+    changes = differences(dataset.manifest, manifest)
     if not changes:
         stored = [*dataset.categories.values(), *dataset.props]
         pairs = zip(stored, meshes, strict=True)
-        changes = [f"{a.name} has another mesh, lattice or look" for a, b in pairs if not same_category(a, b)]
+        changes = [
+            f"{a.name} has another mesh, lattice or look"
+            for a, b in pairs
+            if not same_category(a, b)
+        ]
     if changes:
         raise PlantPoseError(
             f"{dataset.folder} was made with other settings: {'; '.join(changes[:4])}. "
             "Use the same ones to resume it, or choose a new folder."
         )
-
-
-def _differences(old: Any, new: Any, name: str = "") -> list[str]:
-    if isinstance(old, dict):
-        return [text for key in old for text in _differences(old[key], new[key], key)]
-    return [] if old == new else [f"{name} was {old}, not {new}"]
 
 
 def _write_models_info(dataset: Dataset) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+from filelock import FileLock, Timeout
 
 from ..core.errors import PlantPoseError
 
@@ -49,7 +50,9 @@ def checked(settings: Document) -> Document:
 
 def json_bytes(document: Any, indent: int = 1) -> bytes:
     """With an indent of 0 all is on one line."""
-    return msgspec.json.format(msgspec.json.encode(document, enc_hook=_plain), indent=indent) + b"\n"
+    return (
+        msgspec.json.format(msgspec.json.encode(document, enc_hook=_plain), indent=indent) + b"\n"
+    )
 
 
 def write_file(path: Path, content: bytes) -> None:
@@ -66,11 +69,31 @@ def write_file(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def claim_folder(folder: Path, marker: str) -> None:
+def claim_folder(folder: Path, marker: str | None = None) -> None:
     """Make an output folder. One that exists must be empty, or ours: holding the file `marker`."""
     folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / marker).exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
+    ours = marker is not None and (folder / marker).exists()
+    if not ours and any(not p.name.startswith(".") for p in folder.iterdir()):
         raise PlantPoseError(f"{folder} already holds other files. Choose a new or empty folder.")
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """One job at a time writes to a folder. The lock goes with the process, however that ends."""
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise PlantPoseError(f"Another job is writing to {folder}.") from None
+    with lock:
+        yield
+
+
+def differences(old: Any, new: Any, name: str = "") -> list[str]:
+    """What changed between two settings objects of one type, in words."""
+    old, new = msgspec.to_builtins(old), msgspec.to_builtins(new)
+    if isinstance(old, dict):
+        return [text for key in old for text in differences(old[key], new[key], key)]
+    return [] if old == new else [f"{name} was {old}, not {new}"]
 
 
 def _plain(value: Any) -> Any:

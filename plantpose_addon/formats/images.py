@@ -1,15 +1,17 @@
 """Photos, masks and depth images."""
 
 import io
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from ..core.arrays import Array
 from .files import reading
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm")
 
 
 def read_photo(path: Path) -> Array:
@@ -22,6 +24,27 @@ def read_photo(path: Path) -> Array:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
         return np.asarray(image.convert("RGB"))
+
+
+def film_focal_mm(path: Path) -> float | None:
+    """The focal length on 35 mm film, if the photo's EXIF data has it."""
+    with reading(path), Image.open(path) as image:
+        focal = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
+    return float(focal) if isinstance(focal, int) and focal > 0 else None
+
+
+def video_frames(path: Path) -> Iterator[Array]:
+    """Each frame as sRGB bytes, the way up that a player shows it."""
+    import av
+
+    # From a file object, so that a playlist cannot make FFmpeg open anything else.
+    with (
+        reading(path, av.FFmpegError, IndexError),
+        path.open("rb") as file,
+        av.open(file, options={"protocol_whitelist": "none"}) as video,
+    ):
+        for frame in video.decode(video=0):
+            yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
 
 
 def read_values(path: Path) -> Array:

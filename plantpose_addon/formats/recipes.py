@@ -2,15 +2,27 @@
 
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from .. import presets
 from ..core.errors import PlantPoseError
 from ..core.recipe import Recipe
 from . import images
-from .files import checked, read_document
+from .files import checked, read_document, write_file
 
-MESH_SUFFIXES = (".obj", ".ply", ".stl", ".gltf", ".glb", ".usd", ".usda", ".usdc", ".usdz", ".blend")
+MESH_SUFFIXES = (
+    ".obj",
+    ".ply",
+    ".stl",
+    ".gltf",
+    ".glb",
+    ".usd",
+    ".usda",
+    ".usdc",
+    ".usdz",
+    ".blend",
+)
 
 
 def load_recipe(source: Recipe | Path | str) -> Recipe:
@@ -26,12 +38,21 @@ def load_recipe(source: Recipe | Path | str) -> Recipe:
     textures = _files(recipe.surfaces.textures, folder, images.SUFFIXES)
     hdris = _files(recipe.light.hdris, folder, (".exr", ".hdr"))
     meshes = _files(recipe.distractors.meshes, folder, MESH_SUFFIXES)
+    environment = recipe.surfaces.environment
+    if environment:
+        environment, *others = _files((environment,), folder, MESH_SUFFIXES)
+        if others:
+            raise PlantPoseError("The recipe's environment must be one file, not a folder of them.")
     return replace(
         recipe,
-        surfaces=replace(recipe.surfaces, textures=textures),
+        surfaces=replace(recipe.surfaces, textures=textures, environment=environment),
         light=replace(recipe.light, hdris=hdris),
         distractors=replace(recipe.distractors, meshes=meshes),
     )
+
+
+def save_recipe(recipe: Recipe, path: Path) -> None:
+    write_file(path, msgspec.toml.encode(recipe))
 
 
 def _files(entries: tuple[str, ...], folder: Path, suffixes: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,25 +1,21 @@
 """Making a category from a user's mesh file."""
 
-import importlib.util
 import tempfile
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ..core.adoption import adopt, metres_per_unit
-from ..core.category import Category
+from ..core.category import Category, Traits
 from ..core.errors import PlantPoseError
 from ..core.lattice import Lattice, Size
 from ..formats.categories import MARKER, load_category, load_skins, save_category
 from ..formats.files import claim_folder, reading
 from ..formats.recipes import MESH_SUFFIXES
 from .child import Child
+from .extras import require_blender
 from .progress import Report
-
-
-def require_blender() -> None:
-    if importlib.util.find_spec("bpy") is None:
-        raise PlantPoseError(
-            "This job needs Blender. With Python 3.11 or 3.13, install PLANTPose's `render` extra."
-        )
 
 
 def import_category(
@@ -46,7 +42,9 @@ def import_category(
     load_skins(skin)
     claim_folder(Path(out), MARKER)
     settings = {"units": units, "length_mm": length_mm, "skin": skin, "lattice": lattice}
-    with Child("pipeline.categories:convert", mesh=path, out=out, name=name or path.stem, **settings) as child:
+    with Child(
+        "pipeline.categories:convert", mesh=path, out=out, name=name or path.stem, **settings
+    ) as child:
         child.wait()
     return load_category(Path(out))
 
@@ -73,7 +71,34 @@ def convert(
     own_look = skin is None and importing.has_look(data)
     category = adopt(source, name, scale, () if own_look else load_skins(skin), lattice)
     Lattice(category.traits.lattice, category.mesh.bounds)
+    _save(category, data if own_look else None, Path(out))
+
+
+def import_environment(mesh: Path | str, out: Path) -> Category:
+    """A set for the fruit to land in. Its frame, size and detail stay as they are, in metres."""
+    with Child("pipeline.categories:convert_environment", mesh=mesh, out=out) as child:
+        child.wait()
+    return load_category(out)
+
+
+def convert_environment(mesh: str, out: str, report: Report) -> None:
+    from ..scene import importing, objects
+
+    data = importing.import_file(Path(mesh))
+    source = objects.read_mesh(data)
+    if not source.crosses(np.array([0, 0, 0.01]), np.array([0, 0, -0.01])):
+        raise PlantPoseError(
+            f"{mesh}: an environment needs a surface at the origin, for the fruit to land on."
+        )
+    category = Category(Traits(name="environment"), source, source.vertices[:, :2] % 1, np.eye(4))
+    _save(category, data if importing.has_look(data) else None, Path(out))
+
+
+def _save(category: Category, dressed: Any, folder: Path) -> None:
+    """`dressed` is the category's own mesh in Blender, if it is to keep its materials."""
+    from ..scene.importing import with_materials
+
     with tempfile.TemporaryDirectory() as scratch:
-        if own_look:
-            category = importing.with_materials(category, data, Path(scratch, "materials.blend"))
-        save_category(category, Path(out))
+        if dressed is not None:
+            category = with_materials(category, dressed, Path(scratch, "materials.blend"))
+        save_category(category, folder)

@@ -37,7 +37,9 @@ class Findings:
     problems: list[str] = field(default_factory=list)
 
 
-def check(dataset: Path | str, sheet: Path | str | None = None, report: Report = silent) -> Findings:
+def check(
+    dataset: Path | str, sheet: Path | str | None = None, report: Report = silent
+) -> Findings:
     """Redraw every exported model under its pose and camera, and compare with masks and depth.
 
     With `sheet`, also write a contact sheet with the labels drawn on it.
@@ -47,7 +49,9 @@ def check(dataset: Path | str, sheet: Path | str | None = None, report: Report =
     if not scenes:
         raise PlantPoseError(f"{dataset} has no finished scenes.")
     if gaps := sorted(set(range(scenes[-1])) - set(scenes)):
-        findings.problems.append(f"{len(gaps)} scenes are missing, first {gaps[0]}: resume the job.")
+        findings.problems.append(
+            f"{len(gaps)} scenes are missing, first {gaps[0]}: resume the job."
+        )
     shown = set(np.array(scenes)[np.linspace(0, len(scenes) - 1, _SHEET_IMAGES).astype(int)])
     pictures: list[Array] = []
     obj_ids: set[int] = set()
@@ -75,11 +79,15 @@ def check(dataset: Path | str, sheet: Path | str | None = None, report: Report =
 def draw_labels(photo: Array, sample: Sample) -> Array:
     for instance in sorted(sample.instances, key=lambda i: -i.T_camera_fruit[2, 3]):
         if instance.info.px_count_visib:
-            photo = draw_fruit(photo, sample.camera, instance.shape(), instance.T_camera_fruit, GREEN)
+            photo = draw_fruit(
+                photo, sample.camera, instance.shape(), instance.T_camera_fruit, GREEN
+            )
     return photo
 
 
-def _check_sample(data: Dataset, sample: Sample, models: dict[int, Mesh], findings: Findings) -> Array:
+def _check_sample(
+    data: Dataset, sample: Sample, models: dict[int, Mesh], findings: Findings
+) -> Array:
     where = f"Scene {sample.scene}, image {sample.image}"
     photo, depth = sample.photo(), sample.depth()
     masks = [(sample.mask(i, visible=False), sample.mask(i)) for i in sample.instances]

@@ -44,7 +44,10 @@ class Child:
         self._read = 0
         # Blender's factory settings would remove the wheels of the user's extensions from their
         # real folder, and its temporary files should go when ours do.
-        private = {"BLENDER_USER_RESOURCES": str(self.folder), "BLENDER_USER_EXTENSIONS": str(self.folder)}
+        private = {
+            "BLENDER_USER_RESOURCES": str(self.folder),
+            "BLENDER_USER_EXTENSIONS": str(self.folder),
+        }
         private |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.folder))
         with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(

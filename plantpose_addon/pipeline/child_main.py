@@ -19,7 +19,9 @@ def load_package(libraries: str) -> None:
     """An extension's folder is named by Blender, and its wheels are on no default path."""
     if libraries not in sys.path:
         sys.path.insert(0, libraries)
-    spec = importlib.util.spec_from_file_location(PACKAGE, Path(__file__).parents[1] / "__init__.py")
+    spec = importlib.util.spec_from_file_location(
+        PACKAGE, Path(__file__).parents[1] / "__init__.py"
+    )
     assert spec is not None and spec.loader is not None
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[PACKAGE])

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from ..core.camera import Camera
 from ..core.category import Category
 from ..core.errors import PlantPoseError
 from ..core.recipe import Engine, Job, Recipe
-from ..formats.cameras import DEFAULT_CAMERA, load_camera
+from ..formats.cameras import DEFAULT_CAMERA, CameraSource, load_camera
 from ..formats.categories import load_category
 from ..formats.dataset import Dataset
 from ..formats.dataset_store import STAGING, commit_scene, open_for_writing
 from ..formats.files import checked
 from ..formats.recipes import load_recipe
-from .categories import import_category, require_blender
+from .categories import import_category, import_environment
+from .extras import require, require_blender
 from .progress import Progress, Report, silent
 from .workers import core_count, render_locally
 
@@ -36,7 +36,7 @@ def generate(
     *,
     views: int = 3,
     seed: int = 0,
-    camera: Camera | Path | str = DEFAULT_CAMERA,
+    camera: CameraSource = DEFAULT_CAMERA,
     recipe: Recipe | Path | str = "table",
     crops: bool = False,
     engine: Engine = "cycles",
@@ -61,12 +61,16 @@ def generate(
     sources = [categories] if isinstance(categories, Source) else categories
     fruit = [load_category(source) for source in sources]
     _require_sensible(job, fruit, scenes, workers)
-    if ray is None:
-        require_blender()
+    require_blender()
+    for wanted, module in ((ray, "ray"), (engine == "blenderproc", "blenderproc")):
+        if wanted:
+            require(module, module)
     folder = Path(out).resolve()
     with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
         meshes = enumerate(job.recipe.distractors.meshes)
         props = [import_category(mesh, Path(scratch, str(index))) for index, mesh in meshes]
+        if job.recipe.surfaces.environment:
+            props.append(import_environment(job.recipe.surfaces.environment, Path(scratch, "set")))
         with open_for_writing(folder, job, fruit, props) as dataset:
             _fill(dataset, scenes, workers, ray, report)
 
@@ -85,7 +89,9 @@ def _require_sensible(job: Job, fruit: list[Category], scenes: int, workers: int
         raise PlantPoseError("Frames can have at most 16 megapixels. Scale the camera down.")
 
 
-def _fill(dataset: Dataset, scenes: int, workers: int | None, ray: str | None, report: Report) -> None:
+def _fill(
+    dataset: Dataset, scenes: int, workers: int | None, ray: str | None, report: Report
+) -> None:
     missing = sorted(set(range(scenes)) - set(dataset.scenes()))
     done = scenes - len(missing)
     report(Progress(done, scenes))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 class Progress:
     done: int
     total: int
+    stage: str = ""
     note: str = ""
 
 

@@ -41,7 +41,9 @@ def start_engine(job: Job, threads: int, scratch: Path) -> Engine:
     return Cycles(EFFORTS[job.recipe.quality], job.crops, threads, scratch)
 
 
-def compose_scene(dataset: Dataset, scene: int, engine: Engine) -> tuple[Plan, list[View], Counter[str]]:
+def compose_scene(
+    dataset: Dataset, scene: int, engine: Engine
+) -> tuple[Plan, list[View], Counter[str]]:
     """The settled plan and its cameras, and how many plans were given up on the way, by cause."""
     job, redrawn = dataset.job, Counter[str]()
     for attempt in range(_ATTEMPTS):
@@ -69,14 +71,18 @@ def make_scene(dataset: Dataset, scene: int, engine: Engine) -> dict[str, bytes]
     plan, views, redrawn = compose_scene(dataset, scene, engine)
     writer = SceneWriter(scene, plan, scene * job.recipe.fruit.count[1] + 1, dict(redrawn))
     for image, (view, frame) in enumerate(zip(views, engine.render(plan, views), strict=True)):
-        light_rng, depth_rng = (np.random.default_rng([job.seed, scene, k, image]) for k in (_LIGHT, _DEPTH))
+        light_rng, depth_rng = (
+            np.random.default_rng([job.seed, scene, k, image]) for k in (_LIGHT, _DEPTH)
+        )
         photo = develop(frame.light, sensor, light_rng)
         depth = measure_depth(frame.depth, view.camera, sensor.depth_noise, depth_rng)
         writer.add_image(view, photo, depth, label_view(plan, view, frame))
     return writer.finish()
 
 
-def stage_scenes(folder: str, scenes: list[int], staging: str, threads: int, report: Report) -> None:
+def stage_scenes(
+    folder: str, scenes: list[int], staging: str, threads: int, report: Report
+) -> None:
     """A worker's job. Each report's `done` is a scene that now lies whole in `staging/<scene>`."""
     dataset = Dataset(folder)
     with tempfile.TemporaryDirectory() as scratch:

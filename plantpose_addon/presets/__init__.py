@@ -9,7 +9,7 @@ FOLDER = Path(__file__).parent
 
 def files(kind: str) -> dict[str, Path]:
     """The presets of one kind (`fruit`, `recipes` or `cameras`), by name."""
-    return {path.stem: path for path in sorted((FOLDER / kind).iterdir())}
+    return {path.stem: path for path in sorted((FOLDER / kind).glob("*.*"))}
 
 
 def find(kind: str, source: Path | str) -> Path:

@@ -48,8 +48,12 @@ def import_file(path: Path) -> Any:
         else:
             raise PlantPoseError(f"Cannot read {path}: this Blender was built without USD.")
     except RuntimeError as error:
-        raise PlantPoseError(f"Cannot read {path}: {str(error).strip().splitlines()[-1]}") from error
-    data = merge([obj for obj in bpy.context.scene.objects if obj.visible_get() and not obj.hide_render])
+        raise PlantPoseError(
+            f"Cannot read {path}: {str(error).strip().splitlines()[-1]}"
+        ) from error
+    data = merge(
+        [obj for obj in bpy.context.scene.objects if obj.visible_get() and not obj.hide_render]
+    )
     if not data.polygons:
         raise PlantPoseError(f"{path} holds no faces: it is empty, damaged or a point cloud.")
     return data
@@ -68,7 +72,9 @@ def merge(objects: Iterable[Any]) -> Any:
         part.transform(instance.matrix_world)
         if instance.matrix_world.is_negative:
             part.flip_normals()
-        used = [slot.material and slot.material.original for slot in instance.object.material_slots] or [None]
+        used = [
+            slot.material and slot.material.original for slot in instance.object.material_slots
+        ] or [None]
         slots += [material for material in dict.fromkeys(used) if material not in slots]
         index = np.empty(len(part.polygons), np.int32)
         part.polygons.foreach_get("material_index", index)
@@ -83,7 +89,9 @@ def merge(objects: Iterable[Any]) -> Any:
 
     points = np.array([vertex.co for vertex in merged.verts]).reshape(-1, 3)
     if len(points) and np.isfinite(points).all():
-        bmesh.ops.remove_doubles(merged, verts=merged.verts, dist=1e-6 * np.ptp(points, axis=0).max())
+        bmesh.ops.remove_doubles(
+            merged, verts=merged.verts, dist=1e-6 * np.ptp(points, axis=0).max()
+        )
     bmesh.ops.delete(merged, geom=[v for v in merged.verts if not v.link_faces], context="VERTS")
     bmesh.ops.triangulate(merged, faces=[face for face in merged.faces if len(face.verts) > 3])
     data = bpy.data.meshes.new("Merged")
@@ -140,7 +148,11 @@ def with_materials(category: Category, data: Any, path: Path) -> Category:
     for material in filter(None, data.materials):
         for node in _nodes(material.node_tree):
             values = [getattr(socket, "default_value", 0) for socket in node.inputs]
-            numbers = [np.array(v, float).tolist() for v in values if not isinstance(v, str | bpy.types.ID | None)]
+            numbers = [
+                np.array(v, float).tolist()
+                for v in values
+                if not isinstance(v, str | bpy.types.ID | None)
+            ]
             digest.update(repr((node.type, numbers)).encode())
             if image := getattr(node, "image", None):
                 if not image.packed_file:
@@ -152,7 +164,9 @@ def with_materials(category: Category, data: Any, path: Path) -> Category:
 
 def _nodes(tree: Any) -> list[Any]:
     nodes = list(tree.nodes) if tree else []
-    return nodes + [inner for node in nodes if node.type == "GROUP" for inner in _nodes(node.node_tree)]
+    return nodes + [
+        inner for node in nodes if node.type == "GROUP" for inner in _nodes(node.node_tree)
+    ]
 
 
 def _add_ply_texture(path: Path) -> None:

@@ -7,9 +7,10 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.colliders import shrunk
+from ..core.mesh import Mesh
 from ..core.plan import Body, Plan
 from ..core.rigid import compose, nearest_rotation
-from .objects import new_object, write_vectors
+from .objects import new_mesh, new_object, write_vectors
 
 # Bullet is tuned for bodies about one unit across, so the world is scaled until the smallest is.
 # These are all in those units.
@@ -32,7 +33,9 @@ def settle(plan: Plan) -> list[Array] | None:
     try:
         _add_world(scene, collection)
         for body in plan.room + plan.bodies:
-            if not body.loose:
+            if body.concave:
+                _terrain(body.world_mesh().scaled(scale), collection)
+            elif not body.loose:
                 for points in body.colliders:
                     _hull(points * scale, _scaled(body.T_world_body, scale), collection, "PASSIVE")
         centres = [body.mesh.surface_centre() for body in loose]
@@ -78,6 +81,12 @@ def _hull(points: Array, T_world_hull: Array | None, collection: Any, kind: str)
     rigid.use_margin, rigid.collision_margin = True, _MARGIN
     rigid.friction = 0.8
     return obj
+
+
+def _terrain(mesh: Mesh, collection: Any) -> None:
+    rigid = new_object("Collider", new_mesh("Collider", mesh), collection).rigid_body
+    rigid.type, rigid.collision_shape = "PASSIVE", "MESH"
+    rigid.collision_margin, rigid.friction = _MARGIN / 10, 0.8
 
 
 def _loose(body: Body, centre: Array, scale: float, collection: Any) -> Any:

@@ -131,11 +131,10 @@ def use_best_device() -> bool:
 
 def read_frame(path: Path) -> Frame:
     with OpenEXR.File(str(path)) as exr:
-        passes = {
-            name.split(".")[1]: channel.pixels
-            for part in exr.parts
-            for name, channel in part.channels.items()
-        }
+        channels = {n: c.pixels for part in exr.parts for n, c in part.channels.items()}
+    # A compositor's picture comes last, so that it takes the place of the raw one.
+    order = sorted(channels, key=lambda name: name.startswith("Composite"))
+    passes = {name.split(".")[1]: channels[name] for name in order}
     depth = np.where(passes["Depth"] < 1e9, passes["Depth"], np.inf)
     index = np.rint(passes[versions.OBJECT_INDEX_PASS]).astype(np.uint8)
     return Frame(passes["Combined"][..., :3].copy(), depth, index)

@@ -1,0 +1,80 @@
+"""Trained models: a folder with an ONNX network, a description and the categories it knows."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from ..core.arrays import Array
+from ..core.category import Category
+from ..core.errors import PlantPoseError
+from .categories import load_category, save_category
+from .files import json_bytes, read_document, reading, write_file
+
+MARKER = "model.json"
+NETWORK = "network.onnx"
+
+Method = Literal["dense", "plantpose", "detector", "yolo"]
+DETECTORS = ("detector", "yolo")
+
+
+class Description(Struct):
+    """`side` is a crop's width or, for a detector, the length of a frame's longer side."""
+
+    format_version: int
+    method: Method
+    backbone: str
+    side: Annotated[int, Meta(ge=32, le=2048)]
+    categories: list[str]
+    training: dict[str, Any]
+
+
+class Model:
+    def __init__(self, folder: Path | str) -> None:
+        self.folder = Path(folder)
+        if not (self.folder / MARKER).exists():
+            raise PlantPoseError(f"{folder} is not a trained model: it has no {MARKER}.")
+        self.description = read_document(self.folder / MARKER, Description)
+        with reading(self.folder / NETWORK):
+            self._network = (self.folder / NETWORK).read_bytes()
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self._network).hexdigest()
+
+    @cached_property
+    def categories(self) -> list[Category]:
+        count = len(self.description.categories)
+        return [load_category(self.folder / f"categories/{index}") for index in range(count)]
+
+    @cached_property
+    def _session(self) -> Any:
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        # Waiting threads would take the cores from the solver that runs between two networks.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        available = onnxruntime.get_available_providers()
+        providers = [p for p in ("CUDAExecutionProvider", "CPUExecutionProvider") if p in available]
+        with reading(self.folder / NETWORK, Exception):
+            return onnxruntime.InferenceSession(self._network, options, providers=providers)
+
+    def run(self, image: Array) -> list[Array]:
+        """The network's outputs for one picture of sRGB bytes (H, W, 3)."""
+        batch = image.transpose(2, 0, 1)[None].astype("float32") / 255
+        outputs = self._session.run(None, {self._session.get_inputs()[0].name: batch})
+        return [output[0] for output in outputs]
+
+
+def save_model(
+    folder: Path, description: Description, network: bytes, categories: Sequence[Category]
+) -> None:
+    if description.method not in DETECTORS:
+        for index, category in enumerate(categories):
+            save_category(category.undressed(), folder / f"categories/{index}")
+    write_file(folder / NETWORK, network)
+    write_file(folder / MARKER, json_bytes(description))

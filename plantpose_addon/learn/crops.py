@@ -1,0 +1,205 @@
+"""Crops aimed at each fruit, with their dense labels: cut once, then augmented on the device."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from ..core.arrays import Array
+from ..core.camera import Camera, aim
+from ..core.crop import GREY, MARGIN, warp
+from ..core.drawing import BLUE, draw_fruit
+from ..core.errors import PlantPoseError
+from ..core.estimate import Estimate
+from ..core.raster import interpolate, rasterise
+from ..core.rigid import compose, invert, transform
+from ..core.symmetry import facing_turn, mirror_axis, rotation_error, turned_offsets
+from ..core.views import CROP_MARGIN
+from ..formats.dataset import Instance, Sample
+from .augment import chance, photometric, replace_background, uniform
+from .corpus import Corpus
+from .task import Batch, picture
+
+_MIN_VISIBLE = 0.25
+_MIN_PIXELS = 30
+_PLANES = 8
+
+
+class Crops:
+    """Planes of a crop: sRGB, the visible mask, the whole mask, and base-mesh coordinates.
+
+    A crop whose category is -1 shows no fruit of the model in its middle.
+    """
+
+    def __init__(self, corpus: Corpus, side: int, negatives: bool) -> None:
+        self.corpus, self.side = corpus, side
+        self.items: list[tuple[Sample, Instance | None, bool]] = []
+        for sample, is_crop in zip(corpus.samples, corpus.from_crops, strict=True):
+            if is_crop and sample.target is None and negatives:
+                self.items.append((sample, None, True))
+            for instance in sample.instances:
+                info = instance.info
+                usable = info.visib_fract >= _MIN_VISIBLE and info.px_count_visib >= _MIN_PIXELS
+                wanted = negatives or corpus.index_of(instance.category) >= 0
+                if usable and wanted and (not is_crop or instance.obj_id == sample.target):
+                    self.items.append((sample, instance, is_crop))
+        if not any(i and corpus.index_of(i.category) >= 0 for _, i, _ in self.items):
+            raise PlantPoseError("The datasets show no fruit large and clear enough to train on.")
+        self.held_out = np.array([sample.held_out for sample, _, _ in self.items])
+        self.mirrors = [mirror_axis(category) for category in corpus.categories]
+        self._count = max(category.space.lattice.count for category in corpus.categories)
+        self._record = np.dtype(
+            [
+                ("planes", np.uint8, (_PLANES, side, side)),
+                ("category", np.int64),
+                ("focal", np.float32),
+                ("pose", np.float32, (3, 4)),
+                ("offsets", np.float32, (self._count, 3)),
+            ]
+        )
+        self._path = Path()
+
+    def prepare(self, path: Path, tick: Callable[[int, int], None]) -> None:
+        """Cut all crops into the file `path`, unless it has them."""
+        self._path = path
+        if path.exists():
+            return
+        partial = path.with_suffix(".part")
+        with partial.open("wb") as file:
+            for index, item in enumerate(self.items):
+                file.write(self._cut(*item).tobytes())
+                tick(index + 1, len(self.items))
+        partial.replace(path)
+
+    def load(self, indices: Array, rng: np.random.Generator | None) -> Batch:
+        records = np.memmap(self._path, self._record, "r")[indices]
+        return {name: torch.from_numpy(records[name].copy()) for name in self._record.names or ()}
+
+    def _cut(self, sample: Sample, instance: Instance | None, is_crop: bool) -> Array:
+        record = np.zeros((), self._record)
+        camera = sample.camera
+        if is_crop or instance is None:
+            crop, R = camera.resized(self.side, self.side), np.eye(3)
+        else:
+            box = camera.box(instance.shape().moved(instance.T_camera_fruit).vertices)
+            crop, R = aim(camera, box, self.side, CROP_MARGIN)
+        planes = record["planes"]
+        planes[:3] = warp(Image.fromarray(sample.photo()), camera, crop, R).transpose(2, 0, 1)
+        record["category"] = self.corpus.index_of(instance.category) if instance else -1
+        record["focal"] = crop.fx / (self.side / 2)
+        if instance is None or record["category"] < 0:
+            return record
+        category = instance.category
+        T = compose(R.T) @ instance.T_camera_fruit
+        turn = facing_turn(category, T)
+        record["pose"] = (T @ turn)[:3]
+        record["offsets"][: len(instance.offsets)] = turned_offsets(
+            category, instance.offsets, turn
+        )
+        posed = instance.shape().moved(T)
+        patch = rasterise(posed, crop)
+        # Each axis of the base mesh's box runs from 0 to 1.
+        coordinates = transform(invert(turn), category.mesh.vertices) / category.mesh.extent + 0.5
+        dense = patch.in_frame(interpolate(coordinates, posed, crop, patch), crop)
+        planes[4] = 255 * patch.in_frame(patch.mask, crop)
+        hidden = sample.mask(instance, visible=False) & ~sample.mask(instance)
+        shown = warp(Image.fromarray(~hidden * np.uint8(255)), camera, crop, R) > 127
+        planes[3] = planes[4] * shown
+        planes[5:] = np.rint(255 * dense.clip(0, 1)).transpose(2, 0, 1)
+        return record
+
+    def view(self, batch: Batch, augment: bool) -> Batch:
+        """Crops as the network gets them, through a camera that is turned, zoomed or mirrored.
+
+        Turning the camera is exact: the pose turns with it. `mirrored` marks the crops whose
+        offsets the caller must mirror, if it needs them.
+        """
+        planes, category = batch["planes"].float() / 255, batch["category"]
+        count, device = len(planes), planes.device
+        zoom = torch.full((count,), CROP_MARGIN / MARGIN, device=device)
+        turn = torch.zeros(count, 3, device=device)
+        mirrored = torch.zeros(count, dtype=torch.bool, device=device)
+        signs = torch.tensor(
+            [
+                [-1.0 if axis == mirror else 1.0 for axis in range(3)]
+                for mirror in [*self.mirrors, 0]
+            ],
+            device=device,
+        )[category]
+        if augment:
+            zoom = zoom * torch.exp(0.1 * torch.randn_like(zoom).clamp(-2.5, 2))
+            turn[:, :2] = 0.06 * torch.randn_like(turn[:, :2]) / batch["focal"][:, None]
+            # Most photos are upright, and knowing where down is settles many a tilt.
+            turn[:, 2] = uniform(planes, -1, 1).flatten() * torch.where(
+                chance(planes, 0.35).flatten(), np.pi, 0.3
+            )
+            mirrored = chance(planes, 0.5).flatten() & (signs.prod(dim=1) < 0)
+        R = _rotation(turn * turn.new_tensor([1, 1, 0])) @ _rotation(
+            turn * turn.new_tensor([0, 0, 1])
+        )
+        R[mirrored, :, 0] *= -1
+        signs = torch.where(mirrored[:, None], signs, 1.0)
+        focal = batch["focal"] * zoom
+
+        ruler = (torch.arange(self.side, device=device) + 0.5) / self.side * 2 - 1
+        pixels = torch.stack(
+            [
+                *torch.meshgrid(ruler, ruler, indexing="xy"),
+                torch.ones(self.side, self.side, device=device),
+            ],
+            -1,
+        )
+        H = R * torch.stack([1 / focal, 1 / focal, torch.ones_like(focal)], 1)[:, None]
+        rays = (pixels.view(-1, 3) @ H.transpose(1, 2)).view(count, self.side, self.side, 3)
+        grid = rays[..., :2] * (batch["focal"].view(-1, 1, 1, 1) / rays[..., 2:])
+        image = functional.grid_sample(
+            planes[:, :3], grid, padding_mode="reflection", align_corners=False
+        )
+        labels = functional.grid_sample(planes[:, 3:], grid, align_corners=False)
+        visible, whole = labels[:, :1], labels[:, 1:2]
+        if augment:
+            image = photometric(replace_background(image, visible, category >= 0))
+            # The photo's edge cuts through some crops.
+            normal = functional.normalize(torch.randn(count, 2, device=device), dim=1)
+            reach = (pixels[..., :2] @ normal.T).permute(2, 0, 1)[:, None]
+            outside = (reach > uniform(image, 0.2, 1.0)) & chance(image, 0.2)
+            image = torch.where(outside, image.new_tensor(GREY).view(3, 1, 1) / 255, image)
+            visible = visible * ~outside
+        pose = R.transpose(1, 2) @ batch["pose"]
+        pose[:, :, :3] *= signs[:, None]
+        return batch | {
+            "image": image,
+            "masks": torch.cat([visible, whole], dim=1),
+            # Times the whole mask, so that averaging over pixels stays right at the outline.
+            "coordinates": (2 * labels[:, 2:] - whole) * signs[..., None, None],
+            "pose": pose,
+            "focal": focal,
+            "mirrored": mirrored,
+        }
+
+    def camera(self, focal: float) -> Camera:
+        return Camera.centred(focal * self.side / 2, self.side, self.side)
+
+    def review(
+        self, estimate: Estimate | None, batch: Batch, index: int
+    ) -> tuple[Array, dict[str, float]]:
+        """A validation crop with its estimate drawn on it, and that estimate's error."""
+        image = picture(batch, index)
+        if batch["category"][index] < 0:
+            return image, {}
+        if estimate is None:
+            return image, {"rotation_deg": 180.0}
+        truth = np.vstack([batch["pose"][index].numpy(), [0, 0, 0, 1]])
+        error = rotation_error(estimate.category, estimate.T_camera_fruit, truth)
+        camera = self.camera(float(batch["focal"][index]))
+        overlay = draw_fruit(image, camera, estimate.shape(), estimate.T_camera_fruit, BLUE)
+        return overlay, {"rotation_deg": float(np.degrees(error))}
+
+
+def _rotation(vectors: Tensor) -> Tensor:
+    axes = torch.eye(3, device=vectors.device).expand(len(vectors), 3, 3)
+    return torch.linalg.matrix_exp(torch.cross(axes, vectors[:, None].expand(-1, 3, -1), dim=2))

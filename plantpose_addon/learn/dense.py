@@ -1,0 +1,87 @@
+"""The dense method: masks, base-mesh coordinates and their uncertainty, for each pixel."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..core.arrays import Array
+from ..core.solver import Maps, Solver
+from .corpus import Corpus
+from .crops import Crops
+from .networks import Pyramid, block
+from .task import Batch
+
+_WIDTHS = (128, 96, 64, 32)
+_STRIDE = 4
+_COORDINATES, _MASKS, _SPREAD = 6.0, 4.0, 0.05
+
+
+class DenseNetwork(nn.Module):
+    """For each of C categories: mask logits (C, 2, S, S), for the visible and the whole fruit, and
+    at a quarter of that size the coordinates (C, 3, …), from -1 to 1 over the base mesh's box, and
+    the logarithm of their expected error.
+    """
+
+    def __init__(self, backbone: str, pretrained: bool, categories: int) -> None:
+        super().__init__()
+        self.categories = categories
+        self.pyramid = Pyramid(backbone, pretrained, _WIDTHS)
+        # Coordinates vary slowly and need context, so the wider, coarser map gives most of them.
+        self.coarse = nn.Sequential(
+            block(_WIDTHS[2], _WIDTHS[2]),
+            nn.Conv2d(_WIDTHS[2], categories * 24, 1),
+            nn.PixelShuffle(2),
+        )
+        self.fine = nn.Conv2d(_WIDTHS[3], categories * 6, 1)
+        self.masks = nn.Sequential(
+            block(_WIDTHS[3], _WIDTHS[3]),
+            nn.Conv2d(_WIDTHS[3], categories * 2 * _STRIDE**2, 1),
+            nn.PixelShuffle(_STRIDE),
+        )
+        nn.init.constant_(self.masks[1].bias, -2.0)
+        for layer in (self.coarse[1], self.fine):
+            layer.weight.data *= 0.1
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        *_, coarse, fine = self.pyramid(images)
+        dense = (self.coarse(coarse) + self.fine(fine)).float().unflatten(1, (self.categories, 6))
+        masks = self.masks(fine).float().unflatten(1, (self.categories, 2))
+        return [masks, dense[:, :, :3], dense[:, :, 3:] - 1.5]
+
+
+class DenseTask:
+    def __init__(self, corpus: Corpus, backbone: str, pretrained: bool, side: int) -> None:
+        self.source = Crops(corpus, side, negatives=True)
+        self.network = DenseNetwork(backbone, pretrained, len(corpus.categories))
+        self._solvers = [Solver(category) for category in corpus.categories]
+
+    def losses(self, outputs: list[Tensor], batch: Batch) -> dict[str, Tensor]:
+        masks, coordinates, log_spread = outputs
+        category = batch["category"]
+        own = category[:, None] == torch.arange(masks.shape[1], device=masks.device)
+        true_masks = batch["masks"][:, None] * own[:, :, None, None, None]
+        mask_loss = functional.binary_cross_entropy_with_logits(masks, true_masks) * masks.shape[1]
+
+        cover = functional.avg_pool2d(batch["masks"], _STRIDE)
+        truth = functional.avg_pool2d(batch["coordinates"], _STRIDE) / cover[:, 1:].clamp(min=1e-3)
+        # Hidden parts count half, and each fruit counts the same, whatever its area.
+        weight = cover.mean(dim=1, keepdim=True)
+        weight = weight / weight.sum(dim=(2, 3), keepdim=True).clamp(min=1) / (3 * len(weight))
+        rows = torch.arange(len(category), device=masks.device)
+        error = (coordinates[rows, category] - truth).abs()
+        spread = log_spread[rows, category]
+        # The uncertainty watches the error without steering it, or hard crops would be given up on.
+        surprise = error.detach() * torch.exp(-spread) + spread + 4
+        return {
+            "coordinates": _COORDINATES * (weight * error).sum(),
+            "masks": _MASKS * mask_loss,
+            "uncertainty": _SPREAD * (weight * surprise).sum(),
+        }
+
+    def review(
+        self, outputs: list[Array], batch: Batch, index: int
+    ) -> tuple[Array, dict[str, float]]:
+        category = int(batch["category"][index])
+        maps = Maps(*(output[category] for output in outputs))
+        crop = self.source.camera(float(batch["focal"][index]))
+        return self.source.review(self._solvers[category].solve(maps, crop), batch, index)

@@ -1,0 +1,236 @@
+"""The training loop of every method: one process, or many under `torchrun`."""
+
+import ctypes
+import math
+import os
+import platform
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import distributed
+from torch.utils.data import DataLoader
+from torch.utils.tensorboard import SummaryWriter
+
+from ..core.arrays import Array
+from ..core.drawing import contact_sheet
+from ..core.errors import PlantPoseError
+from .checkpoint import load_checkpoint, save_checkpoint
+from .task import Batch, Source, Task
+
+_CHECKPOINT_SECONDS = 180
+_VALIDATION_ITEMS = 128
+_OVERLAYS = 24
+_WARM_UP = 0.03
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A run ends at whichever comes first. The learning rate falls towards that end."""
+
+    steps: int | None
+    minutes: float | None
+
+    def spent(self, step: int, seconds: float) -> float:
+        return max(step / (self.steps or math.inf), seconds / 60 / (self.minutes or math.inf))
+
+
+@dataclass(frozen=True)
+class Team:
+    """This process's place among those that train together."""
+
+    rank: int
+    size: int
+    device: torch.device
+
+    def wait(self) -> None:
+        if self.size > 1:
+            distributed.barrier()
+
+    def agree(self, value: float) -> float:
+        """The first process's value, so that all act alike."""
+        if self.size == 1:
+            return value
+        shared = torch.tensor([value], dtype=torch.float64, device=self.device)
+        distributed.broadcast(shared, 0)
+        return float(shared)
+
+
+@contextmanager
+def team() -> Iterator[Team]:
+    size = int(os.environ.get("WORLD_SIZE", 1))
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(device)
+    elif torch.backends.mps.is_available() and size == 1:
+        device = torch.device("mps")
+    if size == 1:
+        yield Team(0, 1, device)
+        return
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Team(distributed.get_rank(), size, device)
+    finally:
+        distributed.destroy_process_group()
+
+
+class Steps:
+    """Batch n depends on the seed and n alone, which is what makes resuming exact."""
+
+    def __init__(self, source: Source, batch_size: int, seed: int, team: Team) -> None:
+        self.source, self.batch_size, self.seed, self.team = source, batch_size, seed, team
+        self.items = np.flatnonzero(~source.held_out)
+        if not len(self.items):
+            raise PlantPoseError("Only validation scenes show any fruit. Generate more scenes.")
+
+    def __getitem__(self, step: int) -> Batch:
+        first = (step * self.team.size + self.team.rank) * self.batch_size
+        epoch, start = divmod(first, len(self.items))
+        order = np.random.default_rng([self.seed, epoch]).permutation(self.items)
+        indices = order.take(range(start, start + self.batch_size), mode="wrap")
+        return self.source.load(
+            indices, np.random.default_rng([self.seed, step, self.team.rank, 1])
+        )
+
+
+def fit(
+    task: Task,
+    folder: Path,
+    team: Team,
+    budget: Budget,
+    batch_size: int,
+    learning_rate: float,
+    seed: int,
+    tick: Callable[[float, float], None],
+) -> dict[str, float]:
+    """Train until the budget is spent, and return the run's figures.
+
+    `tick` gets the share spent and the loss. If it raises, the run is saved first.
+    """
+    device = team.device
+    _keep_freed_memory()
+    network = task.network.to(device, memory_format=torch.channels_last)
+    groups = [
+        {
+            "params": [p for p in network.parameters() if (p.dim() > 1) == decays],
+            "weight_decay": 0.02 * decays,
+        }
+        for decays in (True, False)
+    ]
+    optimiser = torch.optim.AdamW(groups, learning_rate, betas=(0.9, 0.98), fused=True)
+    step, seconds = load_checkpoint(folder, network, optimiser)
+    shared = network if team.size == 1 else torch.nn.parallel.DistributedDataParallel(network)
+    loaders = 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) // team.size)
+    batches = DataLoader(
+        Steps(task.source, batch_size, seed, team),
+        None,
+        sampler=range(step, 2**31),
+        num_workers=loaders,
+    )
+    log = SummaryWriter(folder / "logs", purge_step=step + 1) if team.rank == 0 else None
+    saved, recent = seconds, defaultdict[str, list[float]](list)
+    began = time.monotonic() - seconds
+
+    def save() -> None:
+        if log:
+            save_checkpoint(folder, network, optimiser, step, seconds)
+            log.flush()
+
+    for loaded in batches:
+        spent = budget.spent(step, seconds)
+        if spent >= 1:
+            break
+        for group in optimiser.param_groups:
+            group["lr"] = learning_rate * min(0.02 + spent / _WARM_UP, 1, (1 - spent) / 0.7 + 0.005)
+        torch.manual_seed(np.random.SeedSequence([seed, step, team.rank]).generate_state(1)[0])
+        network.train()
+        losses = _forward(task, shared, loaded, device, augment=True)[2]
+        total = sum(losses.values())
+        if not torch.isfinite(total):
+            raise PlantPoseError(f"The loss diverged at step {step}. Lower --learning-rate.")
+        optimiser.zero_grad()
+        total.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
+        optimiser.step()
+        step, seconds = step + 1, team.agree(time.monotonic() - began)
+
+        for name, value in losses.items():
+            recent[name].append(value.item())
+        if log and step % 20 == 0:
+            for name, values in recent.items():
+                log.add_scalar(f"training/{name}", np.mean(values[-20:]), step)
+            recent.clear()
+        try:
+            tick(budget.spent(step, seconds), total.item())
+        except BaseException:
+            save()
+            raise
+        if log and seconds - saved > _CHECKPOINT_SECONDS:
+            save()
+            _validate(task, device, log, step)
+            saved = seconds
+    save()
+    figures = {"steps": step, "images": step * batch_size * team.size, "minutes": seconds / 60}
+    if log:
+        figures |= _validate(task, device, log, step)
+        log.close()
+    return figures
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands every large tensor back to the kernel, which costs an eighth of a CPU step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**30)
+
+
+def _forward(
+    task: Task, network: Any, loaded: Batch, device: torch.device, augment: bool
+) -> tuple[Batch, list[torch.Tensor], dict[str, torch.Tensor]]:
+    batch = task.source.view({name: value.to(device) for name, value in loaded.items()}, augment)
+    with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
+        outputs = network(batch["image"])
+    return batch, outputs, task.losses([output.float() for output in outputs], batch)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Emulated bfloat16 is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@torch.no_grad()
+def _validate(task: Task, device: torch.device, log: Any, step: int) -> dict[str, float]:
+    """Medians over a fixed sample of the held-out scenes."""
+    items = np.random.default_rng(0).permutation(np.flatnonzero(task.source.held_out))
+    items = items[:_VALIDATION_ITEMS]
+    task.network.eval()
+    figures, overlays = defaultdict[str, list[float]](list), list[Array]()
+    for start in range(0, len(items), 16):
+        loaded = task.source.load(items[start : start + 16], None)
+        batch, outputs, losses = _forward(task, task.network, loaded, device, augment=False)
+        batch = {name: value.cpu() for name, value in batch.items()}
+        for name, value in losses.items():
+            figures[f"{name}_loss"].append(value.item())
+        for index in range(len(batch["image"])):
+            own = [output[index].float().cpu().numpy() for output in outputs]
+            overlay, errors = task.review(own, batch, index)
+            overlays.append(overlay)
+            for name, error in errors.items():
+                figures[name].append(error)
+    medians = {f"validation/{name}": float(np.median(values)) for name, values in figures.items()}
+    for name, median in medians.items():
+        log.add_scalar(name, median, step)
+    if overlays:
+        sheet = contact_sheet(overlays[:_OVERLAYS], 8, 160)
+        log.add_image("validation/overlays", sheet, step, dataformats="HWC")
+    return medians

@@ -1,0 +1,113 @@
+"""The paper's method: three heads that regress rotation, translation and lattice offsets."""
+
+import numpy as np
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..core import paper
+from ..core.arrays import Array
+from ..core.errors import PlantPoseError
+from ..core.shapes import deform
+from .corpus import Corpus
+from .crops import Crops
+from .networks import Backbone
+from .task import Batch
+
+_ROTATION, _DEFORMATION, _PROJECTION = 1.0, 0.25, 2.0
+
+
+class PaperNetwork(nn.Module):
+    """Gives a rotation matrix, a translation, offsets, and the 6D rotation before Gram-Schmidt."""
+
+    def __init__(self, backbone: str, pretrained: bool, side: int, points: int) -> None:
+        super().__init__()
+        config = timm.get_pretrained_cfg(backbone.removeprefix("timm/"))
+        transformer = config is not None and config.fixed_input_size
+        options = (
+            {"img_size": side, "num_classes": 0}
+            if transformer
+            else {"features_only": True, "out_indices": (-1,)}
+        )
+        self.backbone = Backbone(backbone, pretrained, **options)
+        if transformer:
+            self.neck, width = nn.Identity(), self.backbone.model.num_features
+        else:
+            # Averaging a convolutional map would lose where things are, which is the whole question.
+            info = self.backbone.model.feature_info
+            width = 64 * (-(-side // info.reduction()[-1])) ** 2
+            reduce = nn.Conv2d(info.channels()[-1], 64, 1)
+            self.neck = nn.Sequential(reduce, nn.BatchNorm2d(64), nn.ReLU(), nn.Flatten())
+        self.rotation, self.translation, self.deformation = (
+            nn.Sequential(nn.Linear(width, 256), nn.GELU(), nn.Linear(256, size))
+            for size in (6, 3, 3 * points)
+        )
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        features = self.backbone(images)
+        features = self.neck(features[-1] if isinstance(features, list) else features)
+        six, (x, y, z) = (
+            self.rotation(features).float(),
+            self.translation(features).float().unbind(1),
+        )
+        translation = torch.stack(
+            [0.2 * x, 0.2 * y, paper.DISTANCE * torch.exp(0.2 * z.clamp(-5, 5))], 1
+        )
+        offsets = self.deformation(features).float().unflatten(1, (-1, 3))
+        return [rotation_from_6d(six), translation, offsets, six]
+
+
+def rotation_from_6d(six: Tensor) -> Tensor:
+    """The matrices (B, 3, 3) whose first two columns are these, made orthonormal."""
+    a = functional.normalize(six[:, :3], dim=1)
+    b = functional.normalize(six[:, 3:] - (a * six[:, 3:]).sum(1, keepdim=True) * a, dim=1)
+    return torch.stack([a, b, torch.cross(a, b, dim=1)], dim=2)
+
+
+class PaperTask:
+    def __init__(self, corpus: Corpus, backbone: str, pretrained: bool, side: int) -> None:
+        if len(corpus.categories) > 1:
+            raise PlantPoseError(
+                "The paper's method learns one category: choose it with --category."
+            )
+        self.source = Crops(corpus, side, negatives=False)
+        self.category = category = corpus.categories[0]
+        lattice = category.space.lattice
+        self.network = PaperNetwork(backbone, pretrained, side, lattice.count)
+        chosen = paper.keypoints(category)
+        self._points = torch.tensor(category.mesh.vertices[chosen] / category.length).float()
+        self._basis = torch.tensor(category.space.basis[chosen]).float()
+        axis = self.source.mirrors[0] or 0
+        self._signs = torch.tensor(1 - 2 * np.eye(3)[axis]).float()
+        order = np.arange(lattice.count).reshape(lattice.size[::-1])
+        self._mirror_order = torch.tensor(np.flip(order, 2 - axis).ravel().copy())
+
+    def losses(self, outputs: list[Tensor], batch: Batch) -> dict[str, Tensor]:
+        R, t, offsets, six = outputs
+        length, device = self.category.length, R.device
+        mirror_image = batch["offsets"][:, self._mirror_order] * self._signs.to(device)
+        true_offsets = (
+            torch.where(batch["mirrored"][:, None, None], mirror_image, batch["offsets"]) / length
+        )
+        true_R, true_t = batch["pose"][:, :, :3], batch["pose"][:, :, 3] / length
+        seen = batch["focal"][:, None, None] * self._project(true_R, true_t, true_offsets)
+        drawn = paper.FOCAL * self._project(R, t, offsets * paper.OFFSET_UNIT)
+        return {
+            "rotation": _ROTATION
+            * functional.mse_loss(six, true_R.transpose(1, 2).flatten(1)[:, :6]),
+            "deformation": _DEFORMATION
+            * functional.mse_loss(offsets, true_offsets / paper.OFFSET_UNIT),
+            "projection": _PROJECTION * functional.mse_loss(drawn, seen),
+        }
+
+    def _project(self, R: Tensor, t: Tensor, offsets: Tensor) -> Tensor:
+        points = deform(self._points.to(R.device), self._basis.to(R.device), offsets)
+        posed = points @ R.transpose(1, 2) + t[:, None]
+        return posed[..., :2] / posed[..., 2:].clamp(min=0.1)
+
+    def review(
+        self, outputs: list[Array], batch: Batch, index: int
+    ) -> tuple[Array, dict[str, float]]:
+        crop = self.source.camera(float(batch["focal"][index]))
+        return self.source.review(paper.decode(self.category, crop, *outputs[:3]), batch, index)

@@ -1,0 +1,28 @@
+"""One random fruit for a script of the user's own, such as a BlenderProc one."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..core.category import Category
+from ..core.planning import dressed
+from ..formats.categories import load_category
+
+
+def add_fruit(
+    category: Category | Path | str, rng: np.random.Generator, ripeness: float = 0.4
+) -> Any:
+    """Add a deformed fruit, in metres, to the open Blender scene, and return its object.
+
+    The object's frame is the category's. Its `offsets` property holds the flattened lattice offsets.
+    """
+    import bpy
+
+    from ..scene.stage import add_body
+
+    kind = load_category(category)
+    offsets = kind.variation.sample(rng)
+    obj = add_body(dressed(kind, offsets, ripeness, rng), bpy.context.scene.collection)
+    obj["offsets"] = offsets.ravel().tolist()
+    return obj

@@ -1,0 +1,209 @@
+"""Training a model on datasets."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from ..core.errors import PlantPoseError
+from ..core.settings import Settings
+from ..formats.dataset import Dataset
+from ..formats.files import (
+    FORMAT_VERSION,
+    checked,
+    claim_folder,
+    differences,
+    exclusive,
+    json_bytes,
+    read_document,
+    write_file,
+)
+from ..formats.models import DETECTORS, Description, Method, save_model
+from .extras import require
+from .progress import Progress, Report, silent
+
+MARKER = "training.json"
+DEFAULT_MINUTES = 60.0
+
+_MOBILE = "mobilenetv4_conv_small.e2400_r224_in1k"
+
+# Each method's backbone, picture size and learning rate.
+_DEFAULTS = {
+    "dense": (_MOBILE, 128, 3e-3),
+    "plantpose": ("vit_small_patch32_224.augreg_in21k", 224, 1e-3),
+    "detector": (_MOBILE, 320, 2e-3),
+    "yolo": ("yolo11n", 640, 1e-3),
+}
+
+
+class Run(Settings, frozen=True):
+    """What must stay the same for a run to resume."""
+
+    format_version: int
+    method: Method
+    backbone: str
+    pretrained: bool
+    side: Annotated[int, Meta(ge=64, le=1280, multiple_of=32)]
+    batch_size: Annotated[int, Meta(ge=2, le=4096)]
+    learning_rate: Annotated[float, Meta(gt=0, le=1)]
+    seed: Annotated[int, Meta(ge=0)]
+    categories: tuple[str, ...]
+
+
+def train(
+    datasets: Path | str | Sequence[Path | str],
+    out: Path | str,
+    method: Method = "dense",
+    *,
+    minutes: float | None = None,
+    steps: int | None = None,
+    backbone: str | None = None,
+    pretrained: bool = True,
+    side: int | None = None,
+    batch_size: int = 32,
+    learning_rate: float | None = None,
+    categories: Sequence[str] = (),
+    seed: int = 0,
+    report: Report = silent,
+) -> dict[str, Any]:
+    """Train a model into the folder `out`, or go on with the run there, and return its figures.
+
+    `minutes` and `steps` count the whole run, earlier parts included.
+    """
+    if method not in _DEFAULTS:
+        raise PlantPoseError(f"The method must be one of {', '.join(_DEFAULTS)}, not {method!r}.")
+    if not all(limit is None or limit > 0 for limit in (minutes, steps)):
+        raise PlantPoseError("The minutes and steps to train for must be more than 0.")
+    if minutes is None and steps is None:
+        minutes = DEFAULT_MINUTES
+    default_backbone, default_side, default_rate = _DEFAULTS[method]
+    backbone = backbone or default_backbone
+    # Transformers lose what they were pretrained on at the rates that suit convolutions.
+    default_rate /= 5 if "vit" in backbone else 1
+    run = Run(
+        FORMAT_VERSION, method, backbone, pretrained, side or default_side, batch_size,
+        default_rate if learning_rate is None else learning_rate, seed, tuple(categories),
+    )  # fmt: skip
+    run = checked(run)
+    sources = [Dataset(d) for d in ([datasets] if isinstance(datasets, Path | str) else datasets)]
+    require("timm", "train")
+    if method == "yolo":
+        require("ultralytics", "yolo")
+        return _train_yolo(run, sources, Path(out), minutes, steps, report)
+    return _train(run, sources, Path(out), minutes, steps, report)
+
+
+def _train(
+    run: Run,
+    datasets: list[Dataset],
+    folder: Path,
+    minutes: float | None,
+    steps: int | None,
+    report: Report,
+) -> dict[str, Any]:
+    import torch
+
+    from ..learn import checkpoint, loop
+    from ..learn.corpus import gather
+    from ..learn.dense import DenseTask
+    from ..learn.detector import DetectorTask
+    from ..learn.export import onnx_bytes
+    from ..learn.paper import PaperTask
+
+    corpus = gather(datasets, run.categories)
+    run = msgspec.structs.replace(run, categories=tuple(c.name for c in corpus.categories))
+    resuming = (folder / checkpoint.NAME).exists()
+    torch.manual_seed(run.seed)
+    tasks: dict[str, Any] = {"dense": DenseTask, "plantpose": PaperTask, "detector": DetectorTask}
+    task = tasks[run.method](corpus, run.backbone, run.pretrained and not resuming, run.side)
+    contents = [(d.folder.resolve(), d.manifest, d.scenes()) for d in datasets]
+    cache = folder / "cache" / hashlib.sha256(json_bytes([contents, run])).hexdigest()[:16]
+
+    with loop.team() as team, ExitStack() as stack:
+        leading = team.rank == 0
+        report = report if leading else silent
+        if leading:
+            stack.enter_context(_claim(folder, run, resuming))
+            if not cache.exists():
+                shutil.rmtree(cache.parent, ignore_errors=True)
+                cache.parent.mkdir()
+            task.source.prepare(
+                cache, lambda done, total: report(Progress(done, total, "Preparing"))
+            )
+        team.wait()
+        task.source.prepare(cache, lambda done, total: None)
+
+        def tick(spent: float, loss: float) -> None:
+            report(Progress(min(1000, int(1000 * spent)), 1000, "Training", f"loss {loss:.3f}"))
+
+        budget = loop.Budget(steps, minutes)
+        figures = loop.fit(
+            task, folder, team, budget, run.batch_size, run.learning_rate, run.seed, tick
+        )
+        team.wait()
+        if leading:
+            network = onnx_bytes(task.network, run.side, any_size=run.method in DETECTORS)
+            save_model(folder, _describe(run, datasets, figures), network, corpus.categories)
+            shutil.rmtree(cache.parent)
+    return figures
+
+
+def _train_yolo(
+    run: Run,
+    datasets: list[Dataset],
+    folder: Path,
+    minutes: float | None,
+    steps: int | None,
+    report: Report,
+) -> dict[str, Any]:
+    from ..learn.corpus import gather
+    from ..learn.yolo import train_yolo
+
+    corpus = gather(datasets, run.categories)
+    run = msgspec.structs.replace(run, categories=tuple(c.name for c in corpus.categories))
+    with _claim(folder, run, resuming=False):
+        report(Progress(0, 1, "Training"))
+        network, figures = train_yolo(
+            corpus,
+            folder,
+            run.backbone,
+            run.pretrained,
+            run.side,
+            run.batch_size,
+            run.seed,
+            minutes,
+            steps,
+        )
+        save_model(folder, _describe(run, datasets, figures), network, corpus.categories)
+        report(Progress(1, 1, "Training"))
+    return figures
+
+
+@contextmanager
+def _claim(folder: Path, run: Run, resuming: bool) -> Iterator[None]:
+    claim_folder(folder, MARKER)
+    with exclusive(folder):
+        if resuming and (changes := differences(read_document(folder / MARKER, Run), run)):
+            raise PlantPoseError(
+                f"The run in {folder} has other settings: {'; '.join(changes)}. "
+                "Use the same ones to resume it, or choose a new folder."
+            )
+        if not resuming and (folder / "model.json").exists():
+            raise PlantPoseError(
+                f"{folder} holds a model but no checkpoint to go on from. Choose a new folder."
+            )
+        write_file(folder / MARKER, json_bytes(run))
+        yield
+
+
+def _describe(run: Run, datasets: list[Dataset], figures: dict[str, Any]) -> Description:
+    data = [{"scenes": len(d.scenes()), "seed": d.job.seed, "crops": d.job.crops} for d in datasets]
+    training = figures | {"datasets": data}
+    return Description(
+        FORMAT_VERSION, run.method, run.backbone, run.side, list(run.categories), training
+    )
