@@ -3,13 +3,13 @@
 import numpy as np
 
 from .arrays import Array
+from .bounds import Bounds
 from .category import Category, Traits
 from .errors import PlantPoseError
 from .lattice import Size
 from .mesh import Mesh
 from .rigid import compose, principal_axes
 from .skin import Skin
-from .variation import Bounds
 
 METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 LENGTH_RANGE = (0.002, 2.0)
@@ -21,7 +21,7 @@ _LONG_BOUNDS = Bounds(bend=0.1, hook=0.04, girth=0.12)
 
 def metres_per_unit(mesh: Mesh, units: str | None = None, length_mm: float | None = None) -> float:
     """A mesh file's scale. Without a hint, only a size that fits one unit alone is accepted."""
-    length = float(mesh.moved(_upright(mesh)).extent.max())
+    length = float(mesh.moved(upright(mesh)).extent.max())
     if units is not None and length_mm is not None:
         raise PlantPoseError("Give the mesh's units or its length, not both.")
     if length_mm is not None:
@@ -37,7 +37,7 @@ def metres_per_unit(mesh: Mesh, units: str | None = None, length_mm: float | Non
     else:
         raise PlantPoseError(
             f"The mesh is {length:.4g} units long, which does not tell its unit. "
-            "Give its units (--units) or its real length (--length-mm)."
+            "Give its units (--units) or its real length (--length-mm), or save it in metres."
         )
     if not LENGTH_RANGE[0] <= length * scale <= LENGTH_RANGE[1]:
         raise PlantPoseError(
@@ -51,25 +51,28 @@ def adopt(
     mesh: Mesh, name: str, scale: float, skins: tuple[Skin, ...], lattice: Size | None = None
 ) -> Category:
     """A category in metres, centred in a tight box. The vertex order is kept."""
-    T_base_source = np.diag([scale, scale, scale, 1.0]) @ _upright(mesh)
+    T_base_source = np.diag([scale, scale, scale, 1.0]) @ upright(mesh)
     T_base_source[:3, 3] = -mesh.moved(T_base_source).bounds.mean(axis=0)
     base = Mesh(mesh.vertices, mesh.faces).moved(T_base_source)
-    if _is_elongated(base.extent):
+    if is_elongated(base.extent):
         traits = Traits(
             name=name, lattice=lattice or (6, 3, 3), axis="x", bounds=_LONG_BOUNDS, skins=skins
         )
-        coordinates = _along_centre_line(base.vertices)
     else:
         traits = Traits(name=name, lattice=lattice or (3, 3, 3), skins=skins)
-        coordinates = _on_globe(base.vertices)
-    return Category(traits, base, coordinates, T_base_source)
+    return Category(traits, base, skin_coordinates(base), T_base_source)
 
 
-def _is_elongated(extent: Array) -> bool:
+def skin_coordinates(mesh: Mesh) -> Array:
+    """For an upright, centred mesh: how far along and around it each vertex lies, (N, 2)."""
+    return (_along_centre_line if is_elongated(mesh.extent) else _on_globe)(mesh.vertices)
+
+
+def is_elongated(extent: Array) -> bool:
     return bool(extent.max() > _ELONGATED * np.median(extent))
 
 
-def _upright(mesh: Mesh) -> Array:
+def upright(mesh: Mesh) -> Array:
     """Round fruit keep their axes. Long fruit lie along X with the thinner end, the stem, at +X."""
     if not np.isfinite(mesh.vertices).all():
         raise PlantPoseError("The mesh has vertices that are not finite numbers.")
@@ -81,7 +84,7 @@ def _upright(mesh: Mesh) -> Array:
     extent = np.ptp(points, axis=0)
     if extent.min() < 1e-3 * extent.max():
         raise PlantPoseError("The mesh is flat, so no lattice fits around it.")
-    if not _is_elongated(extent):
+    if not is_elongated(extent):
         return compose()
     x, y, _ = points.T
     end = 0.12 * extent[0]

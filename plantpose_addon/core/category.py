@@ -9,12 +9,13 @@ import numpy as np
 from msgspec import structs
 
 from .arrays import Array
+from .bounds import Bounds
 from .lattice import Lattice, Size
 from .mesh import Mesh, wrapped_uv
 from .settings import Axis, Settings
 from .shapes import ShapeSpace
 from .skin import Skin
-from .variation import Bounds, Variation
+from .variation import Variation
 
 
 class Traits(Settings, frozen=True):

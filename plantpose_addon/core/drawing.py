@@ -34,7 +34,7 @@ def draw_fruit(
     height, width = patch.mask.shape
     window = result[patch.y : patch.y + height, patch.x : patch.x + width]
     shaded = np.outer(0.35 + 0.65 * facing[patch.face[inner]], colour)
-    window[inner] = 0.7 * window[inner] + 0.3 * shaded
+    window[inner] = 0.8 * window[inner] + 0.2 * shaded
     window[patch.mask & ~inner] = colour
 
     picture = Image.fromarray(result)
@@ -61,4 +61,20 @@ def draw_boxes(image: Array, boxes: Sequence[Array]) -> Array:
     picture = Image.fromarray(image)
     for box in boxes:
         ImageDraw.Draw(picture).rectangle(box.tolist(), outline=BLUE)
+    return np.asarray(picture)
+
+
+def draw_curve(values: Sequence[float], width: int) -> Array:
+    """A small line chart of positive values on a logarithmic scale, with its range written on it."""
+    height, ink = width * 5 // 8, (200, 200, 200)
+    means = np.array(
+        [part.mean() for part in np.array_split(np.array(values), min(len(values), width // 2))]
+    )
+    logs = np.log(means.clip(1e-6))
+    y = 20 + (height - 40) * (logs.max() - logs) / max(np.ptp(logs), 1e-6)
+    picture = Image.new("RGB", (width, height), (36, 36, 36))
+    pen = ImageDraw.Draw(picture)
+    pen.line(np.column_stack([np.linspace(4, width - 4, len(y)), y]).ravel().tolist(), BLUE, 2)
+    pen.text((4, 2), f"loss {means.max():.3g}", ink, font_size=14)
+    pen.text((4, height - 17), f"{means.min():.3g}", ink, font_size=14)
     return np.asarray(picture)

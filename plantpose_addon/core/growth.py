@@ -1,6 +1,7 @@
 """Procedural fruit: a profile swept along a curved centre line."""
 
 import numpy as np
+from msgspec import structs
 
 from .arrays import Array
 from .category import Category, Traits
@@ -22,6 +23,15 @@ class Form(Settings, frozen=True):
     ribs: int = 5
     rings: int = 56
     sides: int = 30
+
+
+def reshaped(form: Form, length: float, girth: float, curve: float, stem: float) -> Form:
+    """A form with its body's length, its girth, its curve and its stem's length multiplied."""
+    rows = np.array(form.profile)
+    joint = rows[form.stem_row, 0]
+    rows[form.stem_row :, 0] = joint * length + (rows[form.stem_row :, 0] - joint) * stem
+    rows[: form.stem_row, 0] *= length
+    return structs.replace(form, profile=tuple(map(tuple, (rows * (1, girth, 1, curve)).tolist())))
 
 
 def grow(traits: Traits, form: Form) -> Category:

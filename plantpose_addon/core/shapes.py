@@ -43,6 +43,17 @@ class ShapeSpace:
     def deform(self, offsets: Array) -> Array:
         return deform(self.vertices, self.basis, offsets)
 
+    def folded(self, offsets: Array) -> Array:
+        """Of a sample of the vertices, the indices of those where space is turned inside out."""
+        indices, slopes = self._slopes
+        return indices[np.linalg.det(np.eye(3) + slopes @ offsets) <= 0]
+
+    @cached_property
+    def _slopes(self) -> tuple[Array, Array]:
+        indices = np.arange(0, len(self.vertices), -(-len(self.vertices) // 2000))
+        slopes = [self.lattice.basis(self.vertices[indices], axis) for axis in range(3)]
+        return indices, np.stack(slopes, axis=1)
+
     def fit(self, displacements: Array, stiffness: float = 1.0) -> Array:
         """The offsets that best give these vertex displacements (N, 3)."""
         normal = self._gram + stiffness * self._ridge * np.eye(self.lattice.count)
@@ -52,10 +63,13 @@ class ShapeSpace:
         """Offsets for the shape that `offsets` give the same mesh under another lattice."""
         return self.fit(other.basis @ offsets, stiffness=10)
 
+    def mean_shift(self, offsets: Array) -> Array:
+        return self._basis_mean @ offsets
+
     def hidden_pose(self, offsets: Array) -> Array:
         """Umeyama's `T_deformed_base`: the rigid motion that the offsets contain."""
         R = nearest_rotation(self._spread + offsets.T @ self._basis_points)
-        return compose(R, self._centre + self._basis_mean @ offsets - R @ self._centre)
+        return compose(R, self._centre + self.mean_shift(offsets) - R @ self._centre)
 
     def correct(self, offsets: Array) -> Array:
         """Offsets for the same shape, with no rotation or translation left in them.

@@ -1,12 +1,9 @@
 """Random deformations: smooth, bounded, and never folding."""
 
-from typing import Annotated
-
 import numpy as np
-from msgspec import Meta
 
 from .arrays import Array
-from .settings import Settings, Share
+from .bounds import Bounds
 from .shapes import ShapeSpace
 
 # No direction anywhere in the lattice's box is squeezed to less than this share of its length.
@@ -15,23 +12,6 @@ LEAST_STRETCH = 0.3
 # Smoother control points, at the price of a slightly less faithful bend or taper.
 _MODE_STIFFNESS = 100.0
 _WOBBLE_MODES = 12
-
-
-class Bounds(Settings, frozen=True):
-    """How far a category strays from its base mesh, either way. Lengths are shares of its own."""
-
-    size: Share = 0.12
-    stretch: Share = 0.08
-    girth: Share = 0.08
-    bend: Share = 0.04
-    side_bend: Share = 0.02
-    hook: Share = 0.02
-    taper: Share = 0.1
-    belly: Share = 0.05
-    neck: Share = 0.0
-    twist_deg: Annotated[float, Meta(ge=0, le=90)] = 5.0
-    wobble: Share = 0.02
-    offset: Share = 0.25
 
 
 class Variation:
@@ -67,6 +47,12 @@ class Variation:
         squeeze = 1 - self.space.lattice.least_stretch(offsets)
         reach = np.linalg.norm(offsets, axis=1).max()
         return offsets / max(1.0, squeeze / (1 - LEAST_STRETCH), reach / max(self.limit, 1e-12))
+
+
+def single_mode(space: ShapeSpace, axis: int, name: str) -> Array:
+    """The offsets (K, 3) of one kind of change, such as `bend`, at a bound of 1."""
+    bounds = Bounds(**{field: float(field == name) for field in Bounds.__struct_fields__})
+    return space.fit(_named_fields(space.vertices, bounds, axis).sum(axis=0), _MODE_STIFFNESS)
 
 
 def _named_fields(vertices: Array, bounds: Bounds, axis: int) -> Array:

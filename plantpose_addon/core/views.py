@@ -4,10 +4,10 @@ import numpy as np
 
 from .arrays import Array
 from .camera import Camera, aim, look_at
+from .job import Job
 from .mesh import Mesh
 from .plan import Plan, View
 from .raster import depth_image
-from .recipe import Job
 from .rigid import compose, direction, invert, rotation_between, transform
 
 # Crops are rendered this much wider than the fruit's box, which leaves training room to jitter.

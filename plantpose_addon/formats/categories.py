@@ -18,7 +18,7 @@ MARKER = "category.json"
 MATERIALS = "materials.blend"
 
 
-class _Preset(msgspec.Struct):
+class Preset(msgspec.Struct):
     traits: Traits
     form: Form
 
@@ -31,13 +31,17 @@ class _Stored(msgspec.Struct):
     examples_mm: list[list[tuple[float, float, float]]] = []
 
 
+def load_preset(name: str) -> Preset:
+    return read_document(presets.find("fruit", name), Preset)
+
+
 def load_category(source: Category | Path | str) -> Category:
     """A category, given as itself, a preset's name, a preset's TOML file or a category folder."""
     if isinstance(source, Category):
         return source
     path = presets.find("fruit", source)
     if path.suffix.lower() == ".toml":
-        preset = read_document(path, _Preset)
+        preset = read_document(path, Preset)
         return grow(preset.traits, preset.form)
     folder = path.parent if path.name == MARKER else path
     stored = read_document(folder / MARKER, _Stored)
@@ -94,4 +98,4 @@ def load_skins(name: str | None) -> tuple[Skin, ...]:
     if name is not None and name not in files:
         raise PlantPoseError(f"There is no skin {name!r}. Choose from {', '.join(files)}.")
     paths = files.values() if name is None else [files[name]]
-    return tuple(skin for path in paths for skin in read_document(path, _Preset).traits.skins)
+    return tuple(skin for path in paths for skin in read_document(path, Preset).traits.skins)

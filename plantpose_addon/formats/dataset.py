@@ -12,8 +12,8 @@ from ..core.arrays import Array
 from ..core.camera import Camera
 from ..core.category import Category
 from ..core.errors import PlantPoseError
+from ..core.job import Job
 from ..core.mesh import Mesh
-from ..core.recipe import Job
 from . import bop
 from .categories import load_category
 from .files import read_document, reading

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..core.category import Category
 from ..core.errors import PlantPoseError
-from ..core.recipe import Job
+from ..core.job import Job
 from . import bop
 from .categories import same_category, save_category
 from .dataset import MARKER, Dataset, Manifest

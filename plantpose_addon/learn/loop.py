@@ -21,10 +21,15 @@ from torch.utils.tensorboard import SummaryWriter
 from ..core.arrays import Array
 from ..core.drawing import contact_sheet
 from ..core.errors import PlantPoseError
+from ..formats.files import write_file
+from ..formats.images import jpeg_bytes
 from .checkpoint import load_checkpoint, save_checkpoint
 from .task import Batch, Source, Task
 
-_CHECKPOINT_SECONDS = 180
+OVERLAYS = "validation.jpg"
+
+# Early on, when users watch, checkpoints come more often.
+_CHECKPOINT_SECONDS = (30, 240)
 _VALIDATION_ITEMS = 128
 _OVERLAYS = 24
 _WARM_UP = 0.03
@@ -172,14 +177,14 @@ def fit(
         except BaseException:
             save()
             raise
-        if log and seconds - saved > _CHECKPOINT_SECONDS:
+        if log and seconds - saved > np.clip(saved, *_CHECKPOINT_SECONDS):
             save()
-            _validate(task, device, log, step)
+            _validate(task, device, folder, log, step)
             saved = seconds
     save()
     figures = {"steps": step, "images": step * batch_size * team.size, "minutes": seconds / 60}
     if log:
-        figures |= _validate(task, device, log, step)
+        figures |= _validate(task, device, folder, log, step)
         log.close()
     return figures
 
@@ -209,7 +214,9 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 
 @torch.no_grad()
-def _validate(task: Task, device: torch.device, log: Any, step: int) -> dict[str, float]:
+def _validate(
+    task: Task, device: torch.device, folder: Path, log: Any, step: int
+) -> dict[str, float]:
     """Medians over a fixed sample of the held-out scenes."""
     items = np.random.default_rng(0).permutation(np.flatnonzero(task.source.held_out))
     items = items[:_VALIDATION_ITEMS]
@@ -231,6 +238,7 @@ def _validate(task: Task, device: torch.device, log: Any, step: int) -> dict[str
     for name, median in medians.items():
         log.add_scalar(name, median, step)
     if overlays:
-        sheet = contact_sheet(overlays[:_OVERLAYS], 8, 160)
+        sheet = contact_sheet(overlays[:_OVERLAYS], 6, 160)
+        write_file(folder / OVERLAYS, jpeg_bytes(sheet))
         log.add_image("validation/overlays", sheet, step, dataformats="HWC")
     return medians

@@ -1,1 +1,4 @@
-"""Operators: each reads its properties, calls one function and reports."""
+"""Operators and the properties they read. Each calls one function and reports.
+
+Modules here import the rest of the package inside their functions, so that enabling is instant.
+"""

@@ -10,6 +10,7 @@ from ..core.adoption import adopt, metres_per_unit
 from ..core.category import Category, Traits
 from ..core.errors import PlantPoseError
 from ..core.lattice import Lattice, Size
+from ..core.recipe import Recipe
 from ..formats.categories import MARKER, load_category, load_skins, save_category
 from ..formats.files import claim_folder, reading
 from ..formats.recipes import MESH_SUFFIXES
@@ -74,14 +75,21 @@ def convert(
     _save(category, data if own_look else None, Path(out))
 
 
-def import_environment(mesh: Path | str, out: Path) -> Category:
-    """A set for the fruit to land in. Its frame, size and detail stay as they are, in metres."""
-    with Child("pipeline.categories:convert_environment", mesh=mesh, out=out) as child:
-        child.wait()
-    return load_category(out)
+def import_props(recipe: Recipe, folder: Path) -> list[Category]:
+    """The meshes of the recipe's `prop_files`, kept in `folder`."""
+    props = [import_category(m, folder / str(k)) for k, m in enumerate(recipe.distractors.meshes)]
+    if recipe.surfaces.environment:
+        out = folder / "environment"
+        with Child(
+            "pipeline.categories:convert_environment", mesh=recipe.surfaces.environment, out=out
+        ) as child:
+            child.wait()
+        props.append(load_category(out))
+    return props
 
 
 def convert_environment(mesh: str, out: str, report: Report) -> None:
+    """In a worker's Blender. A set keeps its frame, size and detail."""
     from ..scene import importing, objects
 
     data = importing.import_file(Path(mesh))

@@ -105,8 +105,11 @@ def _check_sample(
         if not recipe.sensor.depth_noise:
             tolerance = max(MAX_DEPTH_ERROR_MM, sample.depth_scale) / 1000
             # Visible is where nothing is in front of the model, which ties it to the render.
-            behind = np.where(depth > 0, depth, np.inf) > drawn - sample.depth_scale / 1900
-            expected.append((visible, behind))
+            # Something that touches the fruit within the tolerance could be either.
+            gap = drawn - np.where(depth > 0, depth, 1e9)
+            expected.append(
+                (visible, gap < np.where(visible, tolerance, sample.depth_scale / 2000))
+            )
             errors = np.sort(np.abs(depth - drawn)[visible])[:-_STRAY_PIXELS]
             error = float(errors[-1]) if len(errors) else 0.0
             findings.depth_error_mm = max(findings.depth_error_mm, error * 1000)

@@ -30,10 +30,11 @@ class ChildDied(PlantPoseError):
 class Child:
     """Runs `job`, given as "module:function" of this package, with JSON-able arguments.
 
-    The function also gets `report`. Inside desktop Blender the child is a background Blender.
+    The function also gets `report`. Inside desktop Blender the child is a background Blender,
+    unless `python` names an interpreter, which then uses its own packages alone.
     """
 
-    def __init__(self, job: str, **arguments: Any) -> None:
+    def __init__(self, job: str, python: str | None = None, **arguments: Any) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="plantpose-"))
         self.finished = False
         self.result: Any = None
@@ -51,7 +52,7 @@ class Child:
         private |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.folder))
         with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(
-                _command(self.folder),
+                _command(self.folder, python),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -86,11 +87,17 @@ class Child:
                     self.finished, self.result = True, value
         # Blender may crash while it exits, so a job is judged by its events, not its exit code.
         if exited and not self.finished and not reports:
-            log = (self.folder / "log").read_text(errors="replace").strip().splitlines()
+            last = [line for line in self.log().splitlines() if "Error" in line][-1:]
             raise ChildDied(
-                f"A worker stopped with code {self.process.returncode}:\n" + "\n".join(log[-12:])
+                " ".join([f"A worker stopped with code {self.process.returncode}.", *last])
             )
         return reports
+
+    def log(self) -> str:
+        """The end of what the child has printed."""
+        with (self.folder / "log").open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 20000))
+            return log.read().decode(errors="replace")
 
     def wait(self) -> Any:
         while not self.finished:
@@ -113,8 +120,11 @@ class Child:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _command(folder: Path) -> list[str]:
+def _command(folder: Path, python: str | None) -> list[str]:
     script = str(Path(__file__).with_name("child_main.py"))
+    if python:
+        # Isolated, because Blender's PYTHONPATH would bring in packages built for another Python.
+        return [python, "-I", script, "", str(folder)]
     libraries = str(Path(msgspec.__file__).parents[1])
     blender = sys.modules["bpy"].app.binary_path if "bpy" in sys.modules else ""
     if blender:

@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ class Unwanted(BaseException):
 
 def load_package(libraries: str) -> None:
     """An extension's folder is named by Blender, and its wheels are on no default path."""
-    if libraries not in sys.path:
+    if libraries and libraries not in sys.path:
         sys.path.insert(0, libraries)
     spec = importlib.util.spec_from_file_location(
         PACKAGE, Path(__file__).parents[1] / "__init__.py"
@@ -34,11 +35,16 @@ def run(folder: Path) -> None:
     known = importlib.import_module(f"{PACKAGE}.core.errors").PlantPoseError
     events = (folder / "events").open("ab", buffering=0)
 
+    last = None
+
     def report(progress: Any) -> None:
+        nonlocal last
         try:
             FileLock(folder / "wanted.lock").acquire(blocking=False)
         except Timeout:
-            events.write(json_bytes(["progress", progress], 0))
+            if progress != last:
+                events.write(json_bytes(["progress", progress], 0))
+            last = progress
         else:
             raise Unwanted
 
@@ -48,9 +54,11 @@ def run(folder: Path) -> None:
         job = getattr(importlib.import_module(f"{PACKAGE}.{module}"), function)
         event = ["result", job(**request["arguments"], report=report)]
     except (known, OSError) as error:
+        traceback.print_exc()
         event = ["error", str(error)]
     except (Unwanted, KeyboardInterrupt):
         event = ["result", None]
+    sys.stderr.flush()
     events.write(json_bytes(event, 0))
 
 

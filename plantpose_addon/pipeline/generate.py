@@ -8,14 +8,16 @@ from pathlib import Path
 
 from ..core.category import Category
 from ..core.errors import PlantPoseError
-from ..core.recipe import Engine, Job, Recipe
+from ..core.job import Engine, Job
+from ..core.recipe import Recipe
+from ..formats.bop import scene_name
 from ..formats.cameras import DEFAULT_CAMERA, CameraSource, load_camera
 from ..formats.categories import load_category
 from ..formats.dataset import Dataset
 from ..formats.dataset_store import STAGING, commit_scene, open_for_writing
 from ..formats.files import checked
 from ..formats.recipes import load_recipe
-from .categories import import_category, import_environment
+from .categories import import_props
 from .extras import require, require_blender
 from .progress import Progress, Report, silent
 from .workers import core_count, render_locally
@@ -67,10 +69,7 @@ def generate(
             require(module, module)
     folder = Path(out).resolve()
     with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
-        meshes = enumerate(job.recipe.distractors.meshes)
-        props = [import_category(mesh, Path(scratch, str(index))) for index, mesh in meshes]
-        if job.recipe.surfaces.environment:
-            props.append(import_environment(job.recipe.surfaces.environment, Path(scratch, "set")))
+        props = import_props(job.recipe, Path(scratch))
         with open_for_writing(folder, job, fruit, props) as dataset:
             _fill(dataset, scenes, workers, ray, report)
 
@@ -107,9 +106,10 @@ def _fill(
         from .cluster import render_on_ray
 
         staged = render_on_ray(dataset, missing, staging, ray, workers)
+    picture = ""
     with closing(staged):
         for scene in staged:
             if scene is not None:
                 commit_scene(staging / str(scene), dataset.folder, scene)
-                done += 1
-            report(Progress(done, scenes))
+                done, picture = done + 1, str(dataset.folder / scene_name(scene) / "rgb/000000.jpg")
+            report(Progress(done, scenes, picture=picture))

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Progress:
+    """`picture` is the path of the job's latest picture, and `loss` that of its latest step."""
+
     done: int
     total: int
     stage: str = ""
     note: str = ""
+    picture: str = ""
+    loss: float | None = None
 
 
 # A job stops, and keeps what it has finished, when this raises.
@@ -18,3 +22,9 @@ Report = Callable[[Progress], None]
 
 def silent(progress: Progress) -> None:
     """The report of a caller that does not watch."""
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -2,18 +2,19 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from ..core.arrays import Array
+from ..core.category import Category
 from ..core.errors import PlantPoseError
+from ..core.job import Job
 from ..core.labels import label_view
 from ..core.plan import Frame, Plan, View
 from ..core.planning import plan_scene
-from ..core.recipe import Job
 from ..core.sensor import develop, measure_depth
 from ..core.views import choose_views
 from ..formats.bop import SceneWriter
@@ -23,6 +24,8 @@ from .progress import Progress, Report
 
 _ATTEMPTS = 25
 _PLAN, _LIGHT, _DEPTH = range(3)
+
+Settle = Callable[[Plan], list[Array] | None]
 
 
 class Engine(Protocol):
@@ -42,14 +45,14 @@ def start_engine(job: Job, threads: int, scratch: Path) -> Engine:
 
 
 def compose_scene(
-    dataset: Dataset, scene: int, engine: Engine
+    job: Job, categories: list[Category], props: list[Category], scene: int, settle: Settle
 ) -> tuple[Plan, list[View], Counter[str]]:
     """The settled plan and its cameras, and how many plans were given up on the way, by cause."""
-    job, redrawn = dataset.job, Counter[str]()
+    redrawn = Counter[str]()
     for attempt in range(_ATTEMPTS):
         rng = np.random.default_rng([job.seed, scene, _PLAN, attempt])
-        plan = plan_scene(job.recipe, list(dataset.categories.values()), dataset.props, rng)
-        poses = engine.settle(plan)
+        plan = plan_scene(job.recipe, categories, props, rng)
+        poses = settle(plan)
         if poses is None:
             redrawn["moving"] += 1
         elif (plan := plan.placed(poses)).escaped():
@@ -68,7 +71,9 @@ def compose_scene(
 def make_scene(dataset: Dataset, scene: int, engine: Engine) -> dict[str, bytes]:
     """One scene's files, by their paths in the dataset. The seed and `scene` alone decide them."""
     job, sensor = dataset.job, dataset.job.recipe.sensor
-    plan, views, redrawn = compose_scene(dataset, scene, engine)
+    plan, views, redrawn = compose_scene(
+        job, list(dataset.categories.values()), dataset.props, scene, engine.settle
+    )
     writer = SceneWriter(scene, plan, scene * job.recipe.fruit.count[1] + 1, dict(redrawn))
     for image, (view, frame) in enumerate(zip(views, engine.render(plan, views), strict=True)):
         light_rng, depth_rng = (

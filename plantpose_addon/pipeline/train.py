@@ -139,7 +139,16 @@ def _train(
         task.source.prepare(cache, lambda done, total: None)
 
         def tick(spent: float, loss: float) -> None:
-            report(Progress(min(1000, int(1000 * spent)), 1000, "Training", f"loss {loss:.3f}"))
+            report(
+                Progress(
+                    min(1000, int(1000 * spent)),
+                    1000,
+                    "Training",
+                    f"loss {loss:.3f}",
+                    str(folder / loop.OVERLAYS),
+                    loss,
+                )
+            )
 
         budget = loop.Budget(steps, minutes)
         figures = loop.fit(

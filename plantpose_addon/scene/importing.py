@@ -10,6 +10,7 @@ from typing import Any
 import bmesh
 import bpy
 import numpy as np
+from mathutils import Matrix
 
 from ..core.category import Category, Materials
 from ..core.errors import PlantPoseError
@@ -34,6 +35,11 @@ def import_file(path: Path) -> Any:
     try:
         if suffix == ".blend":
             bpy.ops.wm.open_mainfile(filepath=file, load_ui=False, use_scripts=False)
+            # A library of objects has no scene that shows them.
+            if not any(obj.users_scene for obj in bpy.data.objects):
+                for obj in bpy.data.objects:
+                    bpy.context.scene.collection.objects.link(obj)
+            bpy.context.view_layer.update()
         elif suffix == ".obj":
             bpy.ops.wm.obj_import(filepath=file, forward_axis="Y", up_axis="Z")
         elif suffix == ".stl":
@@ -109,6 +115,22 @@ def merge(objects: Iterable[Any]) -> Any:
     return data
 
 
+def write_objects(objects: list[Any], path: Path) -> str:
+    """Save the objects, as they are shown and in metres, as one mesh in a .blend file."""
+    data = merge(objects)
+    data.transform(Matrix.Scale(bpy.context.scene.unit_settings.scale_length, 4))
+    obj = bpy.data.objects.new("Prop", data)
+    try:
+        if not data.polygons:
+            raise PlantPoseError(
+                f"No visible mesh in {[o.name for o in objects]}. Unhide it first."
+            )
+        bpy.data.libraries.write(str(path), {obj}, path_remap="ABSOLUTE")
+    finally:
+        bpy.data.batch_remove([obj, data])
+    return str(path)
+
+
 def thinned(data: Any) -> Any:
     """The mesh with at most `MAX_FACES` triangles. A denser one is replaced."""
     if len(data.polygons) <= MAX_FACES:
@@ -116,6 +138,7 @@ def thinned(data: Any) -> Any:
     obj = new_object("Thinning", data, bpy.context.scene.collection)
     decimate = obj.modifiers.new("Decimate", "DECIMATE")
     decimate.ratio, decimate.use_collapse_triangulate = (MAX_FACES - 10) / len(data.polygons), True
+    bpy.context.view_layer.update()
     result = merge([obj])
     bpy.data.batch_remove([obj, data])
     return result
@@ -135,30 +158,37 @@ def has_look(data: Any) -> bool:
 
 
 def with_materials(category: Category, data: Any, path: Path) -> Category:
-    """The category dressed in the materials of `data`, its own mesh, which are written to `path`.
-
-    This packs textures, so it is for workers only.
-    """
+    """The category dressed in the materials of `data`, its own mesh, which are written to `path`."""
     write_vectors(data.vertices, category.mesh.vertices)
     digest = hashlib.sha256()
     for layer in data.uv_layers:
         digest.update(read_vectors(layer.uv, "vector", 2).round(5).tobytes())
     for layer in data.color_attributes:
         digest.update(read_vectors(layer.data, "color", 4).round(5).tobytes())
-    for material in filter(None, data.materials):
-        for node in _nodes(material.node_tree):
-            values = [getattr(socket, "default_value", 0) for socket in node.inputs]
-            numbers = [
-                np.array(v, float).tolist()
-                for v in values
-                if not isinstance(v, str | bpy.types.ID | None)
-            ]
-            digest.update(repr((node.type, numbers)).encode())
-            if image := getattr(node, "image", None):
-                if not image.packed_file:
-                    image.pack()
-                digest.update(image.packed_file.data if image.packed_file else b"")
-    bpy.data.libraries.write(str(path), {data}, compress=True)
+    nodes = [node for m in filter(None, data.materials) for node in _nodes(m.node_tree)]
+    images = list(dict.fromkeys(node.image for node in nodes if getattr(node, "image", None)))
+    for node in nodes:
+        values = [getattr(socket, "default_value", None) for socket in node.inputs]
+        numbers = [
+            np.array(v, float).tolist()
+            for v in values
+            if not isinstance(v, str | bpy.types.ID | None)
+        ]
+        digest.update(repr((node.type, numbers)).encode())
+    # Textures are packed only for as long as the writing takes, since they may be the user's.
+    loose = [i for i in images if i.source == "FILE" and not i.packed_file]
+    if unsaved := [image.name for image in images if image.is_dirty]:
+        raise PlantPoseError(f"Save or pack the image {unsaved[0]} first: it has unsaved paint.")
+    try:
+        for image in loose:
+            image.pack()
+        for image in images:
+            digest.update(image.packed_file.data if image.packed_file else b"")
+        bpy.data.libraries.write(str(path), {data}, compress=True)
+    finally:
+        for image in loose:
+            if image.packed_file:
+                image.unpack(method="REMOVE")
     return replace(category, materials=Materials(path, digest.hexdigest()))
 
 

@@ -33,15 +33,12 @@ def load_image(path: Path) -> Any:
     return image
 
 
-def painted(name: str, paint: Paint, pack: bool = False) -> Any:
-    """With `pack` the texture is saved with the .blend file."""
+def painted(name: str, paint: Paint) -> Any:
     material = bpy.data.materials.new(name)
     tree = node_tree(material)
     texture = tree.nodes.new("ShaderNodeTexImage")
     source = paint.texture
     texture.image = load_image(source) if isinstance(source, Path) else new_image(name, source)
-    if pack:
-        texture.image.pack()
     shader = _node(tree, "BSDF_PRINCIPLED")
     if paint.roughness is None:
         tree.nodes.remove(shader)

@@ -53,13 +53,39 @@ def add_body(body: Body, collection: Any, dressed: dict[Materials, Any] | None =
     return new_object(name, data, collection, body.T_world_body)
 
 
+def pack_textures(obj: Any) -> None:
+    """Keep an object's generated textures when the file is saved."""
+    for material in filter(None, getattr(obj.data, "materials", ())):
+        for node in material.node_tree.nodes if material.node_tree else ():
+            image = getattr(node, "image", None)
+            if image and image.source == "GENERATED":
+                image.pack()
+
+
 def load_dressed_mesh(look: Materials) -> Any:
+    known = set(bpy.data.libraries)
     try:
         with bpy.data.libraries.load(str(look.path)) as (stored, loaded):
             loaded.meshes = stored.meshes[:1]
     except OSError as error:
         raise PlantPoseError(f"Cannot read {look.path}: {error}") from error
+    # Appending leaves an entry for the file, which may be a temporary one.
+    bpy.data.batch_remove(
+        [lib for lib in bpy.data.libraries if lib not in known and not lib.users_id]
+    )
     return loaded.meshes[0]
+
+
+def remove_objects(objects: list[Any]) -> None:
+    """Remove objects of ours, with whatever data only they use."""
+    data = {obj.data for obj in objects}
+    used = {m for block in data for m in getattr(block, "materials", ()) if m}
+    images = {
+        getattr(node, "image", None) for m in used if m.node_tree for node in m.node_tree.nodes
+    }
+    bpy.data.batch_remove(objects)
+    for group in (data, used, images):
+        bpy.data.batch_remove([block for block in group if block and not block.users])
 
 
 def clear_everything() -> None:

@@ -1,0 +1,28 @@
+"""Inspect: predictions before their photo, beside a scan."""
+
+from typing import Any
+
+from .widgets import Panel, draw_job, draw_main_button, split
+
+
+class PLANTPOSE_PT_inspect(Panel):
+    bl_label, bl_order, bl_options = "Inspect", 70, {"DEFAULT_CLOSED"}
+
+    def draw(self, context: Any) -> None:
+        layout, settings = self.layout, context.scene.plantpose
+        column = layout.column(align=True)
+        column.prop(settings, "photo_camera", text="", placeholder="Camera file (optional)")
+        column.prop(settings, "photo_model", text="", placeholder="Model (banana)")
+        column.prop(settings, "photo_detector", text="", placeholder="Detector (banana)")
+        draw_main_button(layout, "plantpose.predict", "IMAGE_DATA")
+        draw_job(layout, context, "predict")
+        layout.operator("plantpose.import_prediction", icon="IMPORT")
+        if "plantpose_photo" in context.scene:
+            layout.separator()
+            layout.prop(settings, "true_pose", text="", placeholder="True pose (optional)")
+            if settings.true_pose:
+                split(layout.column()).prop(settings, "true_id")
+            layout.operator("plantpose.import_scan", icon="MESH_ICOSPHERE")
+
+
+CLASSES = [PLANTPOSE_PT_inspect]
