@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from .arrays import Array
@@ -13,7 +14,7 @@ from .maps import Maps, Matches, Outline, sample
 from .pnp import nudged, pose_jacobian, projection_jacobian, rough_pose
 from .raster import rasterise
 from .rigid import transform
-from .symmetry import end_for_end
+from .symmetry import end_for_end, mirror_axis
 from .threads import one_thread
 
 _MIN_MATCHES = 6
@@ -44,6 +45,8 @@ class Solver:
         self._vertex_modes = np.einsum(
             "nk,mkd->ndm", category.space.basis, self._modes, optimize=True
         ).copy()
+        self._mirror = mirror_axis(category)
+        self._tree, self._normals = KDTree(category.mesh.vertices), category.mesh.vertex_normals()
         self._flip = end_for_end(category)
         self._edges, self._edge_faces = _edges_with_faces(category.mesh.faces)
 
@@ -58,6 +61,7 @@ class Solver:
             return None
         half = self.category.mesh.extent / 2
         points, spread = matches.coordinates * half, matches.spread * half
+        points = self._facing(points, crop.rays(matches.pixels)[:, :2], spread)
         outline = None if quick else maps.outline()
         fit = self._fit(Matches(matches.pixels, points, spread), outline, maps, crop)
         if fit is None:
@@ -80,6 +84,14 @@ class Solver:
         return Estimate(
             self.category, fit.T, offsets, float(agreement), 1.0, covariance, fit.T @ self._flip
         )
+
+    def _facing(self, points: Array, seen: Array, spread: Array) -> Array:
+        """The points or their mirror image, which look the same: whichever face the camera."""
+        if self._mirror is None:
+            return points
+        T = rough_pose(points, seen, 1 / spread.sum(axis=1) ** 2)
+        away = self._normals[self._tree.query(points)[1]].mean(axis=0) @ T[2, :3] > 0
+        return points * (1 - 2 * away * np.eye(3)[self._mirror])
 
     def _unfolded(self, offsets: Array) -> Array:
         return offsets

@@ -1,13 +1,14 @@
 """Scene recipes as TOML."""
 
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from .. import presets
 from ..core.errors import PlantPoseError
-from ..core.recipe import Recipe
+from ..core.recipe import Layout, Recipe, Surface
 from . import images
 from .files import checked, read_document, write_file
 
@@ -43,9 +44,12 @@ def load_recipe(source: Recipe | Path | str) -> Recipe:
         environment, *others = _files((environment,), folder, MESH_SUFFIXES)
         if others:
             raise PlantPoseError("The recipe's environment must be one file, not a folder of them.")
+    # In one order, so that a recipe gives the same scenes however its lists were typed.
+    kinds = tuple(kind for kind in get_args(Surface) if kind in recipe.surfaces.kinds)
     return replace(
         recipe,
-        surfaces=replace(recipe.surfaces, textures=textures, environment=environment),
+        layouts=tuple(sorted(recipe.layouts, key=get_args(Layout).index)),
+        surfaces=replace(recipe.surfaces, kinds=kinds, textures=textures, environment=environment),
         light=replace(recipe.light, hdris=hdris),
         distractors=replace(recipe.distractors, meshes=meshes),
     )

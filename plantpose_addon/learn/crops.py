@@ -116,17 +116,17 @@ class Crops:
         """Crops as the network gets them, through a camera that is turned, zoomed or mirrored.
 
         Turning the camera is exact: the pose turns with it. `mirrored` marks the crops whose
-        offsets the caller must mirror, if it needs them.
+        offsets the caller must mirror, if it needs them, and `mirror` has the signs that do so.
         """
         planes, category = batch["planes"].float() / 255, batch["category"]
         count, device = len(planes), planes.device
         zoom = torch.full((count,), CROP_MARGIN / MARGIN, device=device)
         turn = torch.zeros(count, 3, device=device)
         mirrored = torch.zeros(count, dtype=torch.bool, device=device)
-        signs = torch.tensor(
+        mirror = torch.tensor(
             [
-                [-1.0 if axis == mirror else 1.0 for axis in range(3)]
-                for mirror in [*self.mirrors, 0]
+                [-1.0 if axis == flipped else 1.0 for axis in range(3)]
+                for flipped in [*self.mirrors, 0]
             ],
             device=device,
         )[category]
@@ -137,12 +137,12 @@ class Crops:
             turn[:, 2] = uniform(planes, -1, 1).flatten() * torch.where(
                 chance(planes, 0.35).flatten(), np.pi, 0.3
             )
-            mirrored = chance(planes, 0.5).flatten() & (signs.prod(dim=1) < 0)
+            mirrored = chance(planes, 0.5).flatten() & (mirror.prod(dim=1) < 0)
         R = _rotation(turn * turn.new_tensor([1, 1, 0])) @ _rotation(
             turn * turn.new_tensor([0, 0, 1])
         )
         R[mirrored, :, 0] *= -1
-        signs = torch.where(mirrored[:, None], signs, 1.0)
+        signs = torch.where(mirrored[:, None], mirror, 1.0)
         focal = batch["focal"] * zoom
 
         ruler = (torch.arange(self.side, device=device) + 0.5) / self.side * 2 - 1
@@ -178,6 +178,7 @@ class Crops:
             "coordinates": (2 * labels[:, 2:] - whole) * signs[..., None, None],
             "pose": pose,
             "focal": focal,
+            "mirror": mirror,
             "mirrored": mirrored,
         }
 

@@ -68,7 +68,11 @@ class DenseTask:
         weight = cover.mean(dim=1, keepdim=True)
         weight = weight / weight.sum(dim=(2, 3), keepdim=True).clamp(min=1) / (3 * len(weight))
         rows = torch.arange(len(category), device=masks.device)
-        error = (coordinates[rows, category] - truth).abs()
+        said = coordinates[rows, category]
+        # A mirror-symmetric fruit may be given as its mirror image. Handedness is slow to learn,
+        # and the solver gets it from which side faces the camera.
+        errors = torch.stack([said - truth, said - truth * batch["mirror"][..., None, None]]).abs()
+        error = errors[(weight * errors).sum(dim=(2, 3, 4)).argmin(dim=0), rows]
         spread = log_spread[rows, category]
         # The uncertainty watches the error without steering it, or hard crops would be given up on.
         surprise = error.detach() * torch.exp(-spread) + spread + 4

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 import timm
@@ -71,9 +71,7 @@ class Pyramid(nn.Module):
         self.laterals = nn.ModuleList(
             nn.Conv2d(c, w, 1) for c, w in zip(channels, widths, strict=True)
         )
-        self.narrow = nn.ModuleList(
-            nn.Conv2d(a, b, 1) for a, b in zip(widths, widths[1:], strict=False)
-        )
+        self.narrow = nn.ModuleList(nn.Conv2d(a, b, 1) for a, b in pairwise(widths))
         self.blocks = nn.ModuleList(block(width, width) for width in widths)
 
     def forward(self, images: Tensor) -> list[Tensor]:

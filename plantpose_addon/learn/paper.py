@@ -85,11 +85,8 @@ class PaperTask:
 
     def losses(self, outputs: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         R, t, offsets, six = outputs
-        length, device = self.category.length, R.device
-        mirror_image = batch["offsets"][:, self._mirror_order] * self._signs.to(device)
-        true_offsets = (
-            torch.where(batch["mirrored"][:, None, None], mirror_image, batch["offsets"]) / length
-        )
+        length = self.category.length
+        true_offsets = self.true_offsets(batch) / length
         true_R, true_t = batch["pose"][:, :, :3], batch["pose"][:, :, 3] / length
         seen = batch["focal"][:, None, None] * self._project(true_R, true_t, true_offsets)
         drawn = paper.FOCAL * self._project(R, t, offsets * paper.OFFSET_UNIT)
@@ -100,6 +97,11 @@ class PaperTask:
             * functional.mse_loss(offsets, true_offsets / paper.OFFSET_UNIT),
             "projection": _PROJECTION * functional.mse_loss(drawn, seen),
         }
+
+    def true_offsets(self, batch: Batch) -> Tensor:
+        offsets = batch["offsets"]
+        mirror_image = offsets[:, self._mirror_order] * self._signs.to(offsets.device)
+        return torch.where(batch["mirrored"][:, None, None], mirror_image, offsets)
 
     def _project(self, R: Tensor, t: Tensor, offsets: Tensor) -> Tensor:
         points = deform(self._points.to(R.device), self._basis.to(R.device), offsets)

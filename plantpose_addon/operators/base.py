@@ -92,6 +92,6 @@ def frame(context: Any, obj: Any, size: float) -> None:
         if space.region_3d.view_perspective != "CAMERA":
             space.region_3d.view_location, space.region_3d.view_distance = (
                 obj.matrix_world.translation,
-                2.2 * size,
+                1.9 * size,
             )
         space.shading.color_type = "TEXTURE"

@@ -126,6 +126,8 @@ class FruitSettings(bpy.types.PropertyGroup):
     name: StringProperty(name="Name", description="The category's name in datasets and models")
     size: IntVectorProperty(size=3, default=(2, 2, 2))
     cage: PointerProperty(type=bpy.types.Object)
+    # The hidden lattice is in no collection, and a modifier alone would not keep it in the file.
+    corrected: PointerProperty(type=bpy.types.Object)
     axis: EnumProperty(
         name="Axis",
         description="The direction from the blossom end to the stem",

@@ -50,8 +50,9 @@ def checklist(fruit: Any) -> list[Item]:
 def _survey(mesh: Mesh) -> list[Item]:
     length, faces = float(mesh.extent.max()), len(mesh.faces)
     T = adoption.upright(mesh)
-    # Either end may be the stem; the artist knows which.
-    aligned = bool(np.abs(np.diag(T)).min() > 0.95)
+    # Either end may be the stem, and a round cross-section has no right way up.
+    tight = np.prod(mesh.extent) < 1.15 * np.prod(mesh.moved(T).extent)
+    aligned = bool(abs(T[0, 0]) > 0.95 and tight)
     centred = bool(np.abs(mesh.bounds.mean(axis=0)).max() < 0.01 * length)
     directed = (
         np.stack([mesh.faces, np.roll(mesh.faces, 1, axis=1)], axis=2)

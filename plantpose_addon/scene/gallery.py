@@ -4,6 +4,7 @@ from typing import Any
 
 import bpy
 import numpy as np
+from mathutils import Matrix
 
 from ..core.planning import dressed
 from .authoring import read_category
@@ -16,9 +17,7 @@ _PLACE = "plantpose_gallery"
 
 def members(fruit: Any) -> list[Any]:
     gallery = fruit.plantpose.gallery
-    return (
-        [obj for obj in gallery.objects if _PLACE in obj and obj.parent == fruit] if gallery else []
-    )
+    return [obj for obj in gallery.objects if _PLACE in obj] if gallery else []
 
 
 def show(fruit: Any, scene: Any) -> None:
@@ -37,8 +36,9 @@ def show(fruit: Any, scene: Any) -> None:
         else:
             obj = new_object(category.name, fruit.data.copy(), settings.gallery)
         row, column = divmod(place, _COLUMNS)
-        obj[_PLACE], obj.parent, obj.hide_select = place, fruit, True
-        obj.location = (*(step * (column - (_COLUMNS - 1) / 2, -row - 1.3)), 0)
+        obj[_PLACE], obj.hide_select = place, True
+        x, y = step * (column - (_COLUMNS - 1) / 2, -row - 1.3)
+        obj.matrix_world = fruit.matrix_world @ Matrix.Translation((x, y, 0))
     reshape(fruit)
 
 

@@ -14,7 +14,7 @@ from .objects import read_mesh
 _MAX_EDGES = 4000
 _MAX_HEAT_FACES = 40000
 
-_GHOST, _RANGE, _WARNING = (1, 1, 1, 0.3), (0.4, 0.8, 1, 0.35), (1, 0.1, 0.1, 1)
+_GHOST, _RANGE, _WARNING = (1, 1, 1, 0.15), (0.4, 0.8, 1, 0.35), (1, 0.1, 0.1, 1)
 _HEAT = np.array([[0.1, 0.2, 0.9], [0.1, 0.8, 0.7], [0.95, 0.9, 0.2], [0.95, 0.2, 0.1]])
 
 

@@ -117,7 +117,7 @@ def rebuild(fruit: Any, size: tuple[int, int, int] | None = None) -> None:
     for collection in fruit.users_collection:
         collection.objects.link(settings.cage)
     modifier = fruit.modifiers.get(MODIFIER) or fruit.modifiers.new(MODIFIER, "LATTICE")
-    modifier.object = new_cage(f".{fruit.name} Corrected", lattice, fruit)
+    modifier.object = settings.corrected = new_cage(f".{fruit.name} Corrected", lattice, fruit)
     set_offsets(fruit, shapes[0])
 
 

@@ -1,0 +1,83 @@
+import importlib.util
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from plantpose_addon.core.camera import Camera
+from plantpose_addon.formats.categories import load_category
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+SHARED = Path(__file__).parents[2] / "shared/data"
+SMALL = Camera.centred(150.0, 128, 96)
+
+
+def needs(module):
+    return pytest.mark.skipif(
+        not importlib.util.find_spec(module), reason=f"{module} is not installed"
+    )
+
+
+def shared(path):
+    if not (SHARED / path).exists():
+        pytest.skip(f"the real test data is absent: ../shared/data/{path}")
+    return SHARED / path
+
+
+def contents(folder, labels_only=False):
+    """Every file of a dataset, by its path."""
+    files = (
+        p for p in sorted(Path(folder).rglob("*")) if p.is_file() and not p.name.startswith(".")
+    )
+    return {
+        str(p.relative_to(folder)): p.read_bytes()
+        for p in files
+        if not (labels_only and p.suffix == ".jpg")
+    }
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def banana():
+    return load_category("banana")
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    """Four small scenes of one or two bananas. Tests that change it work on a copy."""
+    pytest.importorskip("bpy")
+    from plantpose_addon.pipeline.generate import generate
+
+    folder = tmp_path_factory.mktemp("bananes à gogo") / "dataset"
+    generate("banana", folder, 4, **DATASET, workers=1)
+    return folder
+
+
+def _dataset_settings():
+    from plantpose_addon.core.recipe import DistractorRecipe, FruitRecipe, Recipe, ViewRecipe
+
+    recipe = Recipe(
+        quality="draft",
+        fruit=FruitRecipe(count=(1, 2)),
+        distractors=DistractorRecipe(count=(1, 2)),
+        view=ViewRecipe(distance_mm=(350, 500)),
+    )
+    return {"views": 2, "camera": SMALL, "recipe": recipe}
+
+
+DATASET = _dataset_settings()
+
+
+@pytest.fixture
+def blender():
+    """An empty Blender in this process."""
+    bpy = pytest.importorskip("bpy")
+    bpy.ops.wm.read_factory_settings(use_empty=True)
+    return bpy

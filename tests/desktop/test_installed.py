@@ -1,0 +1,57 @@
+"""The installed zip, in a background Blender."""
+
+import sys
+
+import addon_utils
+import bpy
+
+EXTENSION = "bl_ext.user_default.plantpose"
+
+
+def traces():
+    handlers = [
+        h
+        for name in dir(bpy.app.handlers)
+        if isinstance(hooks := getattr(bpy.app.handlers, name), list)
+        for h in hooks
+    ]
+    return {
+        "types": [name for name in dir(bpy.types) if "plantpose" in name.lower()],
+        "operators": dir(bpy.ops.plantpose),
+        "properties": [
+            kind for kind in ("Object", "Scene") if hasattr(getattr(bpy.types, kind), "plantpose")
+        ],
+        "handlers": [h for h in handlers if "plantpose" in h.__module__],
+    }
+
+
+def scene_state():
+    blocks = {block: list(block.keys()) for block in bpy.data.user_map()}
+    return (
+        blocks,
+        bpy.context.scene.render.engine,
+        [obj.matrix_world.copy() for obj in bpy.data.objects],
+    )
+
+
+def test_enabling_changes_nothing_and_disabling_leaves_nothing():
+    assert all(traces().values())
+    addon_utils.disable(EXTENSION, default_set=True)
+    before, path = scene_state(), list(sys.path)
+    for _ in range(2):
+        assert not any(traces().values())
+        addon_utils.enable(EXTENSION, default_set=True, handle_error=lambda error: 1 / 0)
+        assert len(traces()["handlers"]) == 1 and scene_state() == before
+        addon_utils.disable(EXTENSION, default_set=True)
+    addon_utils.enable(EXTENSION, default_set=True)
+    assert [entry for entry in sys.path if entry not in path and "site-packages" not in entry] == []
+    assert not {"torch", "scipy", "plantpose_addon"} & set(sys.modules)
+
+
+def test_the_bundled_wheels_load():
+    import onnxruntime
+    import OpenEXR
+    import scipy.spatial
+    import trimesh
+
+    assert all("extensions" in module.__file__ for module in (onnxruntime, OpenEXR, scipy, trimesh))

@@ -1,0 +1,269 @@
+"""What artists and researchers do in the sidebar. Run by `test_window.py`, inside Blender."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import bpy
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parent))
+from hands import (
+    EXTENSION, active, area, click, fill, find, menu_beside, module, move, over_viewport, picture, press, region, run, scene, show, until, wait, window, write,
+)  # fmt: skip
+
+FRAMES = Path(__file__).parents[3] / "shared/data/frames/ycb-video"
+
+
+def shape(name="Banana"):
+    obj = bpy.data.objects[name].evaluated_get(window().view_layer.depsgraph)
+    return module("scene.objects").read_vectors(obj.data.vertices)
+
+
+def job(kind):
+    return module("operators.jobs").JOBS[kind]
+
+
+def finished(kind):
+    yield from until(lambda: not job(kind).running)
+    assert not job(kind).failed, job(kind).message + job(kind).log
+
+
+def operate(name, **arguments):
+    """For operators whose button opens Blender's file browser."""
+    with bpy.context.temp_override(window=window(), area=area(), region=region("UI")):
+        assert getattr(bpy.ops.plantpose, name)("INVOKE_DEFAULT", **arguments) == {"FINISHED"}
+    yield from wait()
+
+
+def add_banana():
+    yield from over_viewport()
+    yield from press("DEL")
+    yield from menu_beside("load_category")
+    yield from press("B")
+    assert active().name == "Banana"
+
+
+def sculpt(folder):
+    yield from picture("start")
+    yield from add_banana()
+    yield from show("Base Mesh", "Checklist")
+    yield from fill("curve", 1.2)
+    yield from picture("base-mesh")
+    rest = shape()
+
+    yield from show("Deform", "Correction")
+    yield from click("edit_lattice")
+    yield from over_viewport()
+    yield from press("NUMPAD_7")
+    yield from press("A", alt=True)
+    # Box-select the stem end's points, and drag them.
+    view = region("WINDOW")
+    yield from press("B")
+    yield from move(view.x + view.width * 0.64, view.y + 60)
+    window().event_simulate("LEFTMOUSE", "PRESS", x=int(view.x + view.width * 0.64), y=view.y + 60)
+    yield from move(view.x + view.width * 0.77, view.y + view.height * 0.8)
+    yield from press("LEFTMOUSE")
+    yield from over_viewport()
+    yield from press("G")
+    yield from move(view.x + view.width * 0.4, view.y + view.height * 0.5 - 80)
+    yield from wait()
+    dragged = shape()
+    assert np.abs(dragged - rest).max() > 0.005, "the mesh follows while the drag is still going"
+    yield from press("LEFTMOUSE")
+    rigid = module("core.rigid")
+    assert rigid.angle(rigid.umeyama(rest, shape())) < 1e-5
+    yield from click("show_heat$")
+    yield from picture("sculpt")
+
+    yield from over_viewport()
+    yield from press("G")
+    yield from press("X")
+    yield from press("MINUS")
+    yield from write(".12")
+    sculpt = module("scene.rig").read_sculpt(active().parent)
+    assert len(sculpt.space.folded(sculpt.shown))
+    yield from picture("fold")
+    yield from over_viewport()
+    yield from press("Z", ctrl=True)
+    assert np.allclose(shape(), dragged, atol=1e-6)
+
+    yield from click("edit_lattice")
+    yield from click("apply_correction")
+    assert np.allclose(shape(), dragged, atol=1e-6)
+    yield from fill("bend", 0.1)
+    bent = shape()
+    yield from click("randomise")
+    random = shape()
+    assert not np.allclose(bent, dragged, atol=1e-3) and not np.allclose(random, bent, atol=1e-3)
+    yield from over_viewport()
+    yield from press("Z", ctrl=True)
+    assert np.allclose(shape(), bent, atol=1e-6)
+    yield from press("Z", ctrl=True, shift=True)
+    assert np.allclose(shape(), random, atol=1e-6)
+
+    # Edit mode on the mesh, a duplicate, and a deleted lattice all say what is wrong.
+    yield from press("TAB")
+    yield from show("Base Mesh", "Checklist", "Deform", "Correction")
+    yield from picture("edit-mode")
+    yield from over_viewport()
+    yield from press("TAB")
+    yield from show("Deform")
+    yield from press("D", shift=True)
+    yield from write(".1")
+    yield from click("rebuild_lattice")
+    assert np.allclose(shape("Banana.001"), random, atol=1e-6)
+    yield from click("edit_lattice")
+    yield from over_viewport()
+    yield from press("TAB")
+    yield from press("DEL")
+    window().view_layer.objects.active = bpy.data.objects["Banana.001"]
+    yield from picture("deleted")
+    yield from click("rebuild_lattice")
+    assert np.allclose(shape("Banana.001"), random, atol=1e-6)
+
+
+def adopt(folder):
+    yield from show("Base Mesh", "Checklist")
+    yield from click("adopt")
+    yield from picture("checklist")
+    yield from click("item='SIZE'")
+    yield from press("RET")
+    assert abs(np.ptp(shape("Cube Base")[:, 0]) - 0.19) < 1e-6 and np.ptp(shape("Cube")[:, 0]) == 2
+    yield from find("save_category")
+    yield from operate("save_category", directory=str(folder))
+    assert (folder / "Cube/base.ply").exists()
+
+
+def vary(folder):
+    yield from add_banana()
+    yield from show("Deform", "Variation", "Examples")
+    yield from click("show_gallery")
+    yield from over_viewport()
+    yield from press("NUMPAD_7")
+    yield from picture("gallery")
+    member = module("scene.gallery").members(active())[0].name
+    before = shape(member)
+    yield from fill("size", 0.3)
+    assert not np.allclose(shape(member), before, atol=1e-4)
+    yield from show("Deform", "Examples")
+    for _ in range(2):
+        yield from click("randomise")
+        yield from click("keep_example")
+    yield from click("derive_variation")
+    assert active().plantpose.use_examples and len(active().plantpose.examples) == 2
+
+
+def dataset_and_train(folder):
+    yield from add_banana()
+    settings = scene().plantpose
+    (folder / "camera.json").write_text(
+        json.dumps({"fx": 260, "fy": 260, "cx": 95.5, "cy": 71.5, "width": 192, "height": 144})
+    )
+    settings.camera, settings.camera_file = "FILE", str(folder / "camera.json")
+    yield from show("Dataset", "Recipe", "Fruit", "Distractors")
+    yield from picture("recipe")
+    yield from show("Dataset", "Recipe", "Surfaces", "Light")
+    yield from picture("recipe-surfaces")
+    yield from show("Dataset", "Recipe", "View", "Sensor")
+    yield from picture("recipe-view")
+
+    yield from show("Dataset", "Try One Scene")
+    yield from fill("dataset", folder / "my data")
+    yield from click("test_frame")
+    yield from finished("test")
+    yield from picture("test-frame")
+    yield from click("preview_scene")
+    assert scene().name == "PLANTPose Preview"
+    yield from show("Base Mesh")
+    yield from picture("preview")
+    yield from click("close_preview")
+
+    yield from show("Dataset")
+    yield from click("copy_command")
+    assert bpy.context.window_manager.clipboard.startswith("plantpose generate --category")
+    yield from click("render_dataset")
+    yield from until(lambda: job("render").progress.done >= 2 or not job("render").running)
+    yield from picture("render")
+    bpy.ops.wm.save_as_mainfile(filepath=str(folder / "mine.blend"))
+    bpy.ops.wm.open_mainfile(filepath=str(folder / "mine.blend"))
+    yield from wait()
+    yield from click("cancel_job")
+    yield from finished("render")
+    scenes = len(list(folder.glob("my data/train_pbr/*")))
+    yield from fill("scenes", scenes + 1)
+    yield from click("render_dataset")
+    yield from finished("render")
+    found = module("pipeline.check").check(folder / "my data")
+    assert found.scenes == scenes + 1 and not found.problems
+
+    yield from show("Train")
+    yield from picture("no-environment")
+    if not (python := os.environ.get("PLANTPOSE_PYTHON")):
+        return
+    yield from fill("python", python)
+    yield from fill("model", folder / "model")
+    yield from fill("backbone", "no such thing")
+    yield from click("pretrained$")
+    yield from click("plantpose.train")
+    yield from until(lambda: not job("train").running)
+    assert "no backbone named" in job("train").message, job("train").message
+    yield from picture("failed")
+    yield from click("show_log")
+    yield from press("ESC")
+    assert "PlantPoseError" in bpy.context.window_manager.clipboard
+
+    yield from fill("backbone", "test_resnet")
+    yield from click("plantpose.train")
+    yield from until(lambda: len(job("train").losses) > 5 or not job("train").running)
+    if os.environ.get("PLANTPOSE_PICTURES"):
+        yield from until(lambda: module("operators.pictures").icon("train"))
+    yield from picture("train")
+    yield from click("cancel_job")
+    yield from finished("train")
+    assert (folder / "model/checkpoint.safetensors").exists()
+    yield from fill("minutes", 0.01)
+    yield from click("plantpose.train")
+    yield from finished("train")
+    assert json.loads((folder / "model/model.json").read_text())["training"]["steps"] > 5
+    assert "torch" not in sys.modules and EXTENSION in sys.modules
+
+
+def inspect(folder):
+    meta = FRAMES / "data/0002/000001-meta.mat"
+    camera = module("formats.poses").read_ycb_camera(meta)
+    (folder / "camera.json").write_bytes(module("formats.files").json_bytes(camera))
+    before = scene()
+    yield from show("Inspect")
+    yield from fill("photo_camera", folder / "camera.json")
+    yield from find("plantpose.predict")
+    yield from operate("predict", filepath=str(FRAMES / "data/0002/000001-color.png"))
+    yield from finished("predict")
+    yield from fill("true_pose", meta)
+    yield from fill("true_id", 10)
+    yield from operate(
+        "import_scan", filepath=str(FRAMES / "models/011_banana/textured_simple.obj")
+    )
+    yield from over_viewport()
+    yield from press("HOME")
+    yield from picture("real-photo")
+
+    from bpy_extras.object_utils import world_to_camera_view
+
+    def box(obj):
+        seen = [
+            world_to_camera_view(scene(), scene().camera, obj.matrix_world @ v.co)
+            for v in obj.data.vertices
+        ]
+        pixels = np.array(seen)[:, :2] * (640, -480) + (-0.5, 479.5)
+        return np.concatenate([pixels.min(axis=0), pixels.max(axis=0)])
+
+    true_box = (147.7, 192.0, 321.8, 314.7)
+    assert np.allclose(box(scene().objects["Scan textured_simple"]), true_box, atol=1.5)
+    assert np.allclose(box(scene().objects["Predicted banana"]), true_box, atol=15)
+    assert {obj.name for obj in before.objects} == {"Camera", "Cube", "Light"}
+
+
+name, scratch = sys.argv[-2:]
+run(globals()[name](Path(scratch)))

@@ -1,0 +1,170 @@
+import json
+
+import numpy as np
+import pytest
+import yaml
+from conftest import contents, shared
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+from plantpose_addon import presets
+from plantpose_addon.core.camera import Camera
+from plantpose_addon.core.errors import PlantPoseError
+from plantpose_addon.core.pnp import rough_pose, solve_pnp
+from plantpose_addon.formats.cameras import load_camera, load_lens
+from plantpose_addon.formats.dataset import Dataset
+from plantpose_addon.formats.images import read_photo
+from plantpose_addon.formats.photos import open_photo
+from plantpose_addon.formats.poses import read_pose
+from plantpose_addon.formats.recipes import load_recipe, save_recipe
+from plantpose_addon.pipeline.export import export
+
+CAMERA = '{"fx": 600, "fy": 610, "cx": 320, "cy": 240, "width": 640, "height": 480}'
+
+
+@pytest.mark.parametrize("name", presets.files("recipes"))
+def test_recipes_survive_saving_on_windows(name, tmp_path):
+    path = tmp_path / "recipe.TOML"
+    save_recipe(load_recipe(name), path)
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert load_recipe(path) == load_recipe(name)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[fruit]\ncuont = [1, 2]", "unknown field `cuont`"),
+        ("[fruit]\ncount = [5, 2]", "low to high"),
+        ("[fruit]\ncount = [1, 9999]", "<= 200"),
+        ("[sensor]\nnoise = [0, nan]", "sensor.noise"),
+        ('layouts = ["shelf"]', "shelf"),
+        ("format_version = 2", "newer PLANTPose"),
+        ('[light]\nhdris = ["gone.exr"]', "gone.exr"),
+        ("count = ", "recipe.toml"),
+    ],
+)
+def test_bad_recipes_name_the_cause(text, message, tmp_path):
+    (tmp_path / "recipe.toml").write_text(text)
+    with pytest.raises(PlantPoseError, match=message):
+        load_recipe(tmp_path / "recipe.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CAMERA.replace("600", "0"), "positive fx"),
+        (CAMERA.replace('"fy"', '"f"'), "`fy`"),
+        (CAMERA.replace("640", "99999"), "4 to 16384"),
+        ("", "camera.json"),
+    ],
+)
+def test_bad_cameras_name_the_cause(text, message, tmp_path):
+    (tmp_path / "camera.json").write_text(text)
+    with pytest.raises(PlantPoseError, match=message):
+        load_camera(tmp_path / "camera.json")
+
+
+def test_real_camera_files_and_poses():
+    assert load_camera(shared("formats/bop-lmo/camera.json")).fx == 572.4114
+    assert load_camera(shared("formats/camera/rostopic_echo_camera_info.yaml")).cy == pytest.approx(
+        241.2068
+    )
+    assert load_lens(shared("formats/camera/dope_camera_info.yaml")).camera.width == 640
+    meta = shared("frames/ycb-video/data/0002/000001-meta.mat")
+    assert 0.5 < read_pose(meta, 10)[2, 3] < 1.2
+    with pytest.raises(PlantPoseError, match="Give the ID"):
+        read_pose(meta)
+    assert (
+        0.5
+        < read_pose(shared("formats/bop-lmo/test/000002/scene_gt.json"), 1, "000003")[2, 3]
+        < 1.5
+    )
+
+
+def test_photos_come_out_as_a_viewer_shows_them(tmp_path, rng):
+    grey = rng.integers(0, 256, (20, 30), np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(grey)).save(tmp_path / "turned.png", exif=exif)
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    for name in ("turned.png", "deep.png"):
+        assert np.array_equal(read_photo(tmp_path / name), np.dstack([grey] * 3))
+    Image.new("RGBA", (4, 4)).save(tmp_path / "clear.png")
+    assert (read_photo(tmp_path / "clear.png") == 255).all()
+
+
+def test_a_photos_camera_is_scaled_or_taken_from_exif(tmp_path):
+    exif = Image.Exif()
+    exif.get_ifd(0x8769)[0xA405] = 52
+    Image.new("RGB", (360, 240)).save(tmp_path / "a.jpg", exif=exif)
+    photo = open_photo(tmp_path / "a.jpg", None)
+    assert (photo.camera_origin, round(photo.camera.fx)) == ("exif", 520)
+    assert open_photo(tmp_path / "a.jpg", Camera.centred(1000, 720, 480)).camera == Camera.centred(
+        500, 360, 240
+    )
+    with pytest.raises(PlantPoseError, match="another shape"):
+        open_photo(tmp_path / "a.jpg", "realsense-d435")
+
+
+def visible(dataset):
+    return [
+        (sample, i)
+        for sample in Dataset(dataset)
+        for i in sample.instances
+        if i.info.px_count_visib
+    ]
+
+
+def test_coco_masks_and_boxes(dataset, tmp_path):
+    export(dataset, "coco", tmp_path)
+    document = json.loads((tmp_path / "annotations.json").read_text())
+    assert all((tmp_path / image["file_name"]).exists() for image in document["images"])
+    for (sample, instance), annotation in zip(
+        visible(dataset), document["annotations"], strict=True
+    ):
+        counts, size = annotation["segmentation"]["counts"], annotation["segmentation"]["size"]
+        mask = np.repeat(np.arange(len(counts)) % 2, counts).reshape(size, order="F")
+        assert np.array_equal(mask, sample.mask(instance))
+        x, y, width, height = annotation["bbox"]
+        assert Image.fromarray(mask > 0).getbbox() == (x, y, x + width, y + height)
+    before = contents(tmp_path)
+    with pytest.raises(PlantPoseError, match="already holds"):
+        export(dataset, "yolo", tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_yolo_boxes_and_split(dataset, tmp_path):
+    export(dataset, "yolo", tmp_path)
+    assert yaml.safe_load((tmp_path / "data.yaml").read_text())["names"] == {0: "banana"}
+    assert (
+        len(list(tmp_path.glob("images/val/*_000001_*")))
+        == len(list(tmp_path.glob("images/val/*")))
+        == 2
+    )
+    sample, instance = visible(dataset)[0]
+    x, y, width, height = np.loadtxt(min(tmp_path.glob("labels/train/*")), ndmin=2)[0, 1:] * [
+        128,
+        96,
+        128,
+        96,
+    ]
+    box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    assert Image.fromarray(sample.mask(instance)).getbbox() == pytest.approx(box, abs=1e-3)
+
+
+def test_pnp_on_dopes_cuboid_gives_the_true_pose(dataset, tmp_path):
+    export(dataset, "dope", tmp_path)
+    sample, instance = visible(dataset)[0]
+    entry = json.loads((tmp_path / "000000_000000.json").read_text())["objects"][0]
+    signs = [
+        [1 if c == "+" else -1 for c in corner]
+        for corner in ["+-+", "--+", "-++", "+++", "+--", "---", "-+-", "++-"]
+    ]
+    corners = np.vstack([signs, [0, 0, 0]]) * entry["cuboid_dimensions"] / 2
+    seen = sample.camera.rays(np.array(entry["projected_cuboid"]))[:, :2]
+    T = solve_pnp(corners, seen, rough_pose(corners, seen, np.ones(9)))
+    assert np.allclose(T[:3, :3], instance.T_camera_fruit[:3, :3], atol=1e-6)
+    assert np.allclose(
+        T[:3, :3], Rotation.from_quat(entry["quaternion_xyzw"]).as_matrix(), atol=1e-6
+    )
+    assert np.allclose(T[:3, 3], entry["location"], atol=1e-6)

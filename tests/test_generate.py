@@ -1,0 +1,272 @@
+import errno
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+from conftest import DATASET, SMALL, contents, needs
+from msgspec.structs import replace
+from PIL import Image
+
+from plantpose_addon import presets
+from plantpose_addon.cli import main
+from plantpose_addon.core.errors import PlantPoseError
+from plantpose_addon.core.recipe import FruitRecipe, Recipe
+from plantpose_addon.formats.dataset import Dataset
+from plantpose_addon.formats.files import exclusive, json_bytes
+from plantpose_addon.formats.recipes import load_recipe, save_recipe
+from plantpose_addon.pipeline.check import check
+from plantpose_addon.pipeline.generate import generate
+
+pytestmark = needs("bpy")
+
+
+def without_scenes(dataset, folder, scenes):
+    shutil.copytree(dataset, folder)
+    for scene in scenes:
+        shutil.rmtree(folder / f"train_pbr/{scene:06d}")
+    return folder
+
+
+def test_the_labels_check_out(dataset, tmp_path):
+    found = check(dataset, tmp_path / "sheet.jpg")
+    assert (found.scenes, found.images, found.problems) == (4, 8, [])
+    assert found.mask_iou >= 0.98 and found.depth_error_mm <= 0.3
+    assert Image.open(tmp_path / "sheet.jpg").width == 1600
+    info = json.loads((dataset / "models/models_info.json").read_text())
+    assert {f"obj_{int(key):06d}.ply" for key in info} == {
+        p.name for p in dataset.glob("models/*.ply")
+    }
+    header = (dataset / "models/obj_000001.ply").read_bytes()[:400]
+    assert b"property float nx" in header and b"list uchar int vertex_indices" in header
+    assert 140 < info["1"]["diameter"] < 260
+
+
+def edit_json(path, change):
+    document = json.loads(path.read_text())
+    change(document)
+    path.write_text(json.dumps(document))
+
+
+DAMAGE = {
+    "depth is": lambda s: edit_json(
+        s / "scene_gt.json",
+        lambda d: d["0"][0]["cam_t_m2c"].append(d["0"][0]["cam_t_m2c"].pop() + 1),
+    ),
+    "IoU": lambda s: Image.new("L", (128, 96)).save(s / "mask_visib/000000_000000.png"),
+    "lattice offsets": lambda s: edit_json(
+        s / "scene_plantpose.json", lambda d: d["fruit"]["1"]["offsets_mm"].reverse()
+    ),
+    "000001.jpg": lambda s: (s / "rgb/000001.jpg").write_bytes(b"\xff\xd8"),
+    "scenes are missing": shutil.rmtree,
+    "disagree": lambda s: edit_json(s / "scene_camera.json", dict.clear),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_check_finds_damage(dataset, tmp_path, capsys, message):
+    DAMAGE[message](without_scenes(dataset, tmp_path / "copy", []) / "train_pbr/000000")
+    assert main(["check", str(tmp_path / "copy")]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_seed_fixes_each_scene_whatever_the_workers_or_order(dataset, tmp_path):
+    generate("banana", tmp_path / "extended", 2, **DATASET, workers=2)
+    generate("banana", tmp_path / "extended", 4, **DATASET, workers=2)
+    assert contents(tmp_path / "extended", True) == contents(dataset, True)
+    generate("banana", without_scenes(dataset, tmp_path / "alone", [2]), 4, **DATASET)
+    assert contents(tmp_path / "alone", True) == contents(dataset, True)
+
+
+def test_other_settings_are_refused_and_change_nothing(dataset, banana):
+    before = contents(dataset)
+    other = DATASET | {"recipe": replace(DATASET["recipe"], fruit=FruitRecipe(count=(1, 3)))}
+    with pytest.raises(PlantPoseError, match=r"count was \(1, 2\), not \(1, 3\)"):
+        generate("banana", dataset, 5, **other)
+    with pytest.raises(PlantPoseError, match="another mesh, lattice or look"):
+        generate(banana.with_lattice((2, 2, 2)), dataset, 5, **DATASET)
+    with exclusive(dataset), pytest.raises(PlantPoseError, match="Another job"):
+        generate("banana", dataset, 5, **DATASET)
+    assert contents(dataset) == before
+
+
+def test_a_folder_with_the_users_files_is_left_alone(tmp_path):
+    (tmp_path / "camera.json").write_text("mine")
+    with pytest.raises(PlantPoseError, match="already holds other files"):
+        generate("banana", tmp_path, 1)
+    assert contents(tmp_path) == {"camera.json": b"mine"}
+
+
+def command(tmp_path, out):
+    save_recipe(DATASET["recipe"], tmp_path / "recipe.toml")
+    (tmp_path / "camera.json").write_bytes(json_bytes(SMALL))
+    options = [
+        "--recipe",
+        tmp_path / "recipe.toml",
+        "--camera",
+        tmp_path / "camera.json",
+        "--out",
+        out,
+    ]
+    return [
+        sys.executable,
+        "-m",
+        "plantpose_addon",
+        "generate",
+        "--preset",
+        "banana",
+        "--scenes",
+        "4",
+        "--views",
+        "2",
+        "--workers",
+        "1",
+        *options,
+    ]
+
+
+@pytest.mark.parametrize("victim", ["worker", "all"])
+def test_a_kill_between_two_files_loses_nothing(dataset, tmp_path, victim):
+    out = tmp_path / "out"
+    run = psutil.Popen(command(tmp_path, out))
+    while (
+        not list(out.glob(".staging/*/1/train_pbr/*/rgb"))
+        and not (out / "train_pbr/000001").exists()
+    ):
+        assert run.poll() is None
+        time.sleep(0.001)
+    for process in run.children() + [run] * (victim == "all"):
+        process.kill()
+    assert (run.wait() == 0) == (victim == "worker")
+    if victim == "all":
+        subprocess.run(command(tmp_path, out), check=True)
+    assert contents(out, True) == contents(dataset, True)
+
+
+def test_a_full_disk_keeps_the_finished_scenes(dataset, tmp_path, monkeypatch):
+    from plantpose_addon.pipeline import generate as module
+
+    def commit_until_full(staging, folder, scene):
+        if scene == 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        commit(staging, folder, scene)
+
+    commit, out = module.commit_scene, without_scenes(dataset, tmp_path / "out", [2, 3])
+    monkeypatch.setattr(module, "commit_scene", commit_until_full)
+    with pytest.raises(OSError, match="No space"):
+        generate("banana", out, 4, **DATASET, workers=1)
+    assert Dataset(out).scenes() == [0, 1, 2] and not check(out).problems
+
+
+def test_a_worker_keeps_no_data_between_scenes(dataset, tmp_path):
+    import bpy
+
+    from plantpose_addon.pipeline.scenes import make_scene, start_engine
+    from plantpose_addon.scene.stage import clear_everything
+
+    data, counts = Dataset(dataset), []
+    engine = start_engine(data.job, 2, tmp_path)
+    for scene in range(3):
+        make_scene(data, scene, engine)
+        clear_everything()
+        counts.append(len(bpy.data.user_map()))
+    assert len(set(counts)) == 1
+
+
+@pytest.mark.parametrize("name", presets.files("recipes"))
+def test_every_recipe_renders_mixed_fruit(name, tmp_path):
+    recipe = load_recipe(name)
+    recipe = replace(
+        recipe, quality="draft", fruit=replace(recipe.fruit, count=(3, 3), empty_share=0)
+    )
+    generate(["strawberry", "lime", "tomato"], tmp_path, 1, views=1, camera=SMALL, recipe=recipe)
+    found = check(tmp_path)
+    assert not found.problems and found.instances
+    info = json.loads((tmp_path / "models/models_info.json").read_text())
+    assert info["1"]["symmetries_continuous"] == [{"axis": [0, 0, 1], "offset": [0, 0, 0]}]
+
+
+def test_crops_are_aimed_at_each_fruit(tmp_path):
+    generate(
+        "banana", tmp_path, 1, views=2, crops=True, recipe=Recipe(fruit=FruitRecipe(count=(2, 2)))
+    )
+    samples = list(Dataset(tmp_path))
+    assert [sample.target for sample in samples] == [1, 1, 2, 2] and not check(tmp_path).problems
+    for sample in samples:
+        x, y, width, height = next(
+            i for i in sample.instances if i.obj_id == sample.target
+        ).info.bbox_obj
+        assert np.allclose([x + width / 2, y + height / 2], 63.5, atol=2)
+        assert np.hypot(width, height) == pytest.approx(128 / 1.15, abs=4)
+
+
+def test_the_users_textures_lights_and_things_are_used(tmp_path, banana):
+    import OpenEXR
+
+    from plantpose_addon.core import props
+    from plantpose_addon.core.rigid import compose
+    from plantpose_addon.formats.meshes import ply_bytes
+
+    (tmp_path / "floors").mkdir()
+    Image.new("RGB", (8, 8), (250, 20, 20)).save(tmp_path / "floors/RED.PNG")
+    OpenEXR.File({"type": OpenEXR.scanlineimage}, {"RGB": np.ones((8, 16, 3), np.float32)}).write(
+        str(tmp_path / "sky.exr")
+    )
+    (tmp_path / "tin.ply").write_bytes(ply_bytes(props.slab((60, 70, 80))))
+    (tmp_path / "bench.ply").write_bytes(
+        ply_bytes(props.slab((3, 3, 0.1)).moved(compose(t=(0, 0, -0.1))))
+    )
+    (tmp_path / "recipe.toml").write_text(
+        'fruit.empty_share = 1\nlight = {hdris = ["sky.exr"], lamps = [0, 0]}\n'
+        'surfaces = {kinds = [], textures = ["floors"], environment = "bench.ply"}\n'
+        'distractors = {count = [3, 3], meshes = ["tin.ply"]}\nview.elevation_deg = [70, 90]\n'
+    )
+    generate(banana, tmp_path / "out", 1, views=1, camera=SMALL, recipe=tmp_path / "recipe.toml")
+    (sample,) = Dataset(tmp_path / "out")
+    red, green, blue = np.median(sample.photo(), axis=(0, 1))
+    assert red > 2 * max(green, blue) and not sample.instances
+    assert [round(prop.length, 3) for prop in Dataset(tmp_path / "out").props] == [0.08, 3]
+
+
+def test_the_demo_draws_its_labels(tmp_path, capsys):
+    assert main(["demo", "--out", str(tmp_path)]) == 0
+    assert len(list(tmp_path.glob("overlays/*.jpg"))) == 8
+    assert str(tmp_path / "contact_sheet.jpg") in capsys.readouterr().out
+
+
+@needs("blenderproc")
+def test_blenderproc_renders_the_same_plans_with_exact_labels(dataset, tmp_path):
+    generate("banana", tmp_path, 1, **DATASET, engine="blenderproc")
+    assert not check(tmp_path).problems
+    assert Dataset(tmp_path).sidecar(0).fruit == Dataset(dataset).sidecar(0).fruit
+
+
+@needs("ray")
+def test_ray_gives_the_same_labels_though_a_worker_is_lost(dataset, tmp_path):
+    import ray
+
+    killed = []
+
+    def kill_one(progress):
+        for process in psutil.Process().children(recursive=True):
+            try:
+                if (
+                    not killed
+                    and "_render_batch" in " ".join(process.cmdline())
+                    and process.children()
+                ):
+                    process.kill()
+                    killed.append(process)
+            except psutil.NoSuchProcess:
+                pass
+
+    ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, _node_ip_address="127.0.0.1")
+    try:
+        generate("banana", tmp_path, 4, **DATASET, ray="auto", report=kill_one)
+    finally:
+        ray.shutdown()
+    assert killed and contents(tmp_path, True) == contents(dataset, True)

@@ -1,0 +1,137 @@
+"""Users' meshes, in every format, as categories."""
+
+import numpy as np
+import pytest
+import trimesh
+from conftest import needs, shared
+from PIL import Image
+
+from plantpose_addon.core.adoption import adopt, metres_per_unit
+from plantpose_addon.core.camera import Camera
+from plantpose_addon.core.errors import PlantPoseError
+from plantpose_addon.core.recipe import FruitRecipe, Recipe, ViewRecipe
+from plantpose_addon.core.rigid import angle, compose, random_rotation
+from plantpose_addon.formats.dataset import Dataset
+from plantpose_addon.formats.meshes import ply_bytes
+from plantpose_addon.pipeline.categories import import_category
+from plantpose_addon.pipeline.check import check
+from plantpose_addon.pipeline.generate import generate
+
+pytestmark = needs("bpy")
+
+CLOSE = Recipe(
+    quality="draft", view=ViewRecipe(distance_mm=(300, 400)), fruit=FruitRecipe(count=(2, 2))
+)
+
+
+@pytest.mark.parametrize(
+    "camera", [Camera.centred(300, 320, 240), Camera(250, 305, 101, 195, 240, 320)]
+)
+def test_a_real_scans_labels_are_reproduced_without_the_renderer(tmp_path, camera):
+    scan = import_category(shared("scans/ycb-google16k/banana/textured.obj"), tmp_path / "scan")
+    assert scan.materials and scan.length == pytest.approx(0.197, abs=0.003)
+    generate(scan, tmp_path / "out", 1, views=2, camera=camera, recipe=CLOSE)
+    found = check(tmp_path / "out")
+    assert not found.problems and found.instances >= 2
+    assert found.mask_iou >= 0.98 and found.depth_error_mm <= 0.3
+    sample = next(iter(Dataset(tmp_path / "out")))
+    red, _, blue = sample.photo()[
+        sample.mask(next(i for i in sample.instances if i.obj_id == sample.target))
+    ].mean(axis=0)
+    assert red > 1.3 * blue
+
+
+@pytest.fixture
+def textured(blender, tmp_path):
+    """A red quad mesh, 70 × 60 × 50 mm: modelled in millimetres, stretched, under a scaled parent."""
+    from plantpose_addon.core.plan import Paint
+    from plantpose_addon.scene import materials
+
+    blender.ops.mesh.primitive_uv_sphere_add(radius=25)
+    obj = blender.context.object
+    obj.scale, obj.location = (1.4, 1.2, 1), (30, 0, 0)
+    obj.parent = blender.data.objects.new("Parent", None)
+    obj.parent.scale = (0.001,) * 3
+    blender.context.collection.objects.link(obj.parent)
+    Image.new("RGB", (4, 4), (220, 20, 20)).save(tmp_path / "red.png")
+    obj.data.materials.append(materials.painted("Red", Paint(tmp_path / "red.png", 0.5)))
+    return obj
+
+
+EXPORTS = {
+    "a.obj": lambda ops, path: ops.wm.obj_export(filepath=path, up_axis="Z", forward_axis="Y"),
+    "a.glb": lambda ops, path: ops.export_scene.gltf(filepath=path),
+    "a.gltf": lambda ops, path: ops.export_scene.gltf(filepath=path, export_format="GLTF_SEPARATE"),
+    "a.usdz": lambda ops, path: ops.wm.usd_export(filepath=path),
+    "a.usda": lambda ops, path: ops.wm.usd_export(filepath=path),
+    "a.blend": lambda ops, path: ops.wm.save_as_mainfile(filepath=path, copy=True),
+    "a.stl": lambda ops, path: ops.wm.stl_export(filepath=path, global_scale=1000),
+    "a.ply": lambda ops, path: ops.wm.ply_export(filepath=path),
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_each_format_gives_the_same_fruit(blender, textured, tmp_path, name):
+    EXPORTS[name](blender.ops, str(tmp_path / name))
+    category = import_category(tmp_path / name, tmp_path / "category")
+    assert category.mesh.extent == pytest.approx([0.07, 0.06, 0.05], abs=1e-5)
+    assert trimesh.Trimesh(category.mesh.vertices, category.mesh.faces, process=False).is_watertight
+    assert bool(category.materials) != bool(category.traits.skins)
+    assert bool(category.materials) == (name not in ("a.stl", "a.ply"))
+
+
+def test_a_category_keeps_its_texture_and_resumes(blender, textured, tmp_path):
+    EXPORTS["a.obj"](blender.ops, str(tmp_path / "a.obj"))
+    first, again = (import_category(tmp_path / "a.obj", tmp_path / name) for name in "12")
+    (tmp_path / "red.png").unlink()
+    options = {"views": 1, "camera": Camera.centred(200, 96, 96), "recipe": CLOSE}
+    generate(first, tmp_path / "out", 1, **options)
+    generate(again, tmp_path / "out", 1, **options)
+    (sample,) = Dataset(tmp_path / "out")
+    red, green, blue = sample.photo()[
+        sample.mask(next(i for i in sample.instances if i.obj_id == sample.target))
+    ].mean(axis=0)
+    assert red > 1.5 * max(green, blue)
+    assert not import_category(tmp_path / "a.obj", tmp_path / "3").materials
+
+
+def test_vertex_colours_are_kept_and_dense_meshes_thinned(tmp_path):
+    ball = trimesh.creation.icosphere(6, radius=35)
+    ball.visual.vertex_colors = [200, 30, 30, 255]
+    ball.export(tmp_path / "ball.ply")
+    category = import_category(tmp_path / "ball.ply", tmp_path / "category")
+    assert category.materials and 25_000 < len(category.mesh.faces) <= 30_000
+
+
+def test_a_long_fruit_is_laid_along_x_stem_last(banana, rng):
+    for _ in range(4):
+        T = compose(random_rotation(rng), rng.normal(size=3))
+        assert np.degrees(angle(adopt(banana.mesh.moved(T), "b", 1, ()).T_base_source @ T)) < 12
+
+
+def test_units_are_only_guessed_when_there_is_one_answer(banana):
+    assert metres_per_unit(banana.mesh) == 1 and metres_per_unit(banana.mesh.scaled(1000)) == 0.001
+    in_cm = banana.mesh.scaled(100)
+    with pytest.raises(PlantPoseError, match="--units"):
+        metres_per_unit(in_cm)
+    with pytest.raises(PlantPoseError, match="must be 2 to 2000 mm"):
+        metres_per_unit(in_cm, "m")
+    assert metres_per_unit(in_cm, "cm") == 0.01
+    assert metres_per_unit(in_cm, length_mm=95) == pytest.approx(0.005, rel=0.04)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("empty.obj", b"", "no faces"),
+        ("flat.obj", b"v 0 0 0\nv .1 0 0\nv 0 .1 0\nf 1 2 3\n", "flat"),
+        ("text.glb", b"not a mesh", "Cannot read"),
+        ("cut.ply", None, "Cannot read|no faces"),
+        ("mesh.fbx", b"", "a mesh is one of"),
+    ],
+)
+def test_bad_meshes_are_named(tmp_path, banana, name, content, message):
+    (tmp_path / name).write_bytes(ply_bytes(banana.mesh)[:9000] if content is None else content)
+    with pytest.raises(PlantPoseError, match=message) as error:
+        import_category(tmp_path / name, tmp_path / "category")
+    assert name in str(error.value)

@@ -1,0 +1,158 @@
+"""The renderer against arithmetic."""
+
+import numpy as np
+import pytest
+from conftest import SMALL, needs
+from scipy import ndimage
+
+from plantpose_addon.core import props
+from plantpose_addon.core.camera import Camera, look_at
+from plantpose_addon.core.labels import label_view
+from plantpose_addon.core.plan import Body, Fruit, Paint, Plan, Sky, View
+from plantpose_addon.core.raster import depth_image
+from plantpose_addon.core.recipe import SensorRecipe
+from plantpose_addon.core.rigid import T_OPENCV_BLENDER, compose, invert, random_rotation
+from plantpose_addon.core.sensor import develop, measure_depth
+from plantpose_addon.formats.bop import SceneWriter
+
+pytestmark = needs("bpy")
+
+
+def paint(*colour):
+    return Paint(np.full((2, 2, 3), colour or 128, np.uint8))
+
+
+def plan_of(*bodies):
+    return Plan("table", [], list(bodies), np.zeros((2, 3)), Sky("forest", 0, 1), [])
+
+
+@pytest.fixture
+def fruit(banana):
+    return lambda mesh, T, look=None: Body(
+        mesh, look or paint(), T, fruit=Fruit(banana, np.zeros((1, 3)), 0.5)
+    )
+
+
+@pytest.fixture
+def engine(tmp_path):
+    from plantpose_addon.scene.render import EFFORTS, Cycles
+
+    return Cycles(EFFORTS["standard"], False, 2, tmp_path)
+
+
+def render(engine, plan, camera, T_world_camera=None):
+    view = View(camera, np.eye(4) if T_world_camera is None else T_world_camera, None)
+    return view, next(engine.render(plan, [view]))
+
+
+def written(plan, view, frame):
+    import json
+
+    writer = SceneWriter(0, plan, 1, {})
+    photo = develop(frame.light, SensorRecipe(), np.random.default_rng(0))
+    writer.add_image(
+        view, photo, measure_depth(frame.depth, view.camera, 0, None), label_view(plan, view, frame)
+    )
+    files = {name.removeprefix("train_pbr/000000/"): data for name, data in writer.finish().items()}
+    return files | {
+        name: json.loads(data)["0"]
+        for name, data in files.items()
+        if name.startswith(("scene_gt", "scene_camera"))
+    }
+
+
+@pytest.mark.parametrize(
+    "camera",
+    [
+        Camera(50, 61, 20.2, 39, 48, 64),
+        Camera(80, 55, 40.7, 11, 64, 48),
+        Camera(57.24114, 57.357, 32.526, 24.2, 64, 48),
+        Camera.centred(9, 400, 8),
+    ],
+)
+def test_rendered_depth_is_at_the_cameras_pixel_centres(engine, fruit, camera):
+    """A plane tilted both ways turns a shift of 0.05 px into 0.1 mm or more."""
+    engine.scene.render.resolution_percentage = 50
+    T = look_at(np.array([0.25, 0.2, 0.4]), np.zeros(3), roll=0.7)
+    floor = fruit(props.slab((0.5, 0.5, 0.01)), np.eye(4))
+    _, frame = render(engine, plan_of(floor), camera, T)
+    expected = depth_image(floor.mesh.moved(invert(T)), camera)
+    assert frame.light.shape == (camera.height, camera.width, 3)
+    assert np.array_equal(frame.fruit_index == 1, np.isfinite(expected))
+    assert np.allclose(frame.depth, expected, rtol=0, atol=1e-4)
+
+
+def test_a_centred_body_is_centred_on_the_principal_point(engine, fruit):
+    disc = props.lathe(np.array([[0.0, 1], [1, 1]]), (0.2, 0.2, 0.01), 64)
+    plan = plan_of(fruit(disc, compose(t=(0, 0, 0.5))))
+    view, frame = render(engine, plan, Camera.centred(60, 64, 48))
+    assert ndimage.center_of_mass(frame.fruit_index) == pytest.approx((23.5, 31.5))
+    assert written(plan, view, frame)["scene_camera.json"]["cam_K"][2:6:3] == [31.5, 23.5]
+
+
+def test_each_pose_is_written_in_opencvs_frame(engine, fruit, banana, rng):
+    poses = [
+        compose(random_rotation(rng), t)
+        for t in ((0.1, 0.05, -0.5), (-0.1, 0, -0.6), (0, -0.1, -0.7))
+    ]
+    plan = plan_of(*(fruit(banana.instance(), T) for T in poses))
+    truth = written(plan, *render(engine, plan, SMALL, T_OPENCV_BLENDER))["scene_gt.json"]
+    assert truth[0]["cam_t_m2c"] == pytest.approx([100, -50, 500])
+    for entry, T in zip(truth, poses, strict=True):
+        assert entry["cam_R_m2c"] == pytest.approx((T_OPENCV_BLENDER @ T)[:3, :3].ravel())
+
+
+@pytest.mark.parametrize("far", [1.0, 8.0])
+def test_depth_is_planar_unblended_and_never_wraps(engine, fruit, far):
+    import io
+
+    from PIL import Image
+
+    card = fruit(props.slab((0.2, 0.2, 1e-4)), compose(t=(0, 0, 0.4)))
+    wall = Body(props.slab((1.5 * far, 1.2 * far, 1e-4)), paint(), compose(t=(0, 0, far)))
+    plan = plan_of(card, wall)
+    files = written(plan, *render(engine, plan, Camera.centred(32, 64, 48)))
+    depth_mm = (
+        np.asarray(Image.open(io.BytesIO(files["depth/000000.png"])))
+        * files["scene_camera.json"]["depth_scale"]
+    )
+    assert np.unique(depth_mm) == pytest.approx([0, 400, far * 1000])
+
+
+def test_boxes_and_counts_include_what_is_outside_the_frame(engine, fruit):
+    card = fruit(props.slab((0.2, 0.1, 1e-5)), compose(t=(-0.32, 0, 1)))
+    plan = plan_of(card)
+    info = written(plan, *render(engine, plan, Camera.centred(100, 64, 48)))["scene_gt_info.json"][
+        0
+    ]
+    assert info == {
+        "bbox_obj": [-10, 19, 19, 9], "bbox_visib": [0, 19, 9, 9], "px_count_all": 200,
+        "px_count_valid": 100, "px_count_visib": 100, "visib_fract": 0.5,
+    }  # fmt: skip
+
+
+def test_a_scene_never_shows_the_previous_scenes_texture(engine, fruit):
+    for index in range(9):
+        look = paint(*np.roll([250, 10, 10], index))
+        _, frame = render(
+            engine,
+            plan_of(fruit(props.slab((1, 1, 0.01)), compose(t=(0, 0, 0.5)), look)),
+            Camera.centred(20, 8, 8),
+        )
+        assert frame.light.mean(axis=(0, 1)).argmax() == index % 3
+
+
+def test_the_second_pass_lands_on_the_fruit(engine, fruit, rng):
+    checks = Paint(
+        np.kron(rng.integers(0, 2, (8, 8, 1)) * 255, np.ones((16, 16, 3))).astype(np.uint8)
+    )
+    plan = plan_of(fruit(props.slab((0.2, 0.2, 0.01), 0.2), compose(t=(0.1, -0.05, 0.6)), checks))
+    _, frame = render(engine, plan, SMALL)
+    whole = engine._pass(engine.effort.fruit_samples).light
+    on_fruit = frame.fruit_index > 0
+    assert np.abs(frame.light - whole)[on_fruit].mean() < 0.05 * whole[on_fruit].mean()
+
+
+def test_depth_noise_grows_with_distance(rng):
+    errors = [measure_depth(np.full((96, 128), z), SMALL, 1, rng).std() for z in (0.5, 1.0)]
+    assert errors[1] / errors[0] == pytest.approx(4, rel=0.01)

@@ -1,0 +1,352 @@
+"""The operators, on the bpy wheel. tests/desktop covers the installed zip and a real window."""
+
+import shlex
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from conftest import SMALL, contents, needs
+
+import plantpose_addon
+from plantpose_addon import presets
+from plantpose_addon.core.rigid import angle, umeyama
+from plantpose_addon.formats.categories import load_category, same_category
+from plantpose_addon.formats.dataset import Dataset
+from plantpose_addon.formats.files import json_bytes
+from plantpose_addon.formats.recipes import load_recipe
+
+pytestmark = needs("bpy")
+
+
+@pytest.fixture
+def bpy(blender):
+    plantpose_addon.register()
+    yield blender
+    plantpose_addon.unregister()
+
+
+@pytest.fixture
+def fruit(bpy):
+    bpy.ops.plantpose.add_preset(preset="banana")
+    return bpy.context.object
+
+
+def shown(obj):
+    import bpy
+
+    from plantpose_addon.scene.objects import read_vectors
+
+    bpy.context.view_layer.update()
+    return read_vectors(obj.evaluated_get(bpy.context.evaluated_depsgraph_get()).data.vertices)
+
+
+def problem(fruit):
+    from plantpose_addon.core.errors import PlantPoseError
+    from plantpose_addon.scene import rig
+
+    try:
+        rig.read_sculpt(fruit)
+    except PlantPoseError as error:
+        return str(error)
+
+
+def failing(fruit):
+    from plantpose_addon.scene.checklist import checklist
+
+    return {item.key for item in checklist(fruit) if not item.passed}
+
+
+def finish(kind):
+    from plantpose_addon.operators import jobs
+
+    while jobs.is_running(kind):
+        time.sleep(0.05)
+        jobs.poll()
+    return jobs.JOBS[kind]
+
+
+@pytest.mark.parametrize("name", presets.files("fruit"))
+def test_a_preset_passes_its_checklist_and_saves_as_itself(bpy, name, tmp_path):
+    bpy.ops.plantpose.add_preset(preset=name)
+    assert not failing(bpy.context.object)
+    bpy.ops.plantpose.save_category(directory=str(tmp_path))
+    assert same_category(load_category(tmp_path / name), load_category(name))
+    with pytest.raises(RuntimeError, match="holds a category already"):
+        bpy.ops.plantpose.save_category(directory=str(tmp_path))
+
+
+def test_dragging_shows_the_corrected_shape(bpy, fruit, banana):
+    bpy.ops.plantpose.edit_lattice()
+    bpy.ops.lattice.select_random(ratio=0.3)
+    bpy.ops.transform.translate(value=(0, 0.03, 0.01))
+    corrected = shown(fruit)
+    assert np.abs(corrected - banana.mesh.vertices).max() > 0.003
+    assert angle(umeyama(banana.mesh.vertices, corrected)) < 1e-5
+    fruit.plantpose.correct = False
+    assert np.abs(shown(fruit) - corrected).max() > 0.003
+    bpy.ops.plantpose.apply_correction()
+    bpy.ops.plantpose.edit_lattice()
+    assert np.abs(shown(fruit) - corrected).max() < 1e-6
+
+
+@pytest.mark.parametrize("slider", ["bend", "twist", "taper", "stretch"])
+def test_a_slider_adds_to_the_sculpt_and_comes_back(bpy, fruit, slider):
+    bpy.ops.plantpose.randomise(seed=3)
+    before = shown(fruit)
+    setattr(fruit.plantpose, slider, 0.25)
+    assert np.abs(shown(fruit) - before).max() > 0.002
+    setattr(fruit.plantpose, slider, 0)
+    assert np.abs(shown(fruit) - before).max() < 1e-6
+
+
+def test_preset_sliders_reshape_it_but_never_an_edited_mesh(fruit):
+    fruit.plantpose.length = 1.5
+    assert np.ptp(shown(fruit)[:, 0]) > 0.26 and not problem(fruit)
+    fruit.data.vertices[900].co.y += 0.001
+    edited = shown(fruit)
+    fruit.plantpose.length = 1
+    assert np.array_equal(shown(fruit), edited)
+
+
+def test_another_lattice_size_keeps_the_shape(bpy, fruit):
+    bpy.ops.plantpose.randomise(seed=1)
+    bpy.ops.plantpose.keep_example()
+    before = shown(fruit)
+    bpy.ops.plantpose.resize_lattice(size=(12, 5, 4))
+    assert np.linalg.norm(shown(fruit) - before, axis=1).mean() < 2e-4
+    bpy.ops.plantpose.reset_lattice()
+    bpy.ops.plantpose.recall_example()
+    assert np.linalg.norm(shown(fruit) - before, axis=1).mean() < 2e-4
+    assert len(bpy.data.lattices) == 2
+
+
+def test_adopting_works_on_a_copy_and_each_fix_works(bpy, tmp_path):
+    import bmesh
+
+    bpy.ops.mesh.primitive_uv_sphere_add(segments=200, ring_count=100, rotation=(0.3, 0.5, 0.1))
+    source = bpy.context.object
+    source.scale = (3, 1, 1)
+    mesh = bmesh.new()
+    mesh.from_mesh(source.data)
+    faces = list(mesh.faces)
+    bmesh.ops.reverse_faces(mesh, faces=faces[900:2000])
+    bmesh.ops.delete(mesh, geom=[faces[5000]], context="FACES")
+    mesh.to_mesh(source.data)
+    before = shown(source)
+    bpy.ops.plantpose.adopt()
+    fruit = bpy.context.object
+    assert fruit != source and failing(fruit) == {"SIZE", "HOLES", "NORMALS", "FACES"}
+    for item in ("SIZE", "HOLES", "FACES"):
+        bpy.ops.plantpose.fix(item=item, length_mm=150)
+    assert not failing(fruit) and np.ptp(shown(fruit)[:, 0]) == pytest.approx(0.15, abs=1e-3)
+
+    from mathutils import Matrix
+
+    fruit.data.transform(Matrix.Translation((0.02, 0, 0)) @ Matrix.Rotation(0.6, 4, "Z"))
+    fruit.data.flip_normals()
+    fruit.scale = (2, 2, 2)
+    fruit.modifiers.new("Smooth", "SMOOTH")
+    bpy.context.view_layer.update()
+    assert failing(fruit) == {"TRANSFORM", "MODIFIERS", "AXES", "ORIGIN", "NORMALS"}
+    for item in ("TRANSFORM", "MODIFIERS", "ORIGIN", "AXES", "NORMALS"):
+        bpy.ops.plantpose.fix(item=item)
+        bpy.context.view_layer.update()
+        assert item not in failing(fruit)
+    assert not failing(fruit) and not problem(fruit)
+    assert np.ptp(shown(fruit)[:, 0]) == pytest.approx(0.3, abs=3e-3)
+    assert np.array_equal(shown(source), before)
+
+
+def test_own_materials_are_saved_and_the_users_image_stays_unpacked(bpy, tmp_path):
+    from PIL import Image
+
+    from plantpose_addon.core.plan import Paint
+    from plantpose_addon.scene import materials
+
+    Image.new("RGB", (4, 4), "red").save(tmp_path / "red.png")
+    bpy.ops.mesh.primitive_uv_sphere_add(radius=0.03)
+    bpy.context.object.data.materials.append(
+        materials.painted("Red", Paint(tmp_path / "red.png", 0.5))
+    )
+    bpy.ops.plantpose.adopt()
+    bpy.ops.plantpose.save_category(directory=str(tmp_path))
+    assert not bpy.data.images["red.png"].packed_file
+    (tmp_path / "red.png").unlink()
+    bpy.ops.plantpose.load_category(filepath=str(tmp_path / "Sphere/category.json"))
+    assert bpy.context.object.plantpose.look == "OWN" and not bpy.data.libraries
+    assert any(image.packed_file for image in bpy.data.images)
+
+
+def test_a_damaged_rig_says_so_and_rebuilds_with_its_shape(bpy, fruit):
+    bpy.ops.plantpose.randomise(seed=2)
+    shape = shown(fruit)
+    fruit.name, fruit.plantpose.cage.name = "Renamed", "Also renamed"
+    assert not problem(fruit)
+
+    bpy.ops.object.duplicate()
+    copy = bpy.context.object
+    copy.location.x = 1
+    assert "another fruit's lattice" in problem(copy)
+    bpy.ops.plantpose.rebuild_lattice()
+    assert np.allclose(shown(copy), shape, atol=1e-6)
+    bpy.ops.plantpose.reset_lattice()
+    assert np.allclose(shown(fruit), shape, atol=1e-6)
+
+    bpy.context.view_layer.objects.active = fruit
+    for damage, message in [
+        (lambda cage: bpy.data.objects.remove(cage), "deleted"),
+        (lambda cage: bpy.context.collection.objects.unlink(cage), "deleted"),
+        (lambda cage: setattr(cage.data, "points_u", 3), "no longer fits"),
+    ]:
+        damage(fruit.plantpose.cage)
+        with pytest.raises(RuntimeError, match=message):
+            bpy.ops.plantpose.randomise()
+        bpy.ops.plantpose.rebuild_lattice()
+        assert np.allclose(shown(fruit), shape, atol=1e-6)
+    bpy.ops.object.mode_set(mode="EDIT")
+    assert "Edit Mode" in problem(fruit)
+
+
+def test_a_saved_file_shows_its_shape_without_the_extension(bpy, fruit, tmp_path):
+    bpy.ops.plantpose.randomise(seed=4)
+    shape, path = shown(fruit), str(tmp_path / "fruit.blend")
+    bpy.ops.wm.save_as_mainfile(filepath=path)
+    plantpose_addon.unregister()
+    try:
+        bpy.ops.wm.open_mainfile(filepath=path)
+        assert np.allclose(shown(bpy.data.objects["Banana"]), shape, atol=1e-7)
+        assert max(bpy.data.images[0].pixels[:3000:4]) > 0.3
+    finally:
+        plantpose_addon.register()
+    assert not problem(bpy.data.objects["Banana"])
+
+
+def test_the_gallery_follows_the_bounds_and_the_examples(bpy, fruit):
+    from plantpose_addon.scene.gallery import members
+
+    before = set(bpy.data.user_map())
+    bpy.ops.plantpose.show_gallery()
+    lengths = lambda: np.array([np.ptp(shown(obj)[:, 0]) for obj in members(fruit)])  # noqa: E731
+    assert len(lengths()) == 12 and lengths().std() > 0.005
+    for stretch in (0.3, 0.34):
+        fruit.plantpose.stretch = stretch
+        bpy.ops.plantpose.keep_example()
+    bpy.ops.plantpose.derive_variation()
+    fruit.plantpose.bounds.size = fruit.plantpose.bounds.wobble = 0
+    assert lengths() == pytest.approx(0.19 * 1.32, rel=0.05)
+    bpy.ops.plantpose.clear_gallery()
+    assert set(bpy.data.user_map()) == before
+
+
+@pytest.mark.parametrize("name", presets.files("recipes"))
+def test_the_panels_hold_every_recipe(bpy, name, tmp_path):
+    bpy.ops.plantpose.recipe_preset(preset=name)
+    bpy.ops.plantpose.save_recipe(filepath=str(tmp_path / "mine"))
+    assert load_recipe(tmp_path / "mine.toml") == load_recipe(name)
+
+
+@pytest.fixture
+def settings(bpy, fruit, tmp_path):
+    settings = bpy.context.scene.plantpose
+    (tmp_path / "camera.json").write_bytes(json_bytes(SMALL))
+    settings.camera, settings.camera_file = "FILE", str(tmp_path / "camera.json")
+    settings.dataset, settings.scenes, settings.views = str(tmp_path / "my data"), 2, 2
+    settings.recipe.quality, settings.workers = "draft", 1
+    return settings
+
+
+def test_the_panel_the_preview_and_the_copied_command_make_the_same_scenes(
+    bpy, fruit, settings, tmp_path
+):
+    from plantpose_addon.operators.dataset import _dataset_arguments
+    from plantpose_addon.pipeline.studio import command_line
+
+    for key, options in (
+        ("distractors", {"size": 0.05, "location": (1, 1, 1)}),
+        ("environment", {"size": 2, "location": (0, 0, -1)}),
+    ):
+        bpy.ops.mesh.primitive_cube_add(**options)
+        setattr(settings, key, bpy.data.collections.new(key))
+        getattr(settings, key).objects.link(bpy.context.object)
+    before = set(bpy.data.user_map())
+    bpy.ops.plantpose.render_dataset()
+    assert finish("render").message == "All 2 scenes are done."
+    words = shlex.split(command_line(_dataset_arguments(bpy.context) | {"out": tmp_path / "again"}))
+    subprocess.run([sys.executable, "-m", "plantpose_addon", *words[1:]], check=True)
+    labels = [contents(tmp_path / name / "train_pbr", True) for name in ("my data", "again")]
+    assert labels[0] == labels[1]
+
+    bpy.ops.plantpose.preview_scene()
+    scene = bpy.context.scene
+    assert scene.name == "PLANTPose Preview" and sum(o.type == "CAMERA" for o in scene.objects) == 2
+    (dropped,) = (obj for obj in scene.objects if obj.pass_index)
+    truth = Dataset(tmp_path / "again").samples(0)[1].instances[0].T_camera_fruit
+    assert (
+        scene.camera.matrix_world.inverted() @ dropped.matrix_world
+    ).translation.length == pytest.approx(np.linalg.norm(truth[:3, 3]), abs=2e-3)
+    bpy.ops.plantpose.close_preview()
+    assert set(bpy.data.user_map()) == before
+
+
+def test_a_job_outlives_the_file_stops_and_resumes(bpy, settings, tmp_path):
+    from plantpose_addon.operators import jobs
+
+    settings.scenes = 1000
+    bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "job.blend"))
+    bpy.ops.plantpose.render_dataset()
+    bpy.ops.wm.read_homefile(use_empty=True, use_factory_startup=True)
+    while not jobs.JOBS["render"].progress.done:
+        assert jobs.poll()
+        time.sleep(0.05)
+    bpy.ops.plantpose.cancel_job(kind="render")
+    assert "Stopped" in finish("render").message
+    done = len(Dataset(tmp_path / "my data").scenes())
+    bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "job.blend"))
+    bpy.context.scene.plantpose.scenes = done + 1
+    bpy.ops.plantpose.render_dataset()
+    assert not finish("render").failed and len(Dataset(tmp_path / "my data").scenes()) == done + 1
+    bpy.context.scene.plantpose.seed = 5
+    bpy.ops.plantpose.render_dataset()
+    job = finish("render")
+    assert job.failed and "seed was 0, not 5" in job.message and "Traceback" in job.log
+
+
+def test_a_test_frame_estimates_the_job(bpy, settings):
+    settings.scenes = 1000
+    bpy.ops.plantpose.test_frame()
+    assert finish("test").message.startswith("1,000 scenes: about ")
+
+
+def probe(python):
+    from plantpose_addon.pipeline.child import Child
+    from plantpose_addon.pipeline.environment import interpreter
+
+    with Child("pipeline.environment:probe", python=interpreter(python)) as child:
+        return child.wait()
+
+
+@needs("timm")
+def test_an_environment_is_tested_before_use(tmp_path, monkeypatch):
+    import sysconfig
+    import venv
+
+    from plantpose_addon.core.errors import PlantPoseError
+
+    (tmp_path / "numpy.py").write_text("raise SystemExit('the stray PYTHONPATH was used')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert "works" in probe(sys.executable)
+
+    folder = tmp_path / "an environment"
+    with pytest.raises(PlantPoseError, match="no Python at"):
+        probe(folder)
+    venv.create(folder)
+    with pytest.raises(PlantPoseError, match="No module named"):
+        probe(folder)
+    packages = next(folder.rglob("site-packages"))
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "torch").mkdir()
+    (packages / "torch/__init__.py").write_text("import torch._C")
+    with pytest.raises(PlantPoseError, match="cannot load torch"):
+        probe(folder)

@@ -1,0 +1,182 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from conftest import DATASET, needs
+
+from plantpose_addon.core.errors import PlantPoseError
+from plantpose_addon.core.raster import interpolate, rasterise
+from plantpose_addon.formats.dataset import Dataset
+from plantpose_addon.formats.models import Model
+from plantpose_addon.pipeline.predictor import Predictor
+from plantpose_addon.pipeline.train import train
+
+pytestmark = needs("timm")
+
+TINY = {"backbone": "test_resnet", "pretrained": False, "side": 64, "batch_size": 4}
+
+
+def corpus_of(dataset):
+    from plantpose_addon.learn.corpus import gather
+
+    return gather([Dataset(dataset)], ())
+
+
+@pytest.fixture(scope="module")
+def apples(tmp_path_factory):
+    from plantpose_addon.pipeline.generate import generate
+
+    folder = tmp_path_factory.mktemp("apples")
+    generate("apple", folder, 1, **DATASET)
+    return folder
+
+
+@pytest.mark.parametrize("source", ["dataset", "apples"])
+def test_augmented_labels_stay_exact(source, request, tmp_path):
+    """After turning, zooming and mirroring, the pose and offsets still redraw the dense labels."""
+    import torch
+
+    from plantpose_addon.learn.paper import PaperTask
+
+    task = PaperTask(corpus_of(request.getfixturevalue(source)), "test_resnet", False, 128)
+    crops, category = task.source, task.category
+    crops.prepare(tmp_path / "cache", lambda *_: None)
+    torch.manual_seed(0)
+    batch = crops.view(crops.load(np.arange(12) % len(crops.items), None), augment=True)
+    assert batch["mirrored"].any() and not batch["mirrored"].all()
+    for index, offsets in enumerate(task.true_offsets(batch).numpy()):
+        camera = crops.camera(float(batch["focal"][index]))
+        mesh = category.instance(offsets).moved(batch["pose"][index].numpy().astype(float))
+        patch = rasterise(mesh, camera)
+        drawn, whole = patch.in_frame(patch.mask, camera), batch["masks"][index, 1].numpy()
+        assert (drawn & (whole > 0.5)).sum() / (drawn | (whole > 0.5)).sum() > 0.94
+        expected = patch.in_frame(
+            interpolate(category.mesh.vertices * 2 / category.mesh.extent, mesh, camera, patch),
+            camera,
+        )
+        error = np.abs(batch["coordinates"][index].numpy().transpose(1, 2, 0) - expected)
+        assert np.median(error[drawn & (whole > 0.99)]) < 0.02
+
+
+class Stop(Exception):
+    pass
+
+
+def test_resuming_is_exact_and_the_export_equals_the_network(dataset, tmp_path):
+    import torch
+    from safetensors.torch import load_file
+
+    from plantpose_addon.learn.dense import DenseNetwork
+
+    def stop_halfway(progress):
+        if progress.stage == "Training" and progress.done >= 500:
+            raise Stop
+
+    train(dataset, tmp_path / "whole", steps=6, **TINY)
+    with pytest.raises(Stop):
+        train(dataset, tmp_path / "broken", steps=6, report=stop_halfway, **TINY)
+    with pytest.raises(PlantPoseError, match="batch_size was 4, not 2"):
+        train(dataset, tmp_path / "broken", steps=6, **TINY | {"batch_size": 2})
+    figures = train(dataset, tmp_path / "broken", steps=6, **TINY)
+    whole, broken = (
+        load_file(tmp_path / name / "checkpoint.safetensors") for name in ("whole", "broken")
+    )
+    assert all(torch.equal(whole[key], broken[key]) for key in whole if key != "clock")
+    assert figures["steps"] == 6 and "validation/rotation_deg" in figures
+    assert (
+        list(tmp_path.glob("broken/logs/events*")) and (tmp_path / "broken/validation.jpg").exists()
+    )
+
+    network = DenseNetwork("test_resnet", False, 1).eval()
+    network.load_state_dict({k[8:]: v for k, v in whole.items() if k.startswith("network.")})
+    image = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    expected = network(torch.tensor(image).permute(2, 0, 1)[None] / 255)
+    for output, tensor in zip(Model(tmp_path / "whole").run(image), expected, strict=True):
+        np.testing.assert_allclose(output, tensor[0].detach(), atol=1e-3)
+    assert b"plantpose_addon" not in (tmp_path / "whole/network.onnx").read_bytes()
+
+
+def test_the_papers_method_learns_and_predicts_from_a_box(dataset, tmp_path):
+    losses = []
+    train(dataset, tmp_path, "plantpose", steps=60, report=lambda p: losses.append(p.loss), **TINY)
+    losses = [loss for loss in losses if loss]
+    assert np.mean(losses[-15:]) < 0.9 * np.mean(losses[:15])
+    sample = next(iter(Dataset(dataset)))
+    truth = sample.instances[0]
+    box = sample.camera.box(truth.shape().moved(truth.T_camera_fruit).vertices)
+    (found,) = Predictor(tmp_path)(sample.photo(), sample.camera, [box])
+    centre = sample.camera.project(found.T_camera_fruit[:3, 3])
+    assert (box[:2] < centre).all() and (centre < box[2:]).all()
+
+
+def test_the_papers_default_backbone_is_its_vit():
+    import torch
+
+    from plantpose_addon.learn.paper import PaperNetwork
+
+    R, t, offsets, _ = PaperNetwork("vit_small_patch32_224.augreg_in21k", False, 224, 8)(
+        torch.rand(2, 3, 224, 224)
+    )
+    assert torch.allclose(R @ R.mT, torch.eye(3), atol=1e-5) and (torch.det(R) > 0).all()
+    assert t.shape == (2, 3) and offsets.shape == (2, 8, 3)
+
+
+def test_two_processes_train_one_detector_for_two_categories(dataset, apples, tmp_path):
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        "2",
+        "--master-addr",
+        "127.0.0.1",
+        "-m",
+        "plantpose_addon",
+    ]
+    options = [
+        "--backbone",
+        "test_resnet",
+        "--no-pretrained",
+        "--side",
+        "128",
+        "--batch-size",
+        "2",
+        "--steps",
+        "3",
+    ]
+    subprocess.run(
+        [*launch, "train", dataset, apples, "--method", "detector", *options, "--out", tmp_path],
+        check=True,
+    )
+    description = json.loads((tmp_path / "model.json").read_text())
+    assert description["training"]["images"] == 12 and description["categories"] == [
+        "banana",
+        "apple",
+    ]
+    assert Model(tmp_path).run(np.zeros((96, 224, 3), np.uint8))[0].shape == (2, 12, 28)
+
+
+@needs("ultralytics")
+def test_yolo_trains_and_loads_as_a_detector(dataset, tmp_path):
+    from PIL import Image
+
+    train(dataset, tmp_path, "yolo", steps=2, pretrained=False, side=64, batch_size=4)
+    assert Model(tmp_path).run(np.zeros((64, 64, 3), np.uint8))[0].shape == (5, 84)
+    assert Predictor(detector=tmp_path).detect(Image.new("RGB", (128, 96))) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"backbone": "resnet1000"}, "no backbone named"),
+        ({"side": 100}, "multiple of 32"),
+        ({"categories": ["kiwi"]}, "No dataset has kiwi"),
+        ({"minutes": -1}, "more than 0"),
+    ],
+)
+def test_bad_settings_name_the_cause(dataset, tmp_path, options, message):
+    with pytest.raises(PlantPoseError, match=message):
+        train(dataset, tmp_path / "model", **TINY | options)
+    assert not (tmp_path / "model").exists()
