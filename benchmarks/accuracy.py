@@ -104,7 +104,7 @@ def scans(predictor, arguments):
     print(f"End for end, of those at least 80 % visible: {rows[rows[:, 5] >= 0.8, 4].mean():.1%}")
     bad = rows[np.argsort(rows[:, 6]), 0] > 30
     print(
-        f"Errors over 30°: {bad.sum()}, of which in the least confident tenth: {bad[: len(bad) // 10].sum()}"
+        f"Errors over 30°: {bad.sum()}, in the least confident tenth: {bad[: len(bad) // 10].sum()}"
     )
 
 
@@ -149,7 +149,8 @@ def photos(predictor, arguments):
     for stage, rows in by_stage.items():
         iou, stem, count = np.array(rows).T
         print(
-            f"Stage {stage}: outline IoU {iou.mean():.3f}, stem right in {stem.sum():.0f} of {len(rows)}, {count.sum():.0f} found"
+            f"Stage {stage}: outline IoU {iou.mean():.3f}, "
+            f"stem right in {stem.sum():.0f} of {len(rows)}, {count.sum():.0f} found"
         )
     for path in sorted(arguments.data.glob("photos/no-banana-ycb-video/*.png")):
         print(f"{path.name}: {len(predictor(path))} found")

@@ -83,9 +83,7 @@ def kill(folder):
         }
         for name in ("whole", "broken")
     )
-    say(
-        f"Scenes kept after each kill: {kept}. All {len(whole)} label files equal: {whole == broken}"
-    )
+    say(f"Kept after each kill: {kept}. All {len(whole)} label files equal: {whole == broken}")
 
 
 def labels(folder):
@@ -104,7 +102,8 @@ def labels(folder):
         depth = np.nan_to_num(frame.depth, posinf=0)
         writer.add_image(view, frame.light.astype(np.uint8), depth, label_view(plan, view, frame))
         say(
-            f"{count} fruit: plan and physics {composed - began:.2f} s, render {rendered - composed:.2f} s, labels {time.perf_counter() - rendered:.2f} s"
+            f"{count} fruit: plan and physics {composed - began:.2f} s, "
+            f"render {rendered - composed:.2f} s, labels {time.perf_counter() - rendered:.2f} s"
         )
 
 

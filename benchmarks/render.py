@@ -120,9 +120,8 @@ def crops(scenes, out, names):
             subprocess.run(
                 [sys.executable, "-m", "plantpose_addon", "generate", *options, folder], check=True
             )
-            print(
-                f"{views} crops of each fruit: {count * views / (time.perf_counter() - began):.1f} a second"
-            )
+            rate = count * views / (time.perf_counter() - began)
+            print(f"{views} crops of each fruit: {rate:.1f} a second")
 
 
 if __name__ == "__main__":

@@ -65,9 +65,8 @@ def _import(arguments: Namespace, mesh: Path, out: Path, name: str | None = None
         if made.materials
         else f"the skin of {arguments.skin or 'a random preset'}"
     )
-    print(
-        f"{made.name}: {made.length * 1000:.0f} mm long, {len(made.mesh.faces):,} triangles, in {look}."
-    )
+    size = f"{made.length * 1000:.0f} mm long, {len(made.mesh.faces):,} triangles"
+    print(f"{made.name}: {size}, in {look}.")
     return made
 
 

@@ -22,8 +22,8 @@ from .panels import inspect as inspect_panels
 from .panels import train as train_panels
 
 _MODULES = (
-    fruit_settings, job_settings, preferences, jobs, base_mesh, deform, variation, dataset, train, inspect,
-    base_mesh_panels, deform_panels, dataset_panels, train_panels, inspect_panels,
+    fruit_settings, job_settings, preferences, jobs, base_mesh, deform, variation, dataset, train,
+    inspect, base_mesh_panels, deform_panels, dataset_panels, train_panels, inspect_panels,
 )  # fmt: skip
 CLASSES = [cls for module in _MODULES for cls in module.CLASSES]
 

@@ -43,7 +43,7 @@ def test_a_real_scans_labels_are_reproduced_without_the_renderer(tmp_path, camer
 
 @pytest.fixture
 def textured(blender, tmp_path):
-    """A red quad mesh, 70 × 60 × 50 mm: modelled in millimetres, stretched, under a scaled parent."""
+    """A red quad mesh, 70 × 60 × 50 mm: in millimetres, stretched, under a scaled parent."""
     from plantpose_addon.core.plan import Paint
     from plantpose_addon.scene import materials
 

@@ -156,3 +156,15 @@ def test_the_second_pass_lands_on_the_fruit(engine, fruit, rng):
 def test_depth_noise_grows_with_distance(rng):
     errors = [measure_depth(np.full((96, 128), z), SMALL, 1, rng).std() for z in (0.5, 1.0)]
     assert errors[1] / errors[0] == pytest.approx(4, rel=0.01)
+
+
+def test_our_exr_reader_agrees_with_openexr(engine, fruit, banana, tmp_path):
+    import OpenEXR
+
+    from plantpose_addon.formats.exr import read_channels
+
+    render(engine, plan_of(fruit(banana.instance(), compose(t=(0, 0, 0.5)))), SMALL)
+    theirs = OpenEXR.File(str(tmp_path / "frame.exr"), separate_channels=True).channels()
+    ours = read_channels(tmp_path / "frame.exr")
+    assert ours.keys() == theirs.keys()
+    assert all(np.array_equal(ours[name], theirs[name].pixels) for name in ours)

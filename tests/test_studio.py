@@ -217,7 +217,7 @@ def test_a_saved_file_shows_its_shape_without_the_extension(bpy, fruit, tmp_path
     try:
         bpy.ops.wm.open_mainfile(filepath=path)
         assert np.allclose(shown(bpy.data.objects["Banana"]), shape, atol=1e-7)
-        assert max(bpy.data.images[0].pixels[:3000:4]) > 0.3
+        assert max(bpy.data.images[0].pixels[:][::4]) > 0.3
     finally:
         plantpose_addon.register()
     assert not problem(bpy.data.objects["Banana"])

@@ -69,7 +69,8 @@ def skin_coordinates(mesh: Mesh) -> Array:
 
 
 def is_elongated(extent: Array) -> bool:
-    return bool(extent.max() > _ELONGATED * np.median(extent))
+    """The second test is for fruit so curved that their box is nearly as wide as it is long."""
+    return bool(extent.max() > _ELONGATED * min(np.median(extent), 1.5 * extent.min()))
 
 
 def upright(mesh: Mesh) -> Array:
@@ -87,8 +88,10 @@ def upright(mesh: Mesh) -> Array:
     if not is_elongated(extent):
         return compose()
     x, y, _ = points.T
-    end = 0.12 * extent[0]
-    stem_last = np.sum(x > x.max() - end) < np.sum(x < x.min() + end)
+    # The stem is the end with less surface near its tip.
+    tips = [half[np.linalg.norm(half, axis=1).argmax()] for half in (points[x < 0], points[x > 0])]
+    first, last = (np.sum(np.linalg.norm(points - tip, axis=1) < 0.14 * extent[0]) for tip in tips)
+    stem_last = last < first
     curves_up = np.polyfit(x, y, 2)[0] > 0
     sign_x, sign_y = (1 if stem_last else -1), (1 if curves_up else -1)
     return compose(np.diag([sign_x, sign_y, sign_x * sign_y]) @ R)

@@ -65,7 +65,7 @@ def draw_boxes(image: Array, boxes: Sequence[Array]) -> Array:
 
 
 def draw_curve(values: Sequence[float], width: int) -> Array:
-    """A small line chart of positive values on a logarithmic scale, with its range written on it."""
+    """A small chart of positive values on a logarithmic scale, with its range written on it."""
     height, ink = width * 5 // 8, (200, 200, 200)
     means = np.array(
         [part.mean() for part in np.array_split(np.array(values), min(len(values), width // 2))]

@@ -29,7 +29,7 @@ def in_container(
 ) -> tuple[list[Body], Array]:
     longest = max((body.mesh.diameter() for body in things), default=0.1)
     volume = sum(np.prod(body.mesh.extent) for body in things)
-    width = max(1.2 * longest, 1.6 * volume ** (1 / 3)) * rng.uniform(1, 1.2)
+    width = max(1.2 * longest, 1.6 * float(volume) ** (1 / 3)) * rng.uniform(1, 1.2)
     if kind == "bowl":
         size = (1.4 * width, 1.4 * width, 0.55 * width)
     else:
@@ -46,7 +46,7 @@ def in_container(
 
 
 def hanging(fruit: list[Body], rng: np.random.Generator) -> tuple[list[Body], Array]:
-    """Nothing falls. Each fruit hangs by its stem from a twig, clear of the others and the leaves."""
+    """Nothing falls. Each fruit hangs from a twig, clear of the others and the leaves."""
     size = max((body.mesh.diameter() for body in fruit), default=0.1)
     height = 0.6 + 2 * size
     # One fruit to a cell of a loose upright grid, so that none touch.

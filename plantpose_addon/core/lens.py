@@ -15,7 +15,7 @@ _CELLS = 32
 
 @dataclass(frozen=True)
 class Lens:
-    """A camera with OpenCV's coefficients (k1, k2, p1, p2, k3, k4, k5, k6), or the first of them."""
+    """`distortion` is OpenCV's (k1, k2, p1, p2, k3, k4, k5, k6), or the first few of them."""
 
     camera: Camera
     distortion: tuple[float, ...] = ()

@@ -64,7 +64,7 @@ class ImageEntry(Struct):
 
 
 class Sidecar(Struct):
-    """`fruit` is by obj_id and `images` by image id. `redrawn` counts the plans given up, by cause."""
+    """`fruit` is by obj_id and `images` by image id. `redrawn` counts failed plans by cause."""
 
     format_version: int
     layout: str

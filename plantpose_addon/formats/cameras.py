@@ -27,14 +27,14 @@ class _Distortion(msgspec.Struct):
 
 
 def load_lens(source: CameraSource) -> Lens:
-    """A camera, given as itself, a preset's name, BOP's `camera.json` or ROS's `camera_info` YAML."""
+    """A camera, given as itself, a preset's name, BOP's JSON or ROS's `camera_info` YAML."""
     if isinstance(source, Lens | Camera):
         return source if isinstance(source, Lens) else Lens(source)
     path = presets.find("cameras", source)
     if path.suffix.lower() not in (".yaml", ".yml"):
         return Lens(read_document(path, Camera), read_document(path, _Distortion).distortion)
     with reading(path, yaml.YAMLError, PlantPoseError, TypeError, AttributeError):
-        return _from_ros(next(yaml.safe_load_all(path.read_bytes()), None) or {})
+        return _from_ros(next(yaml.safe_load_all(path.read_bytes()), {}) or {})
 
 
 def load_camera(source: CameraSource) -> Camera:

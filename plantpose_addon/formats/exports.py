@@ -15,7 +15,8 @@ from .images import png_bytes
 
 # The signs of the model's x, y and z at DOPE's corners 0 to 7, and its centre.
 DOPE_CORNERS = np.array(
-    [[1, -1, 1], [-1, -1, 1], [-1, 1, 1], [1, 1, 1], [1, -1, -1], [-1, -1, -1], [-1, 1, -1], [1, 1, -1], [0, 0, 0]]
+    [[1, -1, 1], [-1, -1, 1], [-1, 1, 1], [1, 1, 1],
+     [1, -1, -1], [-1, -1, -1], [-1, 1, -1], [1, 1, -1], [0, 0, 0]]
 )  # fmt: skip
 
 

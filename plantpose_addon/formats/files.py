@@ -20,11 +20,12 @@ FORMAT_VERSION = 1
 @contextmanager
 def reading(path: Path | str, *faults: type[Exception]) -> Iterator[None]:
     """Turn what goes wrong with a file into a message that names it."""
+    malformed = (ValueError, RecursionError, msgspec.MsgspecError, *faults)
     try:
         yield
     except OSError as error:
         raise PlantPoseError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (ValueError, RecursionError, msgspec.MsgspecError, *faults) as error:
+    except malformed as error:
         raise PlantPoseError(f"Cannot read {path}: {error}") from error
 
 

@@ -41,7 +41,7 @@ def video_frames(path: Path) -> Iterator[Array]:
     with (
         reading(path, av.FFmpegError, IndexError),
         path.open("rb") as file,
-        av.open(file, options={"protocol_whitelist": "none"}) as video,
+        av.open(file, "r", options={"protocol_whitelist": "none"}) as video,
     ):
         for frame in video.decode(video=0):
             yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))

@@ -38,7 +38,8 @@ class Photo:
             shown = box[2:].clip(0, size) - box[:2].clip(0, size)
             if not (shown >= 4).all() or not (np.abs(box) < 4 * size.max()).all():
                 raise PlantPoseError(
-                    f"The box {box.tolist()} covers too little of {self.name} ({size[0]}×{size[1]}). "
+                    f"The box {box.tolist()} covers too little of {self.name} "
+                    f"({size[0]}×{size[1]}). "
                     "A box is left, top, right and bottom, in pixels."
                 )
         return [self.lens.straighten_box(box) for box in rows.reshape(-1, 4)]

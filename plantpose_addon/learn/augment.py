@@ -38,6 +38,6 @@ def photometric(images: Tensor) -> Tensor:
     rows = padded[:, :, :-2] + padded[:, :, 1:-1] + padded[:, :, 2:]
     soft = (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
     mixed = torch.lerp(mixed, soft, uniform(images, -1.2, 1.0) * chance(images, 0.6))
-    # One field of noise serves the batch; drawing one for each picture would cost more than all else.
+    # One field of noise serves the batch; one for each picture would cost more than all else.
     grain = torch.randn_like(images[:1]) + torch.randn_like(images[:1, :1])
     return mixed.addcmul_(grain, uniform(images, 0, 0.18) ** 2).clamp_(0, 1)

@@ -80,7 +80,7 @@ class Crops:
         return {name: torch.from_numpy(records[name].copy()) for name in self._record.names or ()}
 
     def _cut(self, sample: Sample, instance: Instance | None, is_crop: bool) -> Array:
-        record = np.zeros((), self._record)
+        record: Array = np.zeros((), self._record)
         camera = sample.camera
         if is_crop or instance is None:
             crop, R = camera.resized(self.side, self.side), np.eye(3)

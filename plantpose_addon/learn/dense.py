@@ -5,7 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..core.arrays import Array
-from ..core.solver import Maps, Solver
+from ..core.maps import Maps
+from ..core.solver import Solver
 from .corpus import Corpus
 from .crops import Crops
 from .networks import Pyramid, block
@@ -13,7 +14,7 @@ from .task import Batch
 
 _WIDTHS = (128, 96, 64, 32)
 _STRIDE = 4
-_COORDINATES, _MASKS, _SPREAD = 6.0, 4.0, 0.05
+_COORDINATES, _MASKS, _SPREAD = 5.0, 4.0, 0.05
 
 
 class DenseNetwork(nn.Module):
@@ -73,11 +74,13 @@ class DenseTask:
         # and the solver gets it from which side faces the camera.
         errors = torch.stack([said - truth, said - truth * batch["mirror"][..., None, None]]).abs()
         error = errors[(weight * errors).sum(dim=(2, 3, 4)).argmin(dim=0), rows]
+        # The root keeps crops that cannot be read from drowning those that can be read exactly.
+        each = (weight * error).sum(dim=(1, 2, 3)) * len(error)
         spread = log_spread[rows, category]
         # The uncertainty watches the error without steering it, or hard crops would be given up on.
         surprise = error.detach() * torch.exp(-spread) + spread + 4
         return {
-            "coordinates": _COORDINATES * (weight * error).sum(),
+            "coordinates": _COORDINATES * ((each + 0.01).sqrt() - 0.1).mean(),
             "masks": _MASKS * mask_loss,
             "uncertainty": _SPREAD * (weight * surprise).sum(),
         }

@@ -118,9 +118,11 @@ class Windows:
             share = mask.reshape(cells, STRIDE, cells, STRIDE).mean(axis=(1, 3))
             cover[category] = np.maximum(cover[category], (2 * share).clip(0, 1))
             rows, columns = (np.flatnonzero(mask.any(axis=axis)) for axis in (1, 0))
-            x, y = np.meshgrid(ruler, ruler)
+            across, down = np.meshgrid(ruler, ruler)
             own = (share > best) & (share > 0.25)
-            sides = np.stack([x - columns[0], y - rows[0], columns[-1] + 1 - x, rows[-1] + 1 - y])
+            sides = np.stack(
+                [across - columns[0], down - rows[0], columns[-1] + 1 - across, rows[-1] + 1 - down]
+            )
             distances[:, own], weight[own] = sides[:, own].clip(0.5), 1 / np.sqrt(max(own.sum(), 1))
             best = np.maximum(best, share)
         return cut(photo, Image.Resampling.BILINEAR, GREY), foreground, cover, distances, weight

@@ -122,12 +122,13 @@ def fit(
     device = team.device
     _keep_freed_memory()
     network = task.network.to(device, memory_format=torch.channels_last)
+    kinds = defaultdict[tuple[bool, bool], list[Any]](list)
+    for name, parameter in network.named_parameters():
+        kinds["backbone." in name, parameter.dim() > 1].append(parameter)
+    # The backbone learns more slowly than the new layers, or it forgets what it was pretrained on.
     groups = [
-        {
-            "params": [p for p in network.parameters() if (p.dim() > 1) == decays],
-            "weight_decay": 0.02 * decays,
-        }
-        for decays in (True, False)
+        {"params": members, "share": 0.4 if backbone else 1, "weight_decay": 0.02 * decays}
+        for (backbone, decays), members in kinds.items()
     ]
     optimiser = torch.optim.AdamW(groups, learning_rate, betas=(0.9, 0.98), fused=True)
     step, seconds = load_checkpoint(folder, network, optimiser)
@@ -152,12 +153,13 @@ def fit(
         spent = budget.spent(step, seconds)
         if spent >= 1:
             break
+        rate = learning_rate * min(0.02 + spent / _WARM_UP, 1, (1 - spent) / 0.7 + 0.005)
         for group in optimiser.param_groups:
-            group["lr"] = learning_rate * min(0.02 + spent / _WARM_UP, 1, (1 - spent) / 0.7 + 0.005)
+            group["lr"] = rate * group["share"]
         torch.manual_seed(np.random.SeedSequence([seed, step, team.rank]).generate_state(1)[0])
         network.train()
         losses = _forward(task, shared, loaded, device, augment=True)[2]
-        total = sum(losses.values())
+        total = torch.stack(list(losses.values())).sum()
         if not torch.isfinite(total):
             raise PlantPoseError(f"The loss diverged at step {step}. Lower --learning-rate.")
         optimiser.zero_grad()

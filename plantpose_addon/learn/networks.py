@@ -63,7 +63,7 @@ class Pyramid(nn.Module):
         strides = [32 >> level for level in range(len(widths))]
         if not set(strides) <= set(info.reduction()):
             raise PlantPoseError(
-                f"This method needs a backbone with features at strides {strides}, such as a ResNet "
+                f"This method needs a backbone with features at strides {strides}, like a ResNet "
                 f"or a MobileNet. {name} has {info.reduction()}."
             )
         self.taps = [info.reduction().index(stride) for stride in strides]

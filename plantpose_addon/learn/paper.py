@@ -34,7 +34,7 @@ class PaperNetwork(nn.Module):
         if transformer:
             self.neck, width = nn.Identity(), self.backbone.model.num_features
         else:
-            # Averaging a convolutional map would lose where things are, which is the whole question.
+            # Averaging the map would lose where things are, which is the whole question.
             info = self.backbone.model.feature_info
             width = 64 * (-(-side // info.reduction()[-1])) ** 2
             reduce = nn.Conv2d(info.channels()[-1], 64, 1)

@@ -96,7 +96,7 @@ class PLANTPOSE_OT_fix(FruitOperator):
 
 
 class PLANTPOSE_OT_save_category(FileOperator, FruitOperator):
-    """Save the fruit as a category, in a folder of its name that the command line and colleagues can load"""
+    """Save the fruit in a folder of its name, which the command line and colleagues can load"""
 
     bl_idname, bl_label, bl_options = "plantpose.save_category", "Save Category", set[str]()
     directory: StringProperty(subtype="DIR_PATH", options={"SKIP_SAVE"})

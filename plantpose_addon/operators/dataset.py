@@ -155,7 +155,7 @@ class PLANTPOSE_OT_render_dataset(FruitOperator):
 
 
 class PLANTPOSE_OT_copy_command(FruitOperator):
-    """Copy the command that renders the same dataset, and save the files it needs beside the dataset"""
+    """Copy the command that renders this dataset, and save its inputs beside the dataset"""
 
     bl_idname, bl_label, bl_options = "plantpose.copy_command", "Copy Command", set[str]()
 

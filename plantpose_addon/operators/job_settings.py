@@ -152,7 +152,7 @@ class JobSettings(bpy.types.PropertyGroup):
     )
     true_pose: path_property(
         "True Pose",
-        "The scan's pose: YCB-Video's meta.mat, BOP's scene_gt.json, or a 4×4 matrix in metres as text",
+        "YCB-Video's meta.mat, BOP's scene_gt.json, or a 4×4 matrix in metres as text",
         "FILE_PATH",
     )
     true_id: _count(

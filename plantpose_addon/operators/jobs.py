@@ -38,7 +38,8 @@ class Job:
         done = self.progress.done - first.done
         if done < 1:
             return ""
-        return f"{duration((time.monotonic() - since) / done * (self.progress.total - self.progress.done))} left"
+        each = (time.monotonic() - since) / done
+        return f"{duration(each * (self.progress.total - self.progress.done))} left"
 
     def poll(self) -> None:
         try:

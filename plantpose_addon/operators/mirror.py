@@ -71,9 +71,11 @@ def _fields(settings: type) -> list[Any]:
 
 def _property(kind: Any, default: Any, about: dict[str, str], update: Any) -> Any:
     props = bpy.props
-    options = {"name": about["title"], "description": about["description"], "options": set()} | (
-        {"update": update} if update else {}
-    )
+    options: dict[str, Any] = {
+        "name": about["title"],
+        "description": about["description"],
+        "options": set(),
+    } | ({"update": update} if update else {})
     if isinstance(kind, inspect.TupleType):
         item: Any = kind.item_types[0]
         make = (

@@ -8,7 +8,7 @@ from .deform import set_shape
 
 
 class PLANTPOSE_OT_show_gallery(FruitOperator):
-    """Show twelve new random instances, from unripe to rotten. They follow the bounds as you change them"""
+    """Show twelve new random instances, from unripe to rotten, which follow the bounds"""
 
     bl_idname, bl_label = "plantpose.show_gallery", "Show Gallery"
 
@@ -82,7 +82,7 @@ class PLANTPOSE_OT_recall_example(_ExampleOperator):
 
 
 class PLANTPOSE_OT_derive_variation(_ExampleOperator):
-    """Take the category's mean shape and spread from the examples. Of the bounds, only size and wobble stay"""
+    """Take the mean shape and spread from the examples. Only the size and wobble bounds stay"""
 
     bl_idname, bl_label = "plantpose.derive_variation", "Derive from Examples"
 

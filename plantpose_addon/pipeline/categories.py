@@ -11,7 +11,7 @@ from ..core.category import Category, Traits
 from ..core.errors import PlantPoseError
 from ..core.lattice import Lattice, Size
 from ..core.recipe import Recipe
-from ..formats.categories import MARKER, load_category, load_skins, save_category
+from ..formats.categories import load_category, load_skins, save_category
 from ..formats.files import claim_folder, reading
 from ..formats.recipes import MESH_SUFFIXES
 from .child import Child
@@ -29,7 +29,7 @@ def import_category(
     lattice: Size | None = None,
     name: str | None = None,
 ) -> Category:
-    """Save a mesh file as a category in the folder `out`, and return it.
+    """Save a mesh file as a category in the new folder `out`, and return it.
 
     It keeps its own materials unless `skin` names a preset's. A mesh without colours wears a
     random preset's skin on each fruit.
@@ -41,7 +41,7 @@ def import_category(
         raise PlantPoseError(f"Cannot read {mesh}: a mesh is one of {' '.join(MESH_SUFFIXES)}.")
     require_blender()
     load_skins(skin)
-    claim_folder(Path(out), MARKER)
+    claim_folder(Path(out))
     settings = {"units": units, "length_mm": length_mm, "skin": skin, "lattice": lattice}
     with Child(
         "pipeline.categories:convert", mesh=path, out=out, name=name or path.stem, **settings

@@ -31,10 +31,11 @@ class Child:
     """Runs `job`, given as "module:function" of this package, with JSON-able arguments.
 
     The function also gets `report`. Inside desktop Blender the child is a background Blender,
-    unless `python` names an interpreter, which then uses its own packages alone.
+    unless the argument `python` names an interpreter, which then uses its own packages alone.
     """
 
-    def __init__(self, job: str, python: str | None = None, **arguments: Any) -> None:
+    def __init__(self, job: str, **arguments: Any) -> None:
+        python = arguments.pop("python", None)
         self.folder = Path(tempfile.mkdtemp(prefix="plantpose-"))
         self.finished = False
         self.result: Any = None
@@ -69,7 +70,7 @@ class Child:
     def poll(self) -> list[Progress]:
         """The reports since the last call. Raises the job's error once they are all delivered."""
         exited = self.process.poll() is not None
-        reports = []
+        reports: list[Progress] = []
         with (self.folder / "events").open("rb") as events:
             events.seek(self._read)
             for line in events:

@@ -52,7 +52,9 @@ def probe(report: Report) -> str:
     torch = sys.modules["torch"]
     torch.ones(2, 2, requires_grad=True).square().sum().backward()
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
-    return f"torch {torch.__version__} works, on {'Apple GPU' if torch.backends.mps.is_available() else device}."
+    if torch.backends.mps.is_available():
+        device = "Apple's GPU"
+    return f"torch {torch.__version__} works, on {device}."
 
 
 def probe_and_train(report: Report, **arguments: Any) -> str:

@@ -12,7 +12,7 @@ from .progress import Progress, Report, silent
 
 
 def export(dataset: Path | str, format: str, out: Path | str, report: Report = silent) -> None:
-    """Write `coco`, `yolo` or `dope` into a new or empty folder. A failed export leaves it empty."""
+    """Write `coco`, `yolo` or `dope` into a new or empty folder. A failure leaves it empty."""
     if format not in WRITERS:
         raise PlantPoseError(f"The format must be one of {', '.join(WRITERS)}, not {format!r}.")
     data = Dataset(dataset)

@@ -15,7 +15,7 @@ def add_fruit(
 ) -> Any:
     """Add a deformed fruit, in metres, to the open Blender scene, and return its object.
 
-    The object's frame is the category's. Its `offsets` property holds the flattened lattice offsets.
+    Its frame is the category's, and its `offsets` property holds the flattened lattice offsets.
     """
     import bpy
 

@@ -1,4 +1,4 @@
-"""From a photo to poses: detect, aim a crop, run the network, fit. Needs neither torch nor Blender."""
+"""From a photo to poses: detect, aim a crop, run the network, fit."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -56,7 +56,7 @@ class Predictor:
         camera: CameraSource | None = None,
         boxes: ArrayLike | None = None,
     ) -> list[Estimate]:
-        """`photo` is a file or RGB bytes (H, W, 3). With `boxes` (x0, y0, x1, y1) nothing is detected."""
+        """`photo` is a file or RGB bytes (H, W, 3). `boxes` (x0, y0, x1, y1) replace detection."""
         photo = photo if isinstance(photo, Photo) else open_photo(photo, camera)
         image = Image.fromarray(photo.pixels)
         if boxes is not None:
@@ -91,7 +91,7 @@ class Predictor:
         description = self.detector.description
         names, is_yolo = description.categories, description.method == "yolo"
         found = []
-        # Our detector learns on half frames, so a fruit that fills the photo shows at half the size.
+        # Our detector learns on half frames, so it sees the largest fruit only at half size.
         for side in [description.side] if is_yolo else [description.side, description.side // 2]:
             pixels, scale = letterbox(image, side, square=is_yolo)
             outputs = self.detector.run(pixels)

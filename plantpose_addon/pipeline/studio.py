@@ -1,4 +1,4 @@
-"""Dataset jobs for a fruit that is open in Blender. Its inputs become files that a command reads."""
+"""Dataset jobs for a fruit that is open in Blender. Their inputs become ordinary files."""
 
 import os
 import shlex
@@ -36,7 +36,7 @@ def save_fruit(fruit: Any, folder: Path) -> None:
     for item in checklist.checklist(fruit):
         if item.key in ("TRANSFORM", "MODIFIERS") and not item.passed:
             raise PlantPoseError(
-                f"{item.text}: fix that under Base Mesh, or the category would differ from what you see."
+                f"{item.text}: fix that under Base Mesh, so that you get what you see."
             )
     with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
         category = authoring.read_category(fruit, Path(scratch))
@@ -79,7 +79,7 @@ def write_inputs(
 
 
 def command_line(arguments: dict[str, Any]) -> str:
-    """The `plantpose generate` command for `generate`'s arguments, quoted for this system's shell."""
+    """The `plantpose generate` command for these arguments, quoted for this system's shell."""
     words = ["plantpose", "generate"]
     for name, value in arguments.items():
         flag = "--category" if name == "categories" else f"--{name}"

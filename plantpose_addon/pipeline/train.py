@@ -30,13 +30,11 @@ from .progress import Progress, Report, silent
 MARKER = "training.json"
 DEFAULT_MINUTES = 60.0
 
-_MOBILE = "mobilenetv4_conv_small.e2400_r224_in1k"
-
 # Each method's backbone, picture size and learning rate.
 _DEFAULTS = {
-    "dense": (_MOBILE, 128, 3e-3),
-    "plantpose": ("vit_small_patch32_224.augreg_in21k", 224, 1e-3),
-    "detector": (_MOBILE, 320, 2e-3),
+    "dense": ("mobilenetv3_large_100.ra_in1k", 128, 2.5e-3),
+    "plantpose": ("vit_small_patch32_224.augreg_in21k", 224, 1.5e-3),
+    "detector": ("mobilenetv4_conv_small.e2400_r224_in1k", 320, 1.5e-3),
     "yolo": ("yolo11n", 640, 1e-3),
 }
 

@@ -66,7 +66,7 @@ def regrow(fruit: Any) -> None:
 
 
 def adopt_objects(objects: list[Any], context: Any) -> Any:
-    """A new fruit from a copy of these objects as they are shown, beside them. They stay as they are."""
+    """A new fruit beside these objects, from a copy of them as they are shown."""
     data = importing.merge(objects)
     try:
         source, scale = read_mesh(data), context.scene.unit_settings.scale_length
@@ -171,4 +171,4 @@ def follow_examples(fruit: Any) -> None:
 
 
 def _checksum(fruit: Any) -> str:
-    return str(zlib.crc32(read_vectors(fruit.data.vertices)))
+    return str(zlib.crc32(read_vectors(fruit.data.vertices).data))

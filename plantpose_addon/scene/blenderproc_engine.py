@@ -58,7 +58,7 @@ class BlenderProc:
         self.bproc, self.scratch = import_blenderproc(scratch), scratch
         self.bproc.renderer.set_max_amount_of_samples(samples)
         self.bproc.renderer.set_cpu_threads(threads)
-        # One file with linear light, depth and indices, so that both engines share the sensor model.
+        # One file with linear light, depth and indices, so that both engines share one sensor.
         scene = bpy.context.scene
         versions.use_multilayer_exr(scene.render.image_settings)
         layer = scene.view_layers[0]

@@ -34,7 +34,7 @@ def checklist(fruit: Any) -> list[Item]:
     vertices = rig.base_vertices(fruit)
     if len(corners):
         fruit.data.attributes[".corner_vert"].data.foreach_get("value", corners)
-    key = (zlib.crc32(vertices), zlib.crc32(corners))
+    key = (zlib.crc32(vertices.data), zlib.crc32(corners.data))
     if key not in _surveys:
         _surveys.clear()
         _surveys[key] = _survey(read_mesh(fruit.data))

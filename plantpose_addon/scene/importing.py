@@ -158,7 +158,7 @@ def has_look(data: Any) -> bool:
 
 
 def with_materials(category: Category, data: Any, path: Path) -> Category:
-    """The category dressed in the materials of `data`, its own mesh, which are written to `path`."""
+    """The category dressed in the materials of its own mesh `data`, which are saved to `path`."""
     write_vectors(data.vertices, category.mesh.vertices)
     digest = hashlib.sha256()
     for layer in data.uv_layers:

@@ -7,10 +7,10 @@ from typing import Any
 
 import bpy
 import numpy as np
-import OpenEXR
 
 from ..core.arrays import Array
 from ..core.plan import Frame, Plan, View
+from ..formats.exr import read_channels
 from . import physics, versions
 from .objects import set_camera
 from .stage import build_plan, clear_everything
@@ -130,14 +130,13 @@ def use_best_device() -> bool:
 
 
 def read_frame(path: Path) -> Frame:
-    with OpenEXR.File(str(path)) as exr:
-        channels = {n: c.pixels for part in exr.parts for n, c in part.channels.items()}
+    channels = read_channels(path)
     # A compositor's picture comes last, so that it takes the place of the raw one.
     order = sorted(channels, key=lambda name: name.startswith("Composite"))
-    passes = {name.split(".")[1]: channels[name] for name in order}
-    depth = np.where(passes["Depth"] < 1e9, passes["Depth"], np.inf)
-    index = np.rint(passes[versions.OBJECT_INDEX_PASS]).astype(np.uint8)
-    return Frame(passes["Combined"][..., :3].copy(), depth, index)
+    passes = {name.split(".", 1)[1]: channels[name] for name in order}
+    light = np.stack([passes[f"Combined.{colour}"] for colour in "RGB"], axis=-1)
+    depth = np.where(passes["Depth.Z"] < 1e9, passes["Depth.Z"], np.inf)
+    return Frame(light, depth, np.rint(passes[f"{versions.OBJECT_INDEX_PASS}.X"]).astype(np.uint8))
 
 
 def _merged(windows: list[Any]) -> list[Any]:

@@ -34,7 +34,7 @@ class Sculpt:
     shown: Array
 
     def figures(self) -> tuple[float, float, float]:
-        """The hidden rotation, the hidden shift of the mesh's centre, and the largest displacement."""
+        """The hidden rotation and shift of the mesh's centre, and the largest displacement."""
         rows = self.space.basis[:: -(-len(self.space.basis) // 4000)]
         largest = np.linalg.norm(rows @ self.shown, axis=1).max()
         shift = np.linalg.norm(self.space.mean_shift(self.raw))

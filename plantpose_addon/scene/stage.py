@@ -38,7 +38,7 @@ def build_plan(scene: Any, plan: Plan) -> list[Any]:
 
 
 def add_body(body: Body, collection: Any, dressed: dict[Materials, Any] | None = None) -> Any:
-    """`dressed` keeps the meshes already loaded with a user's materials, to share their textures."""
+    """`dressed` keeps the meshes loaded with a user's materials, so as to share textures."""
     name = body.fruit.category.name if body.fruit else "Prop"
     if isinstance(body.look, Materials):
         dressed = {} if dressed is None else dressed

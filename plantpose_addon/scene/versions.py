@@ -22,6 +22,8 @@ def use_multilayer_exr(image_settings: Any) -> None:
     image_settings.file_format = "OPEN_EXR_MULTILAYER"
     image_settings.color_depth = "32"
     image_settings.exr_codec = "NONE"
+    if BLENDER_5:
+        image_settings.use_exr_interleave = True
 
 
 def has_denoiser() -> bool:

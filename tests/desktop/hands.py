@@ -58,12 +58,7 @@ def move(x, y):
 
 def press(key, **modifiers):
     for value in ("PRESS", "RELEASE"):
-        extra = (
-            modifiers
-            if value == "PRESS"
-            else {k: v for k, v in modifiers.items() if k != "unicode"}
-        )
-        window().event_simulate(key, value, x=_pointer[0], y=_pointer[1], **extra)
+        window().event_simulate(key, value, x=_pointer[0], y=_pointer[1], **modifiers)
         yield
     yield from wait()
 
@@ -117,11 +112,10 @@ def menu_beside(text):
 
 
 def fill(name, text):
-    """Type into a property's field."""
+    """Paste into a property's field."""
     yield from find(f"{name}$")
-    yield from press("RET")
-    yield from press("A", ctrl=True)
-    yield from write(str(text))
+    bpy.context.window_manager.clipboard = str(text)
+    yield from press("V", ctrl=True)
 
 
 _visible = set()

@@ -50,8 +50,7 @@ def test_enabling_changes_nothing_and_disabling_leaves_nothing():
 
 def test_the_bundled_wheels_load():
     import onnxruntime
-    import OpenEXR
     import scipy.spatial
     import trimesh
 
-    assert all("extensions" in module.__file__ for module in (onnxruntime, OpenEXR, scipy, trimesh))
+    assert all("extensions" in module.__file__ for module in (onnxruntime, scipy, trimesh))

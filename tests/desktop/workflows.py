@@ -10,8 +10,27 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent))
 from hands import (
-    EXTENSION, active, area, click, fill, find, menu_beside, module, move, over_viewport, picture, press, region, run, scene, show, until, wait, window, write,
-)  # fmt: skip
+    EXTENSION,
+    active,
+    area,
+    click,
+    fill,
+    find,
+    menu_beside,
+    module,
+    move,
+    over_viewport,
+    picture,
+    press,
+    region,
+    run,
+    scene,
+    show,
+    until,
+    wait,
+    window,
+    write,
+)
 
 FRAMES = Path(__file__).parents[3] / "shared/data/frames/ycb-video"
 
@@ -27,7 +46,7 @@ def job(kind):
 
 def finished(kind):
     yield from until(lambda: not job(kind).running)
-    assert not job(kind).failed, job(kind).message + job(kind).log
+    assert not job(kind).failed, job(kind).log[-1500:] + job(kind).message
 
 
 def operate(name, **arguments):
@@ -161,7 +180,9 @@ def dataset_and_train(folder):
     (folder / "camera.json").write_text(
         json.dumps({"fx": 260, "fy": 260, "cx": 95.5, "cy": 71.5, "width": 192, "height": 144})
     )
-    settings.camera, settings.camera_file = "FILE", str(folder / "camera.json")
+    settings.camera, settings.camera_file, settings.views = "FILE", "//camera.json", 1
+    settings.recipe.quality, settings.seed = "draft", 1
+    bpy.ops.wm.save_as_mainfile(filepath=str(folder / "mine.blend"))
     yield from show("Dataset", "Recipe", "Fruit", "Distractors")
     yield from picture("recipe")
     yield from show("Dataset", "Recipe", "Surfaces", "Light")
@@ -170,7 +191,7 @@ def dataset_and_train(folder):
     yield from picture("recipe-view")
 
     yield from show("Dataset", "Try One Scene")
-    yield from fill("dataset", folder / "my data")
+    yield from fill("dataset", "//my data")
     yield from click("test_frame")
     yield from finished("test")
     yield from picture("test-frame")
@@ -203,7 +224,7 @@ def dataset_and_train(folder):
     if not (python := os.environ.get("PLANTPOSE_PYTHON")):
         return
     yield from fill("python", python)
-    yield from fill("model", folder / "model")
+    yield from fill("model", "//model")
     yield from fill("backbone", "no such thing")
     yield from click("pretrained$")
     yield from click("plantpose.train")
