@@ -33,7 +33,7 @@ JOB = Job(Recipe(), load_camera("realsense-d435"))
 CLEAN = SensorRecipe(noise=(0, 0), blur_px=(0, 0))
 
 
-def engine(name, scratch):
+def engine(name, scratch, threads):
     from plantpose_addon.scene.render import EFFORTS, Cycles, Effort
 
     # Blender prints a line for each sample.
@@ -41,9 +41,9 @@ def engine(name, scratch):
     if name.startswith("blenderproc"):
         from plantpose_addon.scene.blenderproc_engine import BlenderProc
 
-        return BlenderProc(core_count(), scratch, int(name.split()[1]))
+        return BlenderProc(threads, scratch, int(name.split()[1]))
     made = Cycles(
-        EFFORTS.get(name) or Effort(128, 128, 128, 6, 6, "HIGH"), False, core_count(), scratch
+        EFFORTS.get(name) or Effort(128, 128, 128, 6, 6, "HIGH", "HIGH"), False, threads, scratch
     )
     made.scene.cycles.seed = int(name == "converged")
     return made
@@ -53,7 +53,7 @@ def pictures(name, scenes, out):
     """Each scene's first view without sensor noise, and its fruit's mask."""
     results = []
     with tempfile.TemporaryDirectory() as scratch:
-        renderer = engine(name, Path(scratch))
+        renderer = engine(name, Path(scratch), core_count())
         for scene in range(scenes):
             kept = out / f"{name}-{scene}.npz"
             if name != "converged" or not kept.exists():
@@ -69,21 +69,31 @@ def pictures(name, scenes, out):
     return results
 
 
-def seconds(name, scenes, out):
+def busy_seconds(name, scenes, out):
     with tempfile.TemporaryDirectory(dir=out) as folder:
-        scratch, renderer = Path(folder), engine(name, Path(folder))
+        scratch, renderer = Path(folder), engine(name, Path(folder), 1)
         with open_for_writing(scratch / "data", JOB, [load_category("banana")], []) as data:
             began = time.perf_counter()
-            for scene in range(scenes):
+            for scene in scenes:
                 stage_scene(scratch / "staging", make_scene(data, scene, renderer))
                 commit_scene(scratch / "staging", data.folder, scene)
-            return (time.perf_counter() - began) / scenes / JOB.views
+            return time.perf_counter() - began
 
 
 def apart(function, *arguments):
     """Each engine owns its Blender."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def seconds(name, scenes, out):
+    """For each image, with one single-threaded worker on each core, as `generate` runs."""
+    cores = core_count()
+    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
+        shares = [
+            pool.submit(busy_seconds, name, range(k, scenes, cores), out) for k in range(cores)
+        ]
+        return sum(share.result() for share in shares) / cores / scenes / JOB.views
 
 
 def psnr(errors):
@@ -104,10 +114,10 @@ def quality(scenes, out, names):
 
 
 def speed(scenes, out, names):
-    ours = apart(seconds, "standard", scenes, out)
+    ours = seconds("standard", scenes, out)
     print(f"standard: {ours:.2f} s an image", flush=True)
     for name in names or ["draft", "blenderproc 1", "blenderproc 50"]:
-        theirs = apart(seconds, name, scenes, out)
+        theirs = seconds(name, scenes, out)
         print(f"{name}: {theirs:.2f} s an image, {theirs / ours:.1f} times ours", flush=True)
 
 
@@ -129,7 +139,7 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("measure", choices=["quality", "speed", "crops"])
-    parser.add_argument("--scenes", type=int, default=5)
+    parser.add_argument("--scenes", type=int, default=6)
     parser.add_argument("--engines", nargs="*", help='qualities, or "blenderproc SAMPLES"')
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()

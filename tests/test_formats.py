@@ -41,6 +41,7 @@ def test_recipes_survive_saving_on_windows(name, tmp_path):
         ("format_version = 2", "newer PLANTPose"),
         ('[light]\nhdris = ["gone.exr"]', "gone.exr"),
         ("count = ", "recipe.toml"),
+        ("\n", "it is empty"),
     ],
 )
 def test_bad_recipes_name_the_cause(text, message, tmp_path):

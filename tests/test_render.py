@@ -148,7 +148,7 @@ def test_the_second_pass_lands_on_the_fruit(engine, fruit, rng):
     )
     plan = plan_of(fruit(props.slab((0.2, 0.2, 0.01), 0.2), compose(t=(0.1, -0.05, 0.6)), checks))
     _, frame = render(engine, plan, SMALL)
-    whole = engine._pass(engine.effort.fruit_samples).light
+    whole = engine._pass(engine.effort.fruit_samples, "BALANCED").light
     on_fruit = frame.fruit_index > 0
     assert np.abs(frame.light - whole)[on_fruit].mean() < 0.05 * whole[on_fruit].mean()
 

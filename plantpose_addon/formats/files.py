@@ -33,6 +33,8 @@ def read_document(path: Path, kind: type[Document]) -> Document:
     """A JSON or TOML file, checked against a type."""
     with reading(path):
         text = path.read_text(encoding="utf-8-sig")
+        if not text.strip():
+            raise ValueError("it is empty.")
         data = tomllib.loads(text) if path.suffix.lower() == ".toml" else msgspec.json.decode(text)
         version = data.get("format_version") if isinstance(data, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:

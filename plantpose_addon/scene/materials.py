@@ -84,9 +84,6 @@ def new_world(sky: Sky) -> Any:
     background = _node(tree, "BACKGROUND")
     background.inputs["Strength"].default_value = sky.strength
     tree.links.new(texture.outputs["Color"], background.inputs["Color"])
-    # The automatic size takes longer to build than a crop takes to render.
-    world.cycles.sampling_method = "MANUAL"
-    world.cycles.sample_map_resolution = 256
     return world
 
 

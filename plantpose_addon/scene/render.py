@@ -7,6 +7,7 @@ from typing import Any
 
 import bpy
 import numpy as np
+from scipy import ndimage
 
 from ..core.arrays import Array
 from ..core.plan import Frame, Plan, View
@@ -18,6 +19,7 @@ from .stage import build_plan, clear_everything
 _GPU_KINDS = ("OPTIX", "CUDA", "HIP", "METAL", "ONEAPI")
 
 _PAD = 6
+_FILTER_PX = 0.48
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,14 @@ class Effort:
     crop_samples: int
     bounces: int
     crop_bounces: int
-    denoiser: str | None
+    denoiser: str
+    fruit_denoiser: str
 
 
 EFFORTS = {
-    "draft": Effort(1, 1, 1, 1, 1, "FAST"),
-    "standard": Effort(1, 6, 2, 2, 1, "FAST"),
-    "high": Effort(16, 48, 24, 4, 4, "HIGH"),
+    "draft": Effort(1, 1, 1, 1, 1, "FAST", "FAST"),
+    "standard": Effort(1, 16, 2, 2, 1, "FAST", "BALANCED"),
+    "high": Effort(16, 64, 24, 4, 4, "HIGH", "HIGH"),
 }
 
 
@@ -62,11 +65,10 @@ class Cycles:
         bounces = effort.crop_bounces if crops else effort.bounces
         cycles.max_bounces = cycles.diffuse_bounces = cycles.glossy_bounces = bounces
         cycles.sample_clamp_indirect = 3
-        cycles.use_denoising = bool(effort.denoiser) and versions.has_denoiser()
-        self._noisy = bool(effort.denoiser) and not cycles.use_denoising
+        cycles.use_denoising = versions.has_denoiser()
         if cycles.use_denoising:
             cycles.denoiser, cycles.denoising_use_gpu = "OPENIMAGEDENOISE", cycles.device == "GPU"
-            cycles.denoising_quality, cycles.denoising_prefilter = effort.denoiser, "NONE"
+            cycles.denoising_prefilter = "NONE"
 
     def settle(self, plan: Plan) -> list[Array] | None:
         return physics.settle(plan)
@@ -78,25 +80,31 @@ class Cycles:
         clear_everything()
         build_plan(self.scene, plan)
         self.scene.render.use_persistent_data = True
+        # A fine map of the sky finds its sun, but takes longer to build than a crop to render.
+        self.scene.world.cycles.sampling_method = "MANUAL"
+        self.scene.world.cycles.sample_map_resolution = 256 if self.crops else 1024
         for view in views:
             set_camera(self.scene, view.camera, view.T_world_camera)
             samples = self.effort.crop_samples if self.crops else self.effort.frame_samples
-            frame = self._pass(samples)
+            frame = self._pass(samples, self.effort.denoiser)
+            if self.scene.cycles.samples == 1:
+                # One sample lies at each pixel's centre, so the pixel filter is applied here.
+                frame.light[:] = ndimage.gaussian_filter(frame.light, (_FILTER_PX, _FILTER_PX, 0))
             if not self.crops and self.effort.fruit_samples > samples:
                 self._refine_fruit(frame)
             yield frame
 
     def _refine_fruit(self, frame: Frame) -> None:
-        from scipy import ndimage
-
         near = ndimage.maximum_filter(frame.fruit_index > 0, 2 * _PAD + 1)
         for window in _merged(ndimage.find_objects(ndimage.label(near)[0])):
-            fine = self._pass(self.effort.fruit_samples, window).light
+            fine = self._pass(self.effort.fruit_samples, self.effort.fruit_denoiser, window).light
             # Feathered, so that no box around the fruit shows for a network to learn.
             weight = ndimage.uniform_filter(near[window].astype(np.float32), _PAD, mode="nearest")
             frame.light[window] += (fine - frame.light[window]) * (weight * near[window])[..., None]
 
-    def _pass(self, samples: int, window: tuple[slice, slice] | None = None) -> Frame:
+    def _pass(
+        self, samples: int, denoiser: str, window: tuple[slice, slice] | None = None
+    ) -> Frame:
         render = self.scene.render
         render.use_border = window is not None
         if window:
@@ -107,9 +115,10 @@ class Cycles:
             render.border_min_y = (height - rows.stop + 0.25) / height
             render.border_max_y = (height - rows.start + 0.25) / height
         # Without a denoiser only more samples give a clean picture.
-        samples = 24 + 8 * samples if self._noisy else samples
-        if self.scene.cycles.samples != samples:
-            self.scene.cycles.samples = samples
+        samples = samples if self.scene.cycles.use_denoising else 28 + 4 * samples
+        cycles = self.scene.cycles
+        if (cycles.samples, cycles.denoising_quality) != (samples, denoiser):
+            cycles.samples, cycles.denoising_quality = samples, denoiser
             # With persistent data, Cycles would otherwise keep its old settings.
             self.scene.update_tag()
         bpy.ops.render.render(write_still=True)
