@@ -270,3 +270,20 @@ def test_ray_gives_the_same_labels_though_a_worker_is_lost(dataset, tmp_path):
     finally:
         ray.shutdown()
     assert killed and contents(tmp_path, True) == contents(dataset, True)
+
+
+@needs("blenderproc")
+def test_a_blenderproc_script_can_add_a_fruit(tmp_path):
+    script = f"""
+import numpy as np, os, pathlib
+from plantpose_addon.scene.blenderproc_engine import import_blenderproc
+from plantpose_addon.pipeline.fruit import add_fruit
+bproc = import_blenderproc(pathlib.Path({str(tmp_path)!r}))
+fruit = bproc.types.MeshObject(add_fruit("banana", np.random.default_rng(0), ripeness=0.4))
+fruit.set_cp("category_id", 1)
+fruit.enable_rigidbody(active=True)
+assert 0.15 < np.ptp(fruit.get_bound_box(), axis=0).max() < 0.25
+assert len(fruit.get_cp("offsets")) == 8 * 3 * 3 * 3
+os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

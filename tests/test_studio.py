@@ -170,12 +170,14 @@ def test_own_materials_are_saved_and_the_users_image_stays_unpacked(bpy, tmp_pat
     bpy.context.object.data.materials.append(
         materials.painted("Red", Paint(tmp_path / "red.png", 0.5))
     )
+    bpy.data.materials["Red"].driver_add("roughness").driver.expression = "0.5"
     bpy.ops.plantpose.adopt()
     bpy.ops.plantpose.save_category(directory=str(tmp_path))
     assert not bpy.data.images["red.png"].packed_file
     (tmp_path / "red.png").unlink()
     bpy.ops.plantpose.load_category(filepath=str(tmp_path / "Sphere/category.json"))
     assert bpy.context.object.plantpose.look == "OWN" and not bpy.data.libraries
+    assert not bpy.context.object.data.materials[0].animation_data
     assert any(image.packed_file for image in bpy.data.images)
 
 
@@ -350,3 +352,14 @@ def test_an_environment_is_tested_before_use(tmp_path, monkeypatch):
     (packages / "torch/__init__.py").write_text("import torch._C")
     with pytest.raises(PlantPoseError, match="cannot load torch"):
         probe(folder)
+
+
+def test_an_environment_is_created_and_a_failure_is_named(tmp_path, monkeypatch):
+    from plantpose_addon.core.errors import PlantPoseError
+    from plantpose_addon.pipeline import environment
+
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setattr(environment, "PACKAGES", {"a-package-that-is-nowhere": ""})
+    with pytest.raises(PlantPoseError, match="Downloading failed"):
+        environment.create(str(tmp_path), lambda progress: None)
+    subprocess.run([environment.interpreter(tmp_path), "-m", "pip", "--version"], check=True)

@@ -1,10 +1,10 @@
 """A folder of predictions: `predictions.json`, meshes, overlays, photos and BOP's CSV."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from ..core.arrays import Array
 from ..core.camera import Camera
@@ -37,7 +37,7 @@ class FruitRecord(Struct):
 class ImageRecord(Struct):
     """`photo` is the picture that `camera` describes: upright, and free of distortion."""
 
-    name: str
+    name: Annotated[str, Meta(pattern=r"^[^/\\]+$")]
     source: str
     frame: int | None
     photo: str

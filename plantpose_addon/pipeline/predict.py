@@ -141,7 +141,7 @@ def _boxes_of(path: Path, boxes: Boxes | Mapping[str, Boxes] | None) -> Boxes | 
 
 def _new_name(path: Path, frame: int | None, taken: set[str]) -> str:
     """The file's stem, numbered if another photo has it already, in any case."""
-    stem = path.stem if frame is None else f"{path.stem}-{frame:06d}"
+    stem = path.stem.replace("\\", "_") + ("" if frame is None else f"-{frame:06d}")
     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     name = next(name for name in names if name.casefold() not in taken)
     taken.add(name.casefold())

@@ -63,17 +63,26 @@ def pack_textures(obj: Any) -> None:
 
 
 def load_dressed_mesh(look: Materials) -> Any:
-    known = set(bpy.data.libraries)
+    known = _blocks(*_DATA, "libraries", "texts", "shape_keys")
     try:
         with bpy.data.libraries.load(str(look.path)) as (stored, loaded):
             loaded.meshes = stored.meshes[:1]
     except OSError as error:
         raise PlantPoseError(f"Cannot read {look.path}: {error}") from error
+    # Drivers and scripts are code, which a colleague's category must not bring along.
+    for block in _blocks(*_DATA, "shape_keys") - known:
+        for owner in filter(None, (block, getattr(block, "node_tree", None))):
+            owner.animation_data_clear()
+    bpy.data.batch_remove(_blocks("texts") - known)
     # Appending leaves an entry for the file, which may be a temporary one.
-    bpy.data.batch_remove(
-        [lib for lib in bpy.data.libraries if lib not in known and not lib.users_id]
-    )
+    bpy.data.batch_remove([lib for lib in _blocks("libraries") - known if not lib.users_id])
+    if not loaded.meshes:
+        raise PlantPoseError(f"Cannot read {look.path}: it holds no mesh.")
     return loaded.meshes[0]
+
+
+def _blocks(*kinds: str) -> set[Any]:
+    return {block for kind in kinds for block in getattr(bpy.data, kind)}
 
 
 def remove_objects(objects: list[Any]) -> None:
@@ -90,5 +99,4 @@ def remove_objects(objects: list[Any]) -> None:
 
 def clear_everything() -> None:
     """Empty a worker's Blender. Never call this where a user's scene is open."""
-    blocks = [block for kind in (*_DATA, "libraries") for block in getattr(bpy.data, kind)]
-    bpy.data.batch_remove(blocks)
+    bpy.data.batch_remove(_blocks(*_DATA, "libraries"))

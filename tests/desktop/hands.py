@@ -20,7 +20,7 @@ def window():
 
 
 def area():
-    return next(area for area in window().screen.areas if area.type == "VIEW_3D")
+    return next(area for area in window().screen.areas if area.type in ("VIEW_3D", "PREFERENCES"))
 
 
 def region(kind):

@@ -153,6 +153,11 @@ def adopt(folder):
     yield from find("save_category")
     yield from operate("save_category", directory=str(folder))
     assert (folder / "Cube/base.ply").exists()
+    view = area()
+    view.type, bpy.context.preferences.active_section = "PREFERENCES", "ADDONS"
+    bpy.context.window_manager.addon_search = "PLANTPose"
+    bpy.ops.preferences.addon_expand(module=EXTENSION)
+    yield from picture("preferences")
 
 
 def vary(folder):

@@ -1,0 +1,85 @@
+#!/usr/bin/env python3
+"""Redraw the manual's pictures. Screenshots need $BLENDER and a display, as tests/desktop does."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from plantpose_addon import presets
+from plantpose_addon.core.camera import Camera, look_at
+from plantpose_addon.core.drawing import BLUE, contact_sheet, draw_fruit
+from plantpose_addon.core.plan import Lamp, Plan, Sky, View
+from plantpose_addon.core.planning import dressed
+from plantpose_addon.core.recipe import FruitRecipe, Recipe, SurfaceRecipe, ViewRecipe
+from plantpose_addon.formats.categories import load_category
+from plantpose_addon.formats.dataset import Dataset
+from plantpose_addon.pipeline.generate import generate
+from plantpose_addon.pipeline.predictor import Predictor
+
+ROOT = Path(__file__).resolve().parents[1]
+IMAGES = ROOT / "docs/images"
+SCREENSHOTS = ("base-mesh", "sculpt", "gallery", "test-frame", "train")
+
+
+def screenshots(scratch: Path) -> None:
+    command = [
+        sys.executable,
+        str(ROOT / "tests/desktop/run.py"),
+        "-k",
+        "sculpt or vary or dataset",
+    ]
+    subprocess.run(command, check=True, env=os.environ | {"PLANTPOSE_PICTURES": str(scratch)})
+    for name in SCREENSHOTS:
+        shutil.copy(scratch / f"{name}.webp", IMAGES)
+
+
+def fruit(scratch: Path) -> None:
+    from plantpose_addon.scene.render import EFFORTS, Cycles
+
+    engine, rng, tiles = Cycles(EFFORTS["high"], True, 2, scratch), np.random.default_rng(1), []
+    for name in presets.files("fruit"):
+        category = load_category(name)
+        eye = np.array([0, -0.1, 1] if category.traits.axis == "x" else [0, -1, 0.5])
+        camera = Camera.centred((130 if name == "banana" else 88) / category.length, 170, 110)
+        for ripeness in np.linspace(0, 1, 6):
+            body = dressed(category, category.variation.sample(rng), ripeness, rng)
+            lamp = Lamp(eye + np.array([0.3, 0, 0.2]), np.ones(3), 2, 1)
+            plan = Plan("table", [], [body], np.zeros((2, 3)), Sky("forest", 0, 0.4), [lamp])
+            frame = next(engine.render(plan, [View(camera, look_at(eye, np.zeros(3)), 0)]))
+            light = np.where(frame.fruit_index[..., None], frame.light.clip(0, 1), 1)
+            tiles.append((255 * light ** (1 / 2.2)).astype(np.uint8))
+    Image.fromarray(contact_sheet(tiles, 6, 170)).save(IMAGES / "presets.webp", quality=85)
+
+
+def predictions(scratch: Path) -> None:
+    recipe = Recipe(
+        fruit=FruitRecipe(ripeness=(0.1, 0.7)),
+        surfaces=SurfaceRecipe(kinds=("wood", "cloth", "tiles")),
+        view=ViewRecipe(distance_mm=(300, 380), elevation_deg=(35, 80), min_visible=0.8),
+    )
+    generate(
+        "banana", scratch / "data", 4, views=1, seed=77, camera="realsense-d435-240p", recipe=recipe
+    )
+    predictor, samples = Predictor(), list(Dataset(scratch / "data"))
+    tiles = [sample.photo() for sample in samples]
+    for sample in samples:
+        tiles.append(sample.photo())
+        for found in predictor(sample.photo(), sample.camera):
+            tiles[-1] = draw_fruit(
+                tiles[-1], sample.camera, found.shape(), found.T_camera_fruit, BLUE
+            )
+    Image.fromarray(contact_sheet(tiles, 4, 320)).save(IMAGES / "predictions.webp", quality=85)
+
+
+if __name__ == "__main__":
+    IMAGES.mkdir(exist_ok=True)
+    for draw in (screenshots, predictions, fruit):
+        if draw.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            with tempfile.TemporaryDirectory() as folder:
+                draw(Path(folder))

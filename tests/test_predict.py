@@ -1,0 +1,210 @@
+"""Prediction with the shipped model."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from conftest import contents, needs, shared
+from PIL import Image
+
+from plantpose_addon.cli import main
+from plantpose_addon.core.camera import Camera
+from plantpose_addon.core.errors import PlantPoseError
+from plantpose_addon.core.lens import Lens
+from plantpose_addon.core.raster import depth_image, interpolate, rasterise
+from plantpose_addon.core.rigid import angle, compose, invert, rotation_about
+from plantpose_addon.core.skin import paint_skin
+from plantpose_addon.formats.files import json_bytes
+from plantpose_addon.formats.meshes import read_mesh
+from plantpose_addon.formats.poses import read_pose, read_ycb_camera
+from plantpose_addon.formats.predictions import read_predictions
+from plantpose_addon.pipeline.predict import predict
+from plantpose_addon.pipeline.predictor import SHIPPED, Predictor
+
+CAMERA = Camera.centred(400.0, 320, 240)
+POSE = compose(rotation_about([0, 0, 0.4]) @ rotation_about([2.9, 0, 0]), [0.03, -0.02, 0.5])
+
+
+@pytest.fixture(scope="module")
+def predictor():
+    return Predictor()
+
+
+@pytest.fixture(scope="module")
+def photo(banana):
+    """A ripe banana on grey, drawn without Blender."""
+    mesh = banana.instance().moved(POSE)
+    patch = rasterise(mesh, CAMERA)
+    skin = paint_skin(banana.traits.skins[0], 0.4, np.random.default_rng(0))
+    along, around = (banana.skin_coordinates * (383, 191)).astype(int).T
+    colours = skin[around, along] * (0.35 + 0.65 * np.abs(mesh.vertex_normals()[:, 2:]))
+    drawn = patch.in_frame(interpolate(colours, mesh, CAMERA, patch), CAMERA)
+    return np.where(patch.in_frame(patch.mask, CAMERA)[..., None], drawn, 170).astype(np.uint8)
+
+
+def iou(a, b):
+    return (a & b).sum() / (a | b).sum()
+
+
+def test_the_shipped_models_are_small_and_know_the_preset(banana, predictor):
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 25e6
+    assert np.allclose(predictor.model.categories[0].mesh.vertices, banana.mesh.vertices, atol=1e-6)
+
+
+def test_the_command_writes_every_output(photo, banana, tmp_path):
+    (tmp_path / "000007/rgb").mkdir(parents=True)
+    Image.fromarray(photo).save(tmp_path / "000007/rgb/000003.PNG")
+    (tmp_path / "camera.json").write_bytes(json_bytes(CAMERA))
+    out = tmp_path / "out"
+    assert (
+        main(
+            [
+                "predict",
+                str(tmp_path / "000007/rgb"),
+                "--camera",
+                str(tmp_path / "camera.json"),
+                "--out",
+                str(out),
+            ]
+        )
+        == 0
+    )
+    (image,) = read_predictions(out).images
+    (fruit,) = image.fruit
+    T, mesh = np.array(fruit.T_camera_fruit), read_mesh(out / "meshes/000003_0.ply")
+    assert np.degrees(angle(invert(POSE) @ T)) < 25 and not image.distance_is_approximate
+    assert np.allclose(
+        mesh.vertices, banana.instance(np.array(fruit.offsets)).moved(T).vertices, atol=1e-6
+    )
+    assert iou(np.isfinite(depth_image(mesh, CAMERA)), (photo != 170).any(axis=2)) > 0.9
+    assert Image.open(out / "overlays/000003.jpg").size == (320, 240)
+    (row,) = csv.DictReader((out / "results.csv").read_text().splitlines())
+    assert (row["scene_id"], row["im_id"], row["obj_id"]) == ("7", "3", "1")
+    assert np.allclose(np.array(row["t"].split(), float), T[:3, 3] * 1000)
+
+
+def test_a_blank_photo_has_no_fruit(predictor):
+    assert predictor(np.full((240, 320, 3), 170, np.uint8)) == []
+
+
+def test_a_distorted_or_larger_photo_gives_the_same_pose(photo, predictor):
+    lens = Lens(CAMERA, (-0.3, 0.0))
+    pixels = straight = np.stack(np.meshgrid(np.arange(320.0), np.arange(240.0)), axis=-1)
+    for _ in range(30):
+        straight = straight + pixels - lens.distort(straight)
+    x, y = np.rint(straight).astype(int).transpose(2, 0, 1)
+    bent = photo[y.clip(0, 239), x.clip(0, 319)]
+    large = np.asarray(Image.fromarray(photo).resize((1920, 1440), Image.Resampling.BICUBIC))
+    (plain,) = predictor(photo, CAMERA)
+    outline = np.isfinite(depth_image(plain.mesh(), CAMERA))
+    for found in (predictor(bent, lens), predictor(large, CAMERA)):
+        assert (
+            len(found) == 1
+            and iou(np.isfinite(depth_image(found[0].mesh(), CAMERA)), outline) > 0.93
+        )
+
+
+def test_same_names_bad_files_and_a_second_run_lose_nothing(photo, tmp_path, capsys):
+    for name in ("a/x.png", "b/X.jpg", "c/y.png"):
+        (tmp_path / name).parent.mkdir()
+        Image.fromarray(photo).save(tmp_path / name)
+    (tmp_path / "a/broken.jpg").write_bytes(b"\xff\xd8\xff")
+    out = tmp_path / "out"
+    assert main(["predict", str(tmp_path / "a"), str(tmp_path / "b"), "--out", str(out)]) == 1
+    assert "broken.jpg" in capsys.readouterr().err
+    predict(tmp_path / "c", out)
+    Image.new("RGB", (320, 240), "grey").save(tmp_path / "a/x.png")
+    predict(tmp_path / "a/x.png", out)
+    images = read_predictions(out).images
+    assert [(image.name, len(image.fruit)) for image in images] == [("x", 0), ("X-2", 1), ("y", 1)]
+    assert all(image.distance_is_approximate for image in images)
+    assert sorted(contents(out / "meshes")) == ["X-2_0.ply", "y_0.ply"]
+
+    document = json.loads((out / "predictions.json").read_text())
+    (out / "predictions.json").write_text(json.dumps(document | {"model_sha256": "another"}))
+    before = contents(out)
+    with pytest.raises(PlantPoseError, match="another model's"):
+        predict(tmp_path / "c", out)
+    assert contents(out) == before
+
+
+def test_the_users_boxes_replace_detection(photo, predictor, banana):
+    twice, camera = np.hstack([photo, photo]), Camera.centred(400.0, 640, 240)
+    box = CAMERA.box(banana.mesh.moved(POSE).vertices)
+    assert len(predictor(twice, camera)) == 2
+    (found,) = predictor(twice, camera, [box + np.array([320, 0, 320, 0])])
+    assert found.T_camera_fruit[0, 3] > 0
+    with pytest.raises(PlantPoseError, match="left, top, right and bottom"):
+        predictor(photo, CAMERA, [[100, 100, 60, 40]])
+
+
+@needs("av")
+def test_each_frame_of_a_video_is_predicted(photo, tmp_path):
+    import av
+
+    with av.open(tmp_path / "clip.MP4", "w") as video:
+        stream = video.add_stream("mpeg4", rate=5, width=320, height=240, bit_rate=2_000_000)
+        for frame in [
+            *(av.VideoFrame.from_ndarray(p) for p in (photo, np.full_like(photo, 170))),
+            None,
+        ]:
+            video.mux(stream.encode(frame))
+    images = predict(tmp_path / "clip.MP4", tmp_path / "out").images
+    assert [(image.name, len(image.fruit)) for image in images] == [
+        ("clip-000000", 1),
+        ("clip-000001", 0),
+    ]
+
+
+def test_the_banana_in_a_real_frame_is_found(predictor):
+    from plantpose_addon.core.alignment import align_rigid
+
+    folder = shared("frames/ycb-video")
+    meta, scan = (
+        folder / "data/0002/000001-meta.mat",
+        read_mesh(folder / "models/011_banana/textured_simple.obj"),
+    )
+    (found,) = predictor(folder / "data/0002/000001-color.png", read_ycb_camera(meta))
+    truth = read_pose(meta, 10) @ invert(align_rigid(scan, found.category.mesh))
+    assert np.degrees(angle(invert(truth) @ found.T_camera_fruit)) < 25
+    label = np.asarray(Image.open(folder / "data/0002/000001-label.png")) == 10
+    assert iou(np.isfinite(depth_image(found.mesh(), read_ycb_camera(meta))), label) > 0.8
+
+
+@needs("bpy")
+def test_an_imported_prediction_lies_on_its_photo(blender, photo, banana, tmp_path):
+    from bpy_extras.object_utils import world_to_camera_view
+
+    import plantpose_addon
+    from plantpose_addon.formats.meshes import ply_bytes
+
+    camera = Camera(400, 440, 140.2, 131, 320, 240)
+    Image.fromarray(photo).save(tmp_path / "a.png")
+    predict(tmp_path / "a.png", tmp_path / "out", camera=camera)
+    (tmp_path / "scan.ply").write_bytes(ply_bytes(banana.mesh.scaled(1000)))
+    np.savetxt(tmp_path / "pose.txt", POSE)
+    home = blender.context.scene
+    plantpose_addon.register()
+    try:
+        blender.ops.plantpose.import_prediction(filepath=str(tmp_path / "out/predictions.json"))
+        scene = blender.context.scene
+        scene.plantpose.true_pose = str(tmp_path / "pose.txt")
+        blender.ops.plantpose.import_scan(filepath=str(tmp_path / "scan.ply"))
+    finally:
+        plantpose_addon.unregister()
+    assert scene != home and not home.objects
+    for name, mesh in (
+        ("Predicted banana", read_mesh(tmp_path / "out/meshes/a_0.ply")),
+        ("Scan scan", banana.mesh.moved(POSE)),
+    ):
+        obj = scene.objects[name]
+        seen = np.array(
+            [
+                world_to_camera_view(scene, scene.camera, obj.matrix_world @ v.co)[:2]
+                for v in obj.data.vertices
+            ]
+        )
+        assert (
+            np.abs(seen * (320, -240) + (-0.5, 239.5) - camera.project(mesh.vertices)).max() < 0.05
+        )
