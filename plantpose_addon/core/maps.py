@@ -50,19 +50,53 @@ class Maps:
         stray[0] = False
         return np.where(stray[labels], -4.0, logits)
 
-    @cached_property
-    def visible(self) -> Array:
-        return sigmoid(self.masks[0]) * (self.whole > 0)
+    def extent(self) -> Array:
+        """The pixels (N, 2) that the whole fruit covers, for aiming the next crop.
+
+        Where the fruit runs out of the crop, they include a guess at the rest.
+        """
+        rows, columns = np.nonzero(self.whole > 0)
+        pixels, side = np.column_stack([columns, rows]).astype(float), len(self.whole)
+        at_edge = ((pixels < 1) | (pixels > side - 2)).any(axis=1)
+        return np.vstack([pixels, pixels[at_edge] + 0.6 * (pixels[at_edge] - side / 2)])
+
+    def certainty(self) -> float:
+        """The mean probability of the pixels that are taken to show the fruit."""
+        shown = self.masks[0][(self.masks[0] > 0) & (self.whole > 0)]
+        return float(sigmoid(shown).mean()) if len(shown) else 0.0
+
+    def with_mirrored(self, other: "Maps", axis: int) -> "Maps":
+        """These maps averaged with those of the mirrored crop, for a fruit that mirrors on `axis`.
+
+        Where the two readings disagree, the expected error grows to cover both.
+        """
+        coordinates, log_spread = other.coordinates[..., ::-1].copy(), other.log_spread[..., ::-1]
+        if np.sum(self._cover() * coordinates[axis] * self.coordinates[axis]) < 0:
+            coordinates[axis] *= -1
+        share = sigmoid(2 * (self.log_spread - log_spread))
+        gap = coordinates - self.coordinates
+        spread = np.hypot(np.exp(self.log_spread + share * (log_spread - self.log_spread)), gap / 2)
+        return Maps(
+            (self.masks + other.masks[..., ::-1]) / 2,
+            self.coordinates + share * gap,
+            np.log(spread),
+        )
+
+    def _cover(self) -> Array:
+        """The share of each coarse cell that lies on the fruit."""
+        cells = self.coordinates.shape[1]
+        return (
+            (self.whole > 0).reshape(cells, -1, cells, len(self.whole) // cells).mean(axis=(1, 3))
+        )
 
     def matches(self) -> Matches:
-        cells = self.coordinates.shape[1]
-        stride = len(self.whole) // cells
-        cover = (self.whole > 0).reshape(cells, stride, cells, stride).mean(axis=(1, 3))
-        rows, columns = np.nonzero(cover > 0.7)
+        stride = len(self.whole) // self.coordinates.shape[1]
+        rows, columns = np.nonzero(self._cover() > 0.7)
         pixels = (np.column_stack([columns, rows]) + 0.5) * stride - 0.5
         spread = np.exp(self.log_spread[:, rows, columns].T.astype(float))
         return Matches(pixels, self.coordinates[:, rows, columns].T.astype(float), spread)
 
+    @cached_property
     def outline(self) -> Outline:
         """Where the logits cross zero between neighbouring pixels."""
         logits = ndimage.gaussian_filter(self.whole.clip(-4, 4), 0.5)

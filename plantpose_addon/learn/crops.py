@@ -133,7 +133,7 @@ class Crops:
         if augment:
             zoom = zoom * torch.exp(0.1 * torch.randn_like(zoom).clamp(-2.5, 2))
             turn[:, :2] = 0.06 * torch.randn_like(turn[:, :2]) / batch["focal"][:, None]
-            # Most photos are upright, and knowing where down is settles many a tilt.
+            # Most photos are upright, and knowing where down is settles the tilt of a lying fruit.
             turn[:, 2] = uniform(planes, -1, 1).flatten() * torch.where(
                 chance(planes, 0.35).flatten(), np.pi, 0.3
             )

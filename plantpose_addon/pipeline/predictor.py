@@ -28,9 +28,10 @@ SHIPPED = presets.FOLDER / "models/banana"
 MIN_SCORE = 0.5
 
 _MIN_DETECTION = 0.4
-_AIMS = 3
+_AIMS = 4
+_MIN_CERTAINTY = 0.8
 _WELL_AIMED = 0.8
-_SAME_FRUIT = 0.5
+_SAME_FRUIT = 0.7
 
 
 class Predictor:
@@ -91,8 +92,8 @@ class Predictor:
         description = self.detector.description
         names, is_yolo = description.categories, description.method == "yolo"
         found = []
-        # Our detector learns on half frames, so it sees the largest fruit only at half size.
-        for side in [description.side] if is_yolo else [description.side, description.side // 2]:
+        # Our detector learns on half frames, so it sees the largest fruit only when scaled down.
+        for side in [description.side] if is_yolo else [description.side // k for k in (1, 2, 3)]:
             pixels, scale = letterbox(image, side, square=is_yolo)
             outputs = self.detector.run(pixels)
             boxes = (
@@ -114,21 +115,26 @@ class Predictor:
         self, image: Image.Image, camera: Camera, detection: Detection
     ) -> Estimate | None:
         description, box = self.model.description, detection.box
+        # A box from the user holds a fruit for sure; a detection that looks unlike one is dropped.
+        least_certainty = _MIN_CERTAINTY if detection.category else 0.5
         for attempt in range(1, _AIMS + 1):
             crop, R_camera_crop = aim(camera, box, description.side, MARGIN)
-            outputs = self.model.run(warp(image, camera, crop, R_camera_crop))
+            pixels = warp(image, camera, crop, R_camera_crop)
+            outputs = self.model.run(pixels)
             if description.method == "plantpose":
                 direct = paper.decode(self.model.categories[0], crop, *outputs[:3])
                 return replace(direct.turned(R_camera_crop), score=detection.score)
             index = _category_index(outputs[0], description.categories, detection.category)
             solver, maps = self._solvers[index], Maps(*(output[index] for output in outputs))
-            rough = solver.solve(maps, crop, quick=True)
-            if rough is None:
+            if maps.certainty() < least_certainty:
                 return None
             # The network learnt on boxes around the whole fruit, hidden parts included.
-            aimed, box = box, camera.box(rough.turned(R_camera_crop).mesh().vertices)
+            aimed, box = box, camera.box(crop.rays(maps.extent()) @ R_camera_crop.T)
             if attempt == _AIMS or box_iou(aimed[None], box[None]) > _WELL_AIMED:
                 break
+        if solver.mirror is not None:
+            mirrored = Maps(*(output[index] for output in self.model.run(pixels[:, ::-1])))
+            maps = maps.with_mirrored(mirrored, solver.mirror)
         estimate = solver.solve(maps, crop)
         return estimate and replace(
             estimate.turned(R_camera_crop), score=estimate.score * detection.score
@@ -140,13 +146,15 @@ def _category_index(masks: Array, names: Sequence[str], name: str | None) -> int
 
 
 def _distinct_fruit(estimates: list[Estimate], camera: Camera) -> list[Estimate]:
-    """Two boxes on one fruit lead to the same mesh. Boxes would not tell that from a bunch."""
+    """Two boxes on one fruit lead to overlapping meshes. Boxes would not tell that from a bunch."""
     if len(estimates) < 2:
         return estimates
     small = camera.resized(160, max(4, round(160 * camera.height / camera.width)))
     kept: list[tuple[Estimate, Array]] = []
     for estimate in sorted(estimates, key=lambda estimate: -estimate.score):
         mask = np.isfinite(depth_image(estimate.mesh(), small))
-        if all((mask & other).sum() <= _SAME_FRUIT * (mask | other).sum() for _, other in kept):
+        if all(
+            (mask & other).sum() <= _SAME_FRUIT * min(mask.sum(), other.sum()) for _, other in kept
+        ):
             kept.append((estimate, mask))
     return [estimate for estimate, _ in kept]
