@@ -135,3 +135,10 @@ def test_bad_meshes_are_named(tmp_path, banana, name, content, message):
     with pytest.raises(PlantPoseError, match=message) as error:
         import_category(tmp_path / name, tmp_path / "category")
     assert name in str(error.value)
+
+
+@pytest.mark.parametrize("name", ["sketchfab-daniel132-banana", "sketchfab-fredfroehlich-banana"])
+def test_a_real_gltf_without_its_textures_gets_a_skin(tmp_path, name):
+    category = import_category(shared(f"scans/{name}/scene.gltf"), tmp_path, length_mm=180)
+    assert category.length == pytest.approx(0.18) and category.traits.skins
+    assert category.traits.axis == "x"

@@ -62,7 +62,7 @@ class Solver:
         fit = self._fit(matches, maps, crop, _OUTLINE_ROUNDS)
         if fit is None:
             return None
-        # The outline alone picks the stem's end less well than the network, so this is only offered.
+        # The outline picks the stem's end less well than the network, so this is only offered.
         swapped = replace(matches, coordinates=transform(self._flip, matches.coordinates))
         other = self._fit(swapped, maps, crop, 2)
 

@@ -15,8 +15,10 @@ from mathutils import Matrix
 from ..core.category import Category, Materials
 from ..core.errors import PlantPoseError
 from ..core.plan import Paint
+from ..core.rigid import compose, rotation_about
+from ..formats.meshes import read_mesh
 from . import materials
-from .objects import new_object, read_vectors, shade_smooth, write_vectors
+from .objects import new_mesh, new_object, read_vectors, shade_smooth, write_vectors
 
 # Every fruit of a dataset is stored as a mesh of its own, so denser ones are thinned to this.
 MAX_FACES = 30_000
@@ -48,15 +50,16 @@ def import_file(path: Path) -> Any:
             bpy.ops.wm.ply_import(filepath=file)
             _add_ply_texture(path)
         elif suffix in (".gltf", ".glb"):
-            bpy.ops.import_scene.gltf(filepath=file)
+            _import_gltf(path)
         elif bpy.app.build_options.usd:
             bpy.ops.wm.usd_import(filepath=file, import_textures_mode="IMPORT_PACK")
         else:
             raise PlantPoseError(f"Cannot read {path}: this Blender was built without USD.")
     except RuntimeError as error:
-        raise PlantPoseError(
-            f"Cannot read {path}: {str(error).strip().splitlines()[-1]}"
-        ) from error
+        lines = [
+            line for line in str(error).splitlines() if line and not line.startswith("Location")
+        ]
+        raise PlantPoseError(f"Cannot read {path}: {lines[-1]}") from error
     data = merge(
         [obj for obj in bpy.context.scene.objects if obj.visible_get() and not obj.hide_render]
     )
@@ -197,6 +200,18 @@ def _nodes(tree: Any) -> list[Any]:
     return nodes + [
         inner for node in nodes if node.type == "GROUP" for inner in _nodes(node.node_tree)
     ]
+
+
+def _import_gltf(path: Path) -> None:
+    try:
+        bpy.ops.import_scene.gltf(filepath=str(path))
+    except RuntimeError as error:
+        # For some kinds of material, Blender gives up on the whole file if a texture is missing.
+        if "Unable to pack" not in str(error):
+            raise
+        bpy.ops.wm.read_factory_settings(use_empty=True)
+        T_z_up_y_up = compose(rotation_about([np.pi / 2, 0, 0]))
+        new_object("Mesh", new_mesh("Mesh", read_mesh(path)), bpy.context.collection, T_z_up_y_up)
 
 
 def _add_ply_texture(path: Path) -> None:
