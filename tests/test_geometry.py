@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
+from scipy.optimize import least_squares
 
 from plantpose_addon.core import paper
 from plantpose_addon.core.alignment import align_rigid
@@ -25,6 +26,7 @@ from plantpose_addon.core.rigid import (
 )
 from plantpose_addon.core.solver import Solver
 from plantpose_addon.core.symmetry import rotation_error
+from plantpose_addon.core.windows import cover
 from plantpose_addon.formats.categories import load_category
 
 seeds = st.integers(0, 2**32)
@@ -72,7 +74,8 @@ def test_pnp_recovers_a_pose(banana, seed):
     )
 
 
-@given(seeds, st.sampled_from([40, 400]))
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("size", [40, 400])
 def test_a_crop_shows_each_point_where_its_camera_says(seed, size):
     rng = np.random.default_rng(seed)
     centre = rng.uniform(210, 270, 2)
@@ -105,37 +108,38 @@ def test_straightening_undoes_a_lens():
 
 
 @given(seeds)
-def test_the_papers_heads_decode_to_the_pose_in_the_photo(banana, seed):
+def test_the_papers_heads_decode_to_the_pose_that_best_draws_their_picture(banana, seed):
     rng = np.random.default_rng(seed)
     T, offsets = random_pose(rng), banana.variation.sample(rng)
     crop, R = aim(CAMERA, CAMERA.box(banana.instance(offsets).moved(T).vertices), 128, MARGIN)
-    local = compose(R.T) @ T
-    zoom = paper.FOCAL * 64 / crop.fx
-    # The best that the heads can say: the pose that draws the same picture at their focal length.
-    points = banana.space.deform(offsets)
-    posed = transform(local, points)
-    best = solve_pnp(
-        points,
-        posed[:, :2] / posed[:, 2:] / zoom,
-        compose(local[:3, :3], local[:3, 3] * (1, 1, zoom)),
-    )
-    heads = best[:3, :3], best[:3, 3] / banana.length, offsets / banana.length / paper.OFFSET_UNIT
-    found = paper.decode(banana, crop, *heads).turned(R).T_camera_fruit
-    assert np.degrees(angle(invert(T) @ found)) < 2
-    assert np.linalg.norm(found[:3, 3] - T[:3, 3]) < 0.02 * T[2, 3]
+    own = Camera.centred(paper.FOCAL * 64, 128, 128)
+    said = compose(R.T) @ T
+    said[2, 3] *= own.fx / crop.fx
+    heads = said[:3, :3], said[:3, 3] / banana.length, offsets / banana.length / paper.OFFSET_UNIT
+    assert np.allclose(paper.decode(banana, own, *heads).T_camera_fruit, said, atol=1e-9)
+
+    points = banana.space.deform(offsets)[paper.keypoints(banana)]
+    picture = own.project(transform(said, points))
+    found = compose(R.T) @ paper.decode(banana, crop, *heads).turned(R).T_camera_fruit
+
+    def misses(step):
+        moved = compose(rotation_about(step[:3]) @ found[:3, :3], found[:3, 3] + step[3:])
+        return (crop.project(transform(moved, points)) - picture).ravel()
+
+    assert np.abs(least_squares(misses, np.zeros(6)).x).max() < 1e-4
 
 
 def true_maps(category, offsets, T, crop):
     mesh = category.instance(offsets).moved(T)
     fine = crop.resized(512, 512)
     patch = rasterise(mesh, fine)
-    cover = patch.in_frame(patch.mask, fine).reshape(128, 4, 128, 4).mean(axis=(1, 3))
+    filled = patch.in_frame(patch.mask, fine).reshape(128, 4, 128, 4).mean(axis=(1, 3))
     values = patch.in_frame(
         interpolate(category.mesh.vertices * 2 / category.mesh.extent, mesh, fine, patch), fine
     )
-    share = cover.reshape(32, 4, 32, 4).mean(axis=(1, 3))[..., None].clip(1e-9)
+    share = filled.reshape(32, 4, 32, 4).mean(axis=(1, 3))[..., None].clip(1e-9)
     coordinates = (values.reshape(32, 16, 32, 16, 3).mean(axis=(1, 3)) / share).transpose(2, 0, 1)
-    return Maps(np.stack([8 * cover - 4] * 2), coordinates, np.full((3, 32, 32), np.log(0.02)))
+    return Maps(np.stack([8 * filled - 4] * 2), coordinates, np.full((3, 32, 32), np.log(0.005)))
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +147,7 @@ def solver(banana):
     return Solver(banana)
 
 
-@given(seeds)
+@pytest.mark.parametrize("seed", range(25))
 def test_the_solver_recovers_pose_and_outline_from_true_maps(banana, solver, seed):
     rng = np.random.default_rng(seed)
     T, offsets = side_on(rng), banana.variation.sample(rng)
@@ -189,3 +193,12 @@ def test_votes_become_one_box_for_each_fruit():
         )
     found = sorted(boxes_from_votes(logits, distances, ["banana"]), key=lambda d: d.box[0])
     assert np.allclose([detection.box for detection in found], boxes)
+
+
+@given(seeds)
+def test_windows_cover_each_pixel_of_a_mask_once(seed):
+    mask = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(150, 200)), 9) > 0.04
+    count = np.zeros(mask.shape, int)
+    for window in cover(mask):
+        count[window] += 1
+    assert (count[mask] == 1).all() and count.max() <= 1

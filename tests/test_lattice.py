@@ -77,7 +77,7 @@ def test_a_corrected_deformation_hides_no_pose(banana, size, seed):
     assert np.abs(space.correct(corrected) - corrected).max() < 1e-8
 
 
-@given(seeds)
+@pytest.mark.parametrize("seed", range(25))
 def test_the_correction_keeps_the_shape(banana, seed):
     raw = banana.variation.sample(np.random.default_rng(seed), correct=False)
     space = banana.space

@@ -1,5 +1,6 @@
 """Writing a dataset so that, whenever the writer dies, each scene is whole or absent."""
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -40,11 +41,16 @@ def open_for_writing(
 
 def stage_scene(staging: Path, files: dict[str, bytes]) -> None:
     for name, content in files.items():
-        write_file(staging / name, content)
+        (staging / name).parent.mkdir(parents=True, exist_ok=True)
+        (staging / name).write_bytes(content)
 
 
 def commit_scene(staging: Path, folder: Path, scene: int) -> None:
     """Move a staged scene in. Its folder goes last, in one step, and marks it as finished."""
+    # Waiting for the disk happens here, so that the workers need not.
+    for path in staging.rglob("*.*"):
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
     for model in staging.glob("models/*"):
         model.replace(folder / "models" / model.name)
     for masks in ("mask", "mask_visib"):

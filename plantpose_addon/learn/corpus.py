@@ -13,6 +13,7 @@ from ..formats.dataset import Dataset, Sample
 class Corpus:
     """Fruit outside `categories` stay in the pictures, as things not to be found."""
 
+    datasets: Sequence[Dataset]
     categories: list[Category]
     samples: list[Sample]
     from_crops: list[bool]
@@ -41,4 +42,4 @@ def gather(datasets: Sequence[Dataset], names: Sequence[str]) -> Corpus:
         for sample in dataset:
             samples.append(sample)
             from_crops.append(dataset.job.crops)
-    return Corpus([known[name] for name in names or known], samples, from_crops)
+    return Corpus(datasets, [known[name] for name in names or known], samples, from_crops)

@@ -20,7 +20,14 @@ from ..core.errors import PlantPoseError
 from ..formats.files import json_bytes
 from .progress import Progress
 
-POLL_SECONDS = 0.02
+POLL_SECONDS = 0.05
+
+# Workers share the cores, and glibc would hand each render's buffers back to the kernel.
+_TUNING = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+}
 
 
 class ChildDied(PlantPoseError):
@@ -57,7 +64,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=os.environ | private | {"OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | private | _TUNING,
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
 

@@ -24,6 +24,7 @@ from ..formats.files import (
     write_file,
 )
 from ..formats.models import DETECTORS, Description, Method, save_model
+from ..learn.corpus import Corpus, gather
 from .extras import require
 from .progress import Progress, Report, silent
 
@@ -92,34 +93,29 @@ def train(
     require("timm", "train")
     if method == "yolo":
         require("ultralytics", "yolo")
-        return _train_yolo(run, sources, Path(out), minutes, steps, report)
-    return _train(run, sources, Path(out), minutes, steps, report)
+    corpus = gather(sources, run.categories)
+    run = msgspec.structs.replace(run, categories=tuple(c.name for c in corpus.categories))
+    return (_train_yolo if method == "yolo" else _train)(
+        run, corpus, Path(out), minutes, steps, report
+    )
 
 
 def _train(
-    run: Run,
-    datasets: list[Dataset],
-    folder: Path,
-    minutes: float | None,
-    steps: int | None,
-    report: Report,
+    run: Run, corpus: Corpus, folder: Path, minutes: float | None, steps: int | None, report: Report
 ) -> dict[str, Any]:
     import torch
 
     from ..learn import checkpoint, loop
-    from ..learn.corpus import gather
     from ..learn.dense import DenseTask
     from ..learn.detector import DetectorTask
     from ..learn.export import onnx_bytes
     from ..learn.paper import PaperTask
 
-    corpus = gather(datasets, run.categories)
-    run = msgspec.structs.replace(run, categories=tuple(c.name for c in corpus.categories))
     resuming = (folder / checkpoint.NAME).exists()
     torch.manual_seed(run.seed)
     tasks: dict[str, Any] = {"dense": DenseTask, "plantpose": PaperTask, "detector": DetectorTask}
     task = tasks[run.method](corpus, run.backbone, run.pretrained and not resuming, run.side)
-    contents = [(d.folder.resolve(), d.manifest, d.scenes()) for d in datasets]
+    contents = [(d.folder.resolve(), d.manifest, d.scenes()) for d in corpus.datasets]
     cache = folder / "cache" / hashlib.sha256(json_bytes([contents, run])).hexdigest()[:16]
 
     with loop.team() as team, ExitStack() as stack:
@@ -155,24 +151,16 @@ def _train(
         team.wait()
         if leading:
             network = onnx_bytes(task.network, run.side, any_size=run.method in DETECTORS)
-            save_model(folder, _describe(run, datasets, figures), network, corpus.categories)
+            save_model(folder, _describe(run, corpus, figures), network, corpus.categories)
             shutil.rmtree(cache.parent)
     return figures
 
 
 def _train_yolo(
-    run: Run,
-    datasets: list[Dataset],
-    folder: Path,
-    minutes: float | None,
-    steps: int | None,
-    report: Report,
+    run: Run, corpus: Corpus, folder: Path, minutes: float | None, steps: int | None, report: Report
 ) -> dict[str, Any]:
-    from ..learn.corpus import gather
     from ..learn.yolo import train_yolo
 
-    corpus = gather(datasets, run.categories)
-    run = msgspec.structs.replace(run, categories=tuple(c.name for c in corpus.categories))
     with _claim(folder, run, resuming=False):
         report(Progress(0, 1, "Training"))
         network, figures = train_yolo(
@@ -186,7 +174,7 @@ def _train_yolo(
             minutes,
             steps,
         )
-        save_model(folder, _describe(run, datasets, figures), network, corpus.categories)
+        save_model(folder, _describe(run, corpus, figures), network, corpus.categories)
         report(Progress(1, 1, "Training"))
     return figures
 
@@ -208,8 +196,11 @@ def _claim(folder: Path, run: Run, resuming: bool) -> Iterator[None]:
         yield
 
 
-def _describe(run: Run, datasets: list[Dataset], figures: dict[str, Any]) -> Description:
-    data = [{"scenes": len(d.scenes()), "seed": d.job.seed, "crops": d.job.crops} for d in datasets]
+def _describe(run: Run, corpus: Corpus, figures: dict[str, Any]) -> Description:
+    data = [
+        {"scenes": len(d.scenes()), "seed": d.job.seed, "crops": d.job.crops}
+        for d in corpus.datasets
+    ]
     training = figures | {"datasets": data}
     return Description(
         FORMAT_VERSION, run.method, run.backbone, run.side, list(run.categories), training

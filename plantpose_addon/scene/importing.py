@@ -30,6 +30,8 @@ def import_file(path: Path) -> Any:
 
     Axes stay as in the file, except that glTF and USD are turned to Z up.
     """
+    if not path.stat().st_size:
+        raise PlantPoseError(f"{path} is empty, so it holds no faces.")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise PlantPoseError(f"{path} is larger than 2 GB.")
     bpy.ops.wm.read_factory_settings(use_empty=True)

@@ -12,7 +12,7 @@ from .objects import read_mesh
 
 # Denser meshes are drawn as a sample of their edges or points.
 _MAX_EDGES = 4000
-_MAX_HEAT_FACES = 40000
+_MAX_HEAT_FACES = 30000
 
 _GHOST, _RANGE, _WARNING = (1, 1, 1, 0.15), (0.4, 0.8, 1, 0.35), (1, 0.1, 0.1, 1)
 _HEAT = np.array([[0.1, 0.2, 0.9], [0.1, 0.8, 0.7], [0.95, 0.9, 0.2], [0.95, 0.2, 0.1]])
@@ -26,7 +26,9 @@ class _Sample:
         order = np.random.default_rng(0).permutation(len(mesh.faces))
         ends = mesh.faces[order[:_MAX_EDGES], :2].ravel()
         self.edge_points, self.edge_basis = mesh.vertices[ends], self.space.basis[ends]
-        used, corners = np.unique(mesh.faces[order[:_MAX_HEAT_FACES]], return_inverse=True)
+        # In runs, because neighbouring faces share their vertices.
+        runs = np.arange(len(order)) // 8 % -(-len(order) // _MAX_HEAT_FACES) == 0
+        used, corners = np.unique(mesh.faces[runs], return_inverse=True)
         self.faces = corners.reshape(-1, 3).astype(np.int32)
         lift = mesh.vertex_normals()[used] * 0.002 * mesh.extent.max()
         self.heat_points = (mesh.vertices[used] + lift).astype(np.float32)

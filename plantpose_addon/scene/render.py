@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import bpy
 import numpy as np
@@ -11,6 +10,7 @@ from scipy import ndimage
 
 from ..core.arrays import Array
 from ..core.plan import Frame, Plan, View
+from ..core.windows import Window, cover, grown
 from ..formats.exr import read_channels
 from . import physics, versions
 from .objects import set_camera
@@ -18,7 +18,8 @@ from .stage import build_plan, clear_everything
 
 _GPU_KINDS = ("OPTIX", "CUDA", "HIP", "METAL", "ONEAPI")
 
-_PAD = 6
+_PAD = 3
+_RIM = 2
 _FILTER_PX = 0.48
 
 
@@ -35,7 +36,7 @@ class Effort:
 
 EFFORTS = {
     "draft": Effort(1, 1, 1, 1, 1, "FAST", "FAST"),
-    "standard": Effort(1, 16, 2, 2, 1, "FAST", "BALANCED"),
+    "standard": Effort(1, 16, 1, 2, 1, "FAST", "BALANCED"),
     "high": Effort(16, 64, 24, 4, 4, "HIGH", "HIGH"),
 }
 
@@ -96,15 +97,19 @@ class Cycles:
 
     def _refine_fruit(self, frame: Frame) -> None:
         near = ndimage.maximum_filter(frame.fruit_index > 0, 2 * _PAD + 1)
-        for window in _merged(ndimage.find_objects(ndimage.label(near)[0])):
-            fine = self._pass(self.effort.fruit_samples, self.effort.fruit_denoiser, window).light
-            # Feathered, so that no box around the fruit shows for a network to learn.
-            weight = ndimage.uniform_filter(near[window].astype(np.float32), _PAD, mode="nearest")
-            frame.light[window] += (fine - frame.light[window]) * (weight * near[window])[..., None]
+        # Feathered, so that no box around the fruit shows for a network to learn.
+        weight = ndimage.uniform_filter(near.astype(np.float32), _PAD) * near
+        fine = frame.light.copy()
+        for window in cover(near):
+            # The denoiser is less sure at a picture's edge, so a rim is rendered and dropped.
+            wide = grown(window, _RIM, near.shape)
+            light = self._pass(self.effort.fruit_samples, self.effort.fruit_denoiser, wide).light
+            y, x = (part.start - outer.start for part, outer in zip(window, wide, strict=True))
+            height, width = near[window].shape
+            fine[window] = light[y : y + height, x : x + width]
+        frame.light[:] += (fine - frame.light) * weight[..., None]
 
-    def _pass(
-        self, samples: int, denoiser: str, window: tuple[slice, slice] | None = None
-    ) -> Frame:
+    def _pass(self, samples: int, denoiser: str, window: Window | None = None) -> Frame:
         render = self.scene.render
         render.use_border = window is not None
         if window:
@@ -146,14 +151,3 @@ def read_frame(path: Path) -> Frame:
     light = np.stack([passes[f"Combined.{colour}"] for colour in "RGB"], axis=-1)
     depth = np.where(passes["Depth.Z"] < 1e9, passes["Depth.Z"], np.inf)
     return Frame(light, depth, np.rint(passes[f"{versions.OBJECT_INDEX_PASS}.X"]).astype(np.uint8))
-
-
-def _merged(windows: list[Any]) -> list[Any]:
-    """One window around them all, if that is hardly more pixels than they have apart."""
-    if len(windows) < 2:
-        return windows
-    ends = np.array([[(part.start, part.stop) for part in window] for window in windows])
-    low, high = ends[..., 0].min(axis=0), ends[..., 1].max(axis=0)
-    if np.prod(high - low) > 1.1 * np.diff(ends).prod(axis=1).sum():
-        return windows
-    return [(slice(low[0], high[0]), slice(low[1], high[1]))]
