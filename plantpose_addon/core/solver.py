@@ -83,7 +83,7 @@ class Solver:
             float(agreement * certainty),
             confidence,
             covariance,
-            other and other.T,
+            other.T if other else None,
         )
 
     def _offsets(self, fit: _Fit) -> Array:

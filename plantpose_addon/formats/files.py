@@ -20,7 +20,12 @@ FORMAT_VERSION = 1
 @contextmanager
 def reading(path: Path | str, *faults: type[Exception]) -> Iterator[None]:
     """Turn what goes wrong with a file into a message that names it."""
-    malformed = (ValueError, RecursionError, msgspec.MsgspecError, *faults)
+    malformed: tuple[type[Exception], ...] = (
+        ValueError,
+        RecursionError,
+        msgspec.MsgspecError,
+        *faults,
+    )
     try:
         yield
     except OSError as error:

@@ -16,6 +16,7 @@ from ..core.labels import label_view
 from ..core.plan import Frame, Plan, View
 from ..core.planning import plan_scene
 from ..core.sensor import develop, measure_depth
+from ..core.threads import one_thread
 from ..core.views import choose_views
 from ..formats.bop import SceneWriter
 from ..formats.dataset import Dataset
@@ -44,6 +45,8 @@ def start_engine(job: Job, threads: int, scratch: Path) -> Engine:
     return Cycles(EFFORTS[job.recipe.quality], job.crops, threads, scratch)
 
 
+# Threads change how sums round, and physics turns the last bit into another scene.
+@one_thread
 def compose_scene(
     job: Job, categories: list[Category], props: list[Category], scene: int, settle: Settle
 ) -> tuple[Plan, list[View], Counter[str]]:
