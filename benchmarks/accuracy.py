@@ -1,29 +1,34 @@
 """A model's accuracy on shapes and photos that it never saw. DATA is the folder of real test data.
 
-    python benchmarks/accuracy.py scans DATA --out DIR [--model DIR] [--boxes]
-    python benchmarks/accuracy.py ycb DATA [--model DIR] [--boxes]
+    python benchmarks/accuracy.py scans DATA --out DIR [--model DIR] [--boxes] [--depth]
+    python benchmarks/accuracy.py ycb DATA [--model DIR] [--boxes] [--depth]
     python benchmarks/accuracy.py photos DATA [--model DIR]
 
 `scans` renders its 320 frames into DIR once. `--boxes` gives the true boxes in place of detection.
+`--depth` adds the real depth, or the rendered one with a stereo camera's noise.
 True poses are the scans' own, brought into the base mesh's frame by rigid ICP.
 """
 
 import argparse
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from plantpose_addon.core.alignment import align_rigid, chamfer
+from plantpose_addon.core.alignment import Aligner
 from plantpose_addon.core.detection import box_iou
+from plantpose_addon.core.metrics import Solid, errors
+from plantpose_addon.core.proxy import Proxy
 from plantpose_addon.core.raster import depth_image
 from plantpose_addon.core.recipe import FruitRecipe, Recipe, ViewRecipe
-from plantpose_addon.core.rigid import angle, invert
+from plantpose_addon.core.rigid import invert
+from plantpose_addon.core.sensor import measure_depth
+from plantpose_addon.core.symmetry import Symmetry
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.dataset import Dataset
-from plantpose_addon.formats.meshes import read_mesh
 from plantpose_addon.formats.photos import open_photo
-from plantpose_addon.formats.poses import read_pose, read_ycb_camera
+from plantpose_addon.formats.truth import open_truth
 from plantpose_addon.pipeline.categories import import_category
 from plantpose_addon.pipeline.generate import generate
 from plantpose_addon.pipeline.predictor import Predictor
@@ -40,16 +45,21 @@ SCANS = {
 RECIPE = Recipe(fruit=FruitRecipe(deformation=0), view=ViewRecipe(distance_mm=(300, 550)))
 
 
-def errors(estimate, T_camera_base, shape):
-    """Degrees, then millimetres: across the view ray, along it, and between the unposed shapes."""
-    T, ray = estimate.T_camera_fruit, T_camera_base[:3, 3] / np.linalg.norm(T_camera_base[:3, 3])
-    shift = T[:3, 3] - T_camera_base[:3, 3]
-    lengths = [
-        np.linalg.norm(np.cross(shift, ray)),
-        abs(shift @ ray),
-        chamfer(estimate.shape(), shape),
-    ]
-    return [np.degrees(angle(invert(T_camera_base) @ T)), *np.multiply(lengths, 1000)]
+KEYS = ("rotation_deg", "across_mm", "along_mm", "deformation_mm", "chamfer_mm")
+proxy_of = cache(Proxy)
+
+
+def measured(estimate, T_camera_base, shape):
+    true = Solid(shape.vertices, proxy_of(shape))
+    said = Solid(estimate.shape().vertices, proxy_of(estimate.category.mesh))
+    found = errors(true, T_camera_base, said, estimate.T_camera_fruit, Symmetry(), None)[0]
+    return [found[key] for key in KEYS]
+
+
+def in_base_frame(scan):
+    """The scan in the preset's frame, and `T_scan_base`."""
+    T = Aligner(scan, load_category("banana"), 1.0).finish("rigid").T
+    return scan.moved(invert(T)), T
 
 
 def matching(estimates, camera, box):
@@ -59,7 +69,6 @@ def matching(estimates, camera, box):
 
 def scan_samples(data, out):
     """Each frame, with its fruit's true pose and shape in the preset's frame."""
-    base = load_category("banana").mesh
     for seed, (name, (path, options)) in enumerate(SCANS.items(), 1000):
         if not (out / f"{name}-category").exists():
             import_category(data / "scans" / path, out / f"{name}-category", name=name, **options)
@@ -67,21 +76,18 @@ def scan_samples(data, out):
         generate(
             scan, out / name, 20, views=4, seed=seed, camera="realsense-d435-240p", recipe=RECIPE
         )
-        T_base_scan = align_rigid(scan.mesh, base)
+        shape, T_scan_base = in_base_frame(scan.mesh)
         for sample in Dataset(out / name):
-            yield (
-                name,
-                sample,
-                sample.instances[0].T_camera_fruit @ invert(T_base_scan),
-                scan.mesh.moved(T_base_scan),
-            )
+            yield name, sample, sample.instances[0].T_camera_fruit @ T_scan_base, shape
 
 
 def scans(predictor, arguments):
     rows, names, missed, extra = [], [], 0, 0
+    rng = np.random.default_rng(0)
     for name, sample, T, shape in scan_samples(arguments.data, arguments.out):
         box = sample.camera.box(shape.moved(T).vertices)
-        found = predictor(sample.photo(), sample.camera, [box] if arguments.boxes else None)
+        depth = measure_depth(sample.depth(), sample.camera, 1.0, rng) if arguments.depth else None
+        found = predictor(sample.photo(), sample.camera, [box] if arguments.boxes else None, depth)
         estimate = (
             next(iter(found), None) if arguments.boxes else matching(found, sample.camera, box)
         )
@@ -89,45 +95,41 @@ def scans(predictor, arguments):
         if estimate:
             flipped = estimate.T_camera_fruit[:3, 0] @ T[:3, 0] < 0
             visible = sample.instances[0].info.visib_fract
-            rows.append([*errors(estimate, T, shape), flipped, visible, estimate.confidence or 0])
+            rows.append([*measured(estimate, T, shape), flipped, visible, estimate.confidence or 0])
             names.append(name)
     rows = np.array(rows)
     print(f"{len(rows)} found, {missed} missed, {extra} false")
     for label, column in zip(
-        ("Rotation (°)", "Across (mm)", "Along (mm)", "Shape (mm)"), rows.T, strict=False
+        KEYS, rows.T, strict=False
     ):
         print(f"{label}: mean {column.mean():.1f}, median {np.median(column):.1f}")
     print(
         "Median rotation by scan:",
         {n: round(np.median(rows[np.array(names) == n, 0]), 1) for n in SCANS},
     )
-    print(f"End for end, of those at least 80 % visible: {rows[rows[:, 5] >= 0.8, 4].mean():.1%}")
-    bad = rows[np.argsort(rows[:, 6]), 0] > 30
+    print(f"End for end, of those at least 80 % visible: {rows[rows[:, 6] >= 0.8, 5].mean():.1%}")
+    bad = rows[np.argsort(rows[:, 7]), 0] > 30
     print(
         f"Errors over 30°: {bad.sum()}, in the least confident tenth: {bad[: len(bad) // 10].sum()}"
     )
 
 
 def ycb(predictor, arguments):
-    folder = arguments.data / "frames/ycb-video"
-    scan = read_mesh(folder / "models/011_banana/textured_simple.obj")
-    T_base_scan = align_rigid(scan, load_category("banana").mesh)
-    for meta in sorted(folder.glob("data/*/*-meta.mat")):
-        camera, T = read_ycb_camera(meta), read_pose(meta, 10)
-        photo, box = (
-            open_photo(str(meta).replace("meta.mat", "color.png"), camera),
-            camera.box(scan.moved(T).vertices),
-        )
+    for frame in open_truth(arguments.data / "frames/ycb-video").frames:
+        (banana,) = (placed for placed in frame.objects if placed.thing.number == 10)
+        shape, T_scan_base = in_base_frame(banana.thing.mesh())
+        photo, T = frame.shot.open(arguments.depth), banana.T_camera_model @ T_scan_base
+        box = photo.camera.box(shape.moved(T).vertices)
         times = []
         for _ in range(10):
             began = time.perf_counter()
             found = predictor(photo, boxes=[box] if arguments.boxes else None)
             times.append(time.perf_counter() - began)
         text = "missed"
-        if estimate := matching(found, camera, box):
-            figures = errors(estimate, T @ invert(T_base_scan), scan.moved(T_base_scan))
-            text = "{:.1f}°, {:.1f} mm across, {:.0f} mm along, shape {:.1f} mm".format(*figures)
-        print(f"{meta.name}: {len(found)} found; {text}; {1000 * np.median(times):.0f} ms")
+        if estimate := matching(found, photo.camera, box):
+            figures = zip(KEYS, measured(estimate, T, shape), strict=True)
+            text = ", ".join(f"{key} {value:.1f}" for key, value in figures)
+        print(f"{frame.shot.name}: {len(found)} found; {text}; {1000 * np.median(times):.0f} ms")
 
 
 def photos(predictor, arguments):
@@ -165,5 +167,6 @@ if __name__ == "__main__":
     for option in ("--out", "--model", "--detector"):
         parser.add_argument(option, type=Path)
     parser.add_argument("--boxes", action="store_true")
+    parser.add_argument("--depth", action="store_true")
     arguments = parser.parse_args()
     globals()[arguments.measure](Predictor(arguments.model, arguments.detector), arguments)

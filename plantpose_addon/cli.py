@@ -40,7 +40,7 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("--out", type=Path, required=True, metavar="DIR", help=out)
         return sub.add_argument
 
-    option = command("demo", "render a few labelled scenes and draw their labels")
+    option = command("demo", "render a few scenes, predict on them, and report the errors")
     option("--out", type=Path, default="plantpose-demo", metavar="DIR", help="default: %(default)s")
     _predict(command("predict", "find each fruit's pose and shape", "folder for the predictions"))
     _generate(
@@ -59,6 +59,19 @@ def parser() -> argparse.ArgumentParser:
     option("dataset", type=Path, metavar="DATASET")
     option("--format", required=True, choices=["coco", "yolo", "dope"])
     _train(command("train", "train a model", "the model; the same command resumes it"))
+    _inpaint(
+        command(
+            "inpaint", "retexture a dataset's fruit", "the new dataset; the same command resumes it"
+        )
+    )
+    _align(command("align", "fit a category to a scan", "folder for the alignment"))
+    option = command("learn", "learn a category's shapes from scans", "folder for the new category")
+    option(
+        "scans", type=Path, nargs="+", metavar="SCAN", help="scans, alignments or folders of them"
+    )
+    _one_category(option)
+    _evaluate(command("evaluate", "score predictions against the truth", "folder for the report"))
+    _pick(command("pick", "pick fruit with a simulated robot", "folder for the trials"))
     return root
 
 
@@ -114,7 +127,11 @@ def _generate(option: Any) -> None:
 
 def _train(option: Any) -> None:
     option("datasets", type=Path, nargs="+", metavar="DATASET")
-    option("--method", choices=["dense", "plantpose", "detector", "yolo"], default="dense")
+    option(
+        "--method",
+        choices=["dense", "plantpose", "detector", "yolo", "dope", "densefusion"],
+        default="dense",
+    )
     option("--minutes", type=float, metavar="M", help="for the whole run (default: 60)")
     option("--steps", type=int, metavar="N", help="for the whole run; makes it repeatable")
     option("--backbone", metavar="NAME", help="any timm model; the default suits the method")
@@ -125,16 +142,20 @@ def _train(option: Any) -> None:
     option("--batch-size", type=int, default=32, metavar="N")
     option("--learning-rate", type=float, metavar="RATE")
     option("--category", action="append", default=[], metavar="NAME", help="learn only these")
+    option("--start-from", type=Path, metavar="DIR", help="begin with another run's weights")
     option("--seed", type=int, default=0)
 
 
 def _predict(option: Any) -> None:
     option(
-        "inputs", type=Path, nargs="+", metavar="IMAGE", help="photos, videos or folders of them"
+        "inputs", type=Path, nargs="+", metavar="IMAGE", help="photos, videos, folders or datasets"
     )
-    option("--camera", metavar="FILE", help=f"BOP JSON, ROS YAML, or one of {_names('cameras')}")
-    option("--model", type=Path, metavar="DIR", help="default: the shipped banana model")
-    option("--detector", type=Path, metavar="DIR", help="default: the shipped banana detector")
+    option(
+        "--camera",
+        metavar="FILE",
+        help=f"BOP, ROS, RealSense or OpenCV, or one of {_names('cameras')}",
+    )
+    _models(option, "banana")
     option(
         "--box",
         type=float,
@@ -150,4 +171,117 @@ def _predict(option: Any) -> None:
         default=0.5,
         metavar="S",
         help="for detected fruit (default: 0.5)",
+    )
+    option(
+        "--depth", type=Path, nargs="?", const=True, default=False, metavar="FILE",
+        help="a depth image or a folder of them; alone, the depth beside each photo",
+    )  # fmt: skip
+    option(
+        "--depth-scale", type=float, metavar="MM_PER_UNIT", help="default: 1, or metres for floats"
+    )
+    option(
+        "--refine",
+        choices=["lattice", "axes", "slide"],
+        default="lattice",
+        help="what depth may change",
+    )
+    option(
+        "--length-mm", type=float, metavar="MM", help="the fruit's known length, in place of depth"
+    )
+    option(
+        "--table", type=float, nargs=4, metavar=("NX", "NY", "NZ", "MM"),
+        help="or the table's upward normal in the camera's axes, and the camera's height over it",
+    )  # fmt: skip
+    option("--views", type=Path, metavar="FILE", help="or each photo's camera pose, as JSON")
+    option("--grasps", action="store_true", help="also write ranked grasps for MoveIt")
+
+
+def _models(option: Any, default: str) -> None:
+    option(
+        "--model", metavar="DIR", help=f"or one of {', '.join(presets.MODELS)} (default: {default})"
+    )
+    option("--detector", type=Path, metavar="DIR", help="default: the shipped one")
+
+
+def _one_category(option: Any) -> None:
+    option("--preset", metavar="NAME", help=_names("fruit"))
+    option("--category", type=Path, metavar="DIR", help="or a saved category")
+    option("--mesh", type=Path, metavar="FILE", help="or a base mesh")
+    option("--mesh-units", choices=["m", "cm", "mm", "in"], help="of that base mesh")
+
+
+def _align(option: Any) -> None:
+    option(
+        "scan", type=Path, metavar="SCAN", help="a mesh or a point cloud, with or without its table"
+    )
+    _one_category(option)
+    option("--mode", choices=["rigid", "scale", "axes", "lattice"], default="lattice")
+    option(
+        "--units", choices=["m", "cm", "mm", "in"], help="of the scan; default: told from its size"
+    )
+    option(
+        "--length-mm", type=float, metavar="MM", help="the scan's real length, in place of units"
+    )
+
+
+def _evaluate(option: Any) -> None:
+    option(
+        "predictions", nargs="+", metavar="PREDICTIONS",
+        help="ours, BOP CSV, MegaPose or DOPE JSON; NAME=PATH names a method",
+    )  # fmt: skip
+    option(
+        "--truth",
+        type=Path,
+        required=True,
+        metavar="DATASET",
+        help="ours, annotations, BOP or YCB-Video",
+    )
+    option(
+        "--object", action="append", default=[], metavar="ID=NAME", help="a true object's category"
+    )
+    option("--camera", metavar="FILE", help="for a BOP dataset that has none")
+    option("--dope-units", choices=["m", "cm", "mm"], help="default: told from the distances")
+    option(
+        "--refine",
+        action="store_true",
+        help="also score each method after sliding it onto the depth",
+    )
+
+
+def _inpaint(option: Any) -> None:
+    option("dataset", type=Path, metavar="DATASET")
+    option("--model", metavar="ID_OR_DIR", help="default: Stable Diffusion 1.5 inpainting")
+    option("--controlnet", metavar="ID_OR_DIR", help="default: the depth ControlNet 1.1")
+    option("--prompts", metavar="FILE", help="TOML; default: the fruit's own")
+    option("--steps", type=int, metavar="N", help="default: 25, or 8 with --fast")
+    option("--fast", action="store_true", help="few steps, starting from the render")
+    option(
+        "--attempts",
+        type=int,
+        metavar="N",
+        help="seeds to try before a render is kept (default: 3)",
+    )
+    option("--keep-drifted", action="store_true", help="turn the outline check off")
+    option("--seed", type=int, default=0)
+    option("--batch-size", type=int, metavar="N", help="default: 4")
+    option("--precision", choices=["auto", "half", "full"], default="auto")
+    option("--low-memory", action="store_true", help="slower, for a small GPU")
+    option("--ray", metavar="ADDRESS", help="spread over this Ray cluster's GPUs")
+
+
+def _pick(option: Any) -> None:
+    _one_category(option)
+    option("--trials", type=int, required=True, metavar="N")
+    option("--seed", type=int, default=0)
+    _models(option, "the fruit's")
+    option("--arm", type=Path, metavar="FILE", help="MJCF or URDF; default: the SIA5")
+    option("--flange", metavar="BODY", help="where the gripper goes; default: the arm's last body")
+    option(
+        "--pose-error-mm", type=float, default=0.0, metavar="MM", help="move each estimate sideways"
+    )
+    option(
+        "--scenes",
+        type=Path,
+        metavar="DIR",
+        help="keep the renders here, to share them between runs",
     )

@@ -21,6 +21,8 @@ def progress_bar(label: str) -> Iterator[Report]:
     bars: dict[str, Any] = {}
 
     def report(progress: Progress) -> None:
+        if progress.notice:
+            tqdm.write(progress.notice, sys.stderr)
         if progress.stage not in bars:
             for bar in bars.values():
                 bar.close()
@@ -43,12 +45,21 @@ def progress_bar(label: str) -> Iterator[Report]:
             bar.close()
 
 
+def _given(arguments: Namespace, names: str) -> dict[str, Any]:
+    """The named arguments that have a value, so that the job's own defaults serve for the rest."""
+    return {
+        name: value for name in names.split() if (value := getattr(arguments, name)) is not None
+    }
+
+
 def demo(arguments: Namespace) -> None:
     from .pipeline.demo import demo
 
     with progress_bar("Rendering") as report:
-        sheet = demo(arguments.out, report)
-    print(f"Rendered and checked 4 scenes. Open {sheet} to see them with their labels.")
+        demo(arguments.out, report)
+    print(
+        f"Open {arguments.out / 'report.html'} in a browser, or {arguments.out / 'demo.blend'} in Blender."
+    )
 
 
 def category(arguments: Namespace) -> None:
@@ -58,7 +69,7 @@ def category(arguments: Namespace) -> None:
 def _import(arguments: Namespace, mesh: Path, out: Path, name: str | None = None) -> Any:
     from .pipeline.categories import import_category
 
-    options = {key: getattr(arguments, key) for key in ("units", "length_mm", "skin", "lattice")}
+    options = _given(arguments, "units length_mm skin lattice")
     made = import_category(mesh, out, name=name, **options)
     look = (
         "its own materials"
@@ -86,10 +97,7 @@ def generate(arguments: Namespace) -> None:
     fruit = [load_category(source) for source in arguments.preset + arguments.category]
     if arguments.lattice:
         fruit = [kind.with_lattice(tuple(arguments.lattice)) for kind in fruit]
-    options = {
-        key: getattr(arguments, key)
-        for key in ("views", "seed", "camera", "crops", "engine", "workers", "ray")
-    }
+    options = _given(arguments, "views seed camera crops engine workers ray")
     with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
         fruit += [
             _import(arguments, mesh, Path(scratch, str(k))) for k, mesh in enumerate(arguments.mesh)
@@ -128,7 +136,9 @@ def export(arguments: Namespace) -> None:
 def train(arguments: Namespace) -> None:
     from .pipeline.train import train
 
-    keys = ("minutes", "steps", "backbone", "side", "batch_size", "learning_rate", "seed")
+    options = _given(
+        arguments, "minutes steps backbone side batch_size learning_rate seed start_from"
+    )
     with progress_bar("Training") as report:
         figures = train(
             arguments.datasets,
@@ -137,7 +147,7 @@ def train(arguments: Namespace) -> None:
             pretrained=not arguments.no_pretrained,
             categories=arguments.category,
             report=report,
-            **{key: getattr(arguments, key) for key in keys},
+            **options,
         )
     print("\n".join(f"{name}: {value:.6g}" for name, value in figures.items()))
     print(f"The model is in {arguments.out}.")
@@ -153,16 +163,103 @@ def predict(arguments: Namespace) -> int:
     boxes = arguments.box
     if arguments.boxes:
         boxes = read_document(arguments.boxes, dict[str, list[tuple[float, float, float, float]]])
-    options = {key: getattr(arguments, key) for key in ("camera", "model", "detector", "min_score")}
+    options = _given(
+        arguments,
+        "camera model detector min_score depth depth_scale refine length_mm table views grasps",
+    )
     with progress_bar("Photos") as report:
         outcome = predict(arguments.inputs, arguments.out, boxes=boxes, report=report, **options)
     for failure in outcome.failures:
         print(f"plantpose: skipped: {failure}", file=sys.stderr)
     found = sum(len(image.fruit) for image in outcome.images)
     print(f"Found {found} fruit in {len(outcome.images)} images. See {arguments.out / 'overlays'}.")
-    if not arguments.camera:
+    for image in outcome.images:
+        for fruit in (fruit for fruit in image.fruit if fruit.note):
+            print(f"{fruit.mesh}: {fruit.note}", file=sys.stderr)
+    if any(image.distance_is_approximate for image in outcome.images):
         print(
             "Distances are approximate: without --camera, the focal length is the EXIF one "
             f"or a typical {TYPICAL_FOCAL_MM:g} mm."
         )
     return int(bool(outcome.failures))
+
+
+@contextmanager
+def _one_category(arguments: Namespace) -> Iterator[Any]:
+    from .formats.categories import load_category
+    from .pipeline.categories import import_category
+
+    if sum(map(bool, (arguments.preset, arguments.category, arguments.mesh))) != 1:
+        raise PlantPoseError("Say which fruit it is, with one of --preset, --category and --mesh.")
+    with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
+        if arguments.mesh:
+            yield import_category(arguments.mesh, scratch, units=arguments.mesh_units)
+        else:
+            yield load_category(arguments.preset or arguments.category)
+
+
+def align(arguments: Namespace) -> int:
+    from .pipeline.align import align
+
+    with _one_category(arguments) as kind:
+        found = align(
+            arguments.scan, kind, arguments.out, **_given(arguments, "mode units length_mm")
+        )
+    print(f"{found.summary()} See {arguments.out / 'fitted.ply'}.")
+    if not found.size_is_known:
+        print(
+            f"The scan's unit is unknown, so it got the {kind.name}'s size. See --units and --length-mm."
+        )
+    return int(found.verdict == "poor")
+
+
+def learn(arguments: Namespace) -> int:
+    from .pipeline.align import learn
+
+    with _one_category(arguments) as kind, progress_bar("Scans") as report:
+        learnt = learn(arguments.scans, kind, arguments.out, report)
+    for text in learnt.skipped:
+        print(f"plantpose: skipped: {text}", file=sys.stderr)
+    print(f"{learnt.summary()}\nThe category is in {arguments.out}.")
+    return int(bool(learnt.skipped))
+
+
+def evaluate(arguments: Namespace) -> None:
+    from .formats import tables
+    from .pipeline.evaluate import REPORT, evaluate
+
+    pairs = [text.partition("=") for text in arguments.object]
+    if not all(number.isdecimal() and name for number, _, name in pairs):
+        raise PlantPoseError("--object takes an object's number and its category, as in 10=banana.")
+    options = _given(arguments, "camera dope_units refine")
+    options["objects"] = {int(number): name for number, _, name in pairs}
+    with progress_bar("Frames") as report:
+        metrics = evaluate(
+            arguments.predictions, arguments.truth, arguments.out, report=report, **options
+        )
+    rows = tables.side_by_side(metrics["methods"])[:13]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
+    print("\n".join([*tables.notes(metrics), f"Open {arguments.out / REPORT} for the rest."]))
+
+
+def inpaint(arguments: Namespace) -> None:
+    from .pipeline.inpaint import inpaint, summary
+
+    options = _given(arguments, "model controlnet prompts steps fast attempts keep_drifted seed")
+    options |= _given(arguments, "batch_size precision low_memory ray")
+    with progress_bar("Scenes") as report:
+        counts = inpaint(arguments.dataset, arguments.out, report=report, **options)
+    print(f"{summary(counts)}\nThe new dataset is {arguments.out}.")
+
+
+def pick(arguments: Namespace) -> None:
+    from .pipeline.pick import pick
+
+    options = _given(arguments, "seed model detector arm flange pose_error_mm scenes")
+    with _one_category(arguments) as kind, progress_bar("Trials") as report:
+        result = pick(kind, arguments.trials, arguments.out, report=report, **options)
+    print(f"{result.summary()} Open {arguments.out / 'report.html'}.")

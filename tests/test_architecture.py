@@ -11,7 +11,15 @@ import plantpose_addon
 from plantpose_addon.pipeline.environment import PACKAGES
 
 PACKAGE = Path(plantpose_addon.__file__).parent
-LAYERS = {"core": 0, "presets": 1, "formats": 2, "scene": 3, "learn": 3, "pipeline": 4}
+LAYERS = {
+    "core": 0,
+    "presets": 1,
+    "formats": 2,
+    "scene": 3,
+    "learn": 3,
+    "picking": 3,
+    "pipeline": 4,
+}
 INTERFACE = 5
 
 

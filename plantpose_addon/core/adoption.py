@@ -19,17 +19,25 @@ _ELONGATED = 1.8
 _LONG_BOUNDS = Bounds(bend=0.1, hook=0.04, girth=0.12)
 
 
+def stated_size(units: str | None, length_mm: float | None) -> tuple[float | None, float | None]:
+    """What a user said of a mesh's size, checked: metres per unit, or its length in metres."""
+    if units is not None and length_mm is not None:
+        raise PlantPoseError("Give the mesh's units or its length, not both.")
+    if units is not None and units not in METRES_PER_UNIT:
+        raise PlantPoseError(f"Units must be one of {', '.join(METRES_PER_UNIT)}: {units!r}.")
+    if length_mm is not None and not LENGTH_RANGE[0] <= length_mm / 1000 <= LENGTH_RANGE[1]:
+        raise PlantPoseError(f"The length must be 2 to 2000 mm, not {length_mm:g}.")
+    return METRES_PER_UNIT.get(units or ""), length_mm and length_mm / 1000
+
+
 def metres_per_unit(mesh: Mesh, units: str | None = None, length_mm: float | None = None) -> float:
     """A mesh file's scale. Without a hint, only a size that fits one unit alone is accepted."""
     length = float(mesh.moved(upright(mesh)).extent.max())
-    if units is not None and length_mm is not None:
-        raise PlantPoseError("Give the mesh's units or its length, not both.")
-    if length_mm is not None:
-        scale = length_mm / 1000 / length
-    elif units is not None:
-        if units not in METRES_PER_UNIT:
-            raise PlantPoseError(f"Units must be one of {', '.join(METRES_PER_UNIT)}: {units!r}.")
-        scale = METRES_PER_UNIT[units]
+    unit, real = stated_size(units, length_mm)
+    if real:
+        scale = real / length
+    elif unit:
+        scale = unit
     elif 0.005 <= length <= 0.5:
         scale = 1.0
     elif 50 <= length <= 500:

@@ -24,3 +24,12 @@ class Bounds(Settings, frozen=True):
     ] = 5.0
     wobble: Annotated[Share, about("Wobble", "Smooth, irregular lumps")] = 0.02
     offset: Annotated[Share, about("Limit", "The farthest that a lattice point may move")] = 0.25
+
+    def following(self, reach: float) -> "Bounds":
+        """For a category whose examples say how it varies, and move points by `reach` at most."""
+        kept = {
+            "size": self.size,
+            "wobble": self.wobble,
+            "offset": min(1.0, max(self.offset, 1.5 * reach)),
+        }
+        return Bounds(**dict.fromkeys(self.__struct_fields__, 0.0) | kept)

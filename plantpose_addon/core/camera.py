@@ -38,6 +38,10 @@ class Camera:
     def K(self) -> Array:
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
     def project(self, points: Array) -> Array:
         """Pixels (..., 2) of points (..., 3) in the camera's frame."""
         return points[..., :2] / points[..., 2:] * (self.fx, self.fy) + (self.cx, self.cy)
@@ -52,6 +56,16 @@ class Camera:
         sx, sy = width / self.width, height / self.height
         cx, cy = (self.cx + 0.5) * sx - 0.5, (self.cy + 0.5) * sy - 0.5
         return Camera(self.fx * sx, self.fy * sy, cx, cy, width, height)
+
+    def subsampled(self, step: int) -> "Camera":
+        """The camera of `image[::step, ::step]`."""
+        size = (max(4, -(-side // step)) for side in (self.width, self.height))
+        return Camera(self.fx / step, self.fy / step, self.cx / step, self.cy / step, *size)
+
+    def cloud(self, depth: Array) -> Array:
+        """The points (N, 3) of a depth image that has 0 for no reading."""
+        rows, columns = np.nonzero(depth)
+        return self.rays(np.column_stack([columns, rows])) * depth[rows, columns, None]
 
     def box(self, points: Array) -> Array:
         """The box (x0, y0, x1, y1) around the projection of points (N, 3)."""

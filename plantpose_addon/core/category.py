@@ -77,14 +77,19 @@ class Category:
     def _skin_uv(self) -> Array:
         return wrapped_uv(self.skin_coordinates, self.mesh.faces)
 
-    def instance(self, offsets: Array | None = None) -> Mesh:
-        """The mesh under these offsets (K, 3), or at rest, with the UVs that skins are made for."""
+    def instance(self, offsets: Array | None = None, scale: Array | float = 1.0) -> Mesh:
+        """The mesh under offsets (K, 3), then a scale (3,), with the UVs that skins are made for."""
         vertices = self.mesh.vertices if offsets is None else self.space.deform(offsets)
-        return Mesh(vertices, self.mesh.faces, self._skin_uv)
+        return Mesh(vertices * scale, self.mesh.faces, self._skin_uv)
 
     def undressed(self) -> "Category":
         """Without the user's materials, which estimating a pose does not need."""
         return replace(self, materials=None)
+
+    def resized(self, scale: Array) -> "Category":
+        """The same category, scaled along its three axes. It keeps no materials of its own."""
+        examples = None if self.examples is None else self.examples * scale
+        return replace(self.undressed(), mesh=self.mesh.scaled(scale), examples=examples)
 
     def with_lattice(self, size: Size) -> "Category":
         """The same category on another lattice, with its examples fitted anew."""

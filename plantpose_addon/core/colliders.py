@@ -15,8 +15,7 @@ def convex_pieces(mesh: Mesh) -> list[Array]:
     whole = _extremes(mesh.vertices, 320)
     along = mesh.vertices[mesh.faces].mean(axis=1) @ principal_axes(whole)[0]
     slot = ((along - along.min()) / np.ptp(along) * _SLICES).astype(int).clip(0, _SLICES - 1)
-    volume = abs(np.sum(mesh.face_vectors() * mesh.vertices[mesh.faces[:, 0]])) / 3
-    if volume > 0.9 * _volume(whole):
+    if mesh.volume() > 0.9 * _volume(whole):
         return [whole]
     slices = [mesh.vertices[np.unique(mesh.faces[slot == index])] for index in np.unique(slot)]
     pieces = [_extremes(points, 160) for points in slices]

@@ -40,3 +40,13 @@ def warp(image: Image.Image, camera: Camera, crop: Camera, R_camera_crop: Array)
         fillcolor=GREY if image.mode == "RGB" else 0,
     )
     return np.asarray(warped)
+
+
+def warp_points(depth: Array, camera: Camera, crop: Camera, R_camera_crop: Array) -> Array:
+    """The point (S, S, 3) that each of the crop's pixels sees, in its frame. Zeros for no depth."""
+    rays = crop.rays(np.moveaxis(np.indices((crop.height, crop.width))[::-1], 0, -1))
+    pixels = np.rint(camera.project(rays @ R_camera_crop.T))
+    inside = pixels.clip(0, (camera.width - 1, camera.height - 1))
+    columns, rows = np.moveaxis(inside.astype(int), -1, 0)
+    z = np.where((inside == pixels).all(axis=2), depth[rows, columns], 0)
+    return camera.rays(inside) * z[..., None] @ R_camera_crop

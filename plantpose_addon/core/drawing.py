@@ -14,7 +14,21 @@ from .rigid import transform
 BLUE = (40, 130, 255)
 GREEN = (40, 220, 90)
 
+_HEAT = np.array([[0.1, 0.2, 0.9], [0.1, 0.8, 0.7], [0.95, 0.9, 0.2], [0.95, 0.2, 0.1]])
 _AXIS_COLOURS = ((255, 60, 60), (60, 220, 60), (70, 110, 255))
+_METHOD_COLOURS = (
+    BLUE,
+    (240, 60, 50),
+    (190, 90, 240),
+    (255, 160, 20),
+    (20, 200, 210),
+    (240, 110, 180),
+)
+
+
+def colour_of(method: int) -> tuple[int, int, int]:
+    """The truth, which is method -1, is green."""
+    return GREEN if method < 0 else _METHOD_COLOURS[method % len(_METHOD_COLOURS)]
 
 
 def draw_fruit(
@@ -55,6 +69,17 @@ def contact_sheet(images: Sequence[Array], columns: int, width: int) -> Array:
         row, column = divmod(index, columns)
         sheet.paste(Image.fromarray(image).resize((width, height)), (column * width, row * height))
     return np.asarray(sheet)
+
+
+def draw_outline(image: Array, mask: Array, colour: tuple[int, int, int]) -> Array:
+    from scipy.ndimage import binary_dilation
+
+    return np.where((binary_dilation(mask) & ~mask)[..., None], colour, image).astype(np.uint8)
+
+
+def heat_colours(shares: Array) -> Array:
+    """From blue at 0 to red at 1, as (..., 3) from 0 to 1."""
+    return np.stack([np.interp(3 * shares, range(4), channel) for channel in _HEAT.T], axis=-1)
 
 
 def draw_boxes(image: Array, boxes: Sequence[Array]) -> Array:

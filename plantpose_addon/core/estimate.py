@@ -1,6 +1,7 @@
 """What the methods say about one fruit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from .arrays import Array
 from .category import Category
 from .mesh import Mesh
 from .rigid import compose
+
+SizeSource = Literal["category", "depth", "length", "table", "views"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +29,10 @@ class Estimate:
     `score` says how surely it is there, and `confidence` how surely its rotation is right.
     `covariance` (6, 6) is over a small rotation about the fruit's origin (radians) and its
     position (metres), both in the camera's axes. `T_camera_flipped` is the pose end for end.
-    The paper's method gives none of the last three.
+    Only the dense method gives the last three.
+
+    `scale` (3,) applies after the offsets. `size_from` says what settled it, `note` why the
+    evidence that was given did not, and `unrefined` is the estimate from the picture alone.
     """
 
     category: Category
@@ -36,10 +42,14 @@ class Estimate:
     confidence: float | None = None
     covariance: Array | None = None
     T_camera_flipped: Array | None = None
+    scale: Array = field(default_factory=lambda: np.ones(3))
+    size_from: SizeSource = "category"
+    note: str = ""
+    unrefined: "Estimate | None" = None
 
     def shape(self) -> Mesh:
         """The deformed mesh in the fruit's own frame."""
-        return self.category.instance(self.offsets)
+        return self.category.instance(self.offsets, self.scale)
 
     def mesh(self) -> Mesh:
         """The deformed mesh in the camera's frame."""
@@ -53,4 +63,24 @@ class Estimate:
             T_camera_fruit=T @ self.T_camera_fruit,
             covariance=None if self.covariance is None else both @ self.covariance @ both.T,
             T_camera_flipped=None if self.T_camera_flipped is None else T @ self.T_camera_flipped,
+            unrefined=self.unrefined and self.unrefined.turned(R_new_camera),
         )
+
+    def slid(self, factor: float, source: SizeSource) -> "Estimate":
+        """The fruit scaled about the camera, which leaves its picture as it is."""
+        farther, both = np.ones((4, 4)), np.repeat([1, factor], 3)
+        farther[:3, 3] = factor
+        return replace(
+            self,
+            T_camera_fruit=self.T_camera_fruit * farther,
+            covariance=None if self.covariance is None else self.covariance * np.outer(both, both),
+            T_camera_flipped=None
+            if self.T_camera_flipped is None
+            else self.T_camera_flipped * farther,
+            scale=self.scale * factor,
+            size_from=source,
+            unrefined=self,
+        )
+
+    def unsized(self, reason: Exception) -> "Estimate":
+        return replace(self, note=f"Its size is the usual one, because {reason}.")

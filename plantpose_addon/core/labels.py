@@ -1,13 +1,18 @@
-"""The ground truth of one rendered view."""
+"""The ground truth of one view."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from .arrays import Array
+from .camera import Camera
+from .mesh import Mesh
 from .plan import Frame, Plan, View
-from .raster import rasterise
+from .raster import depth_image, rasterise
 from .rigid import invert
+
+_HIDDEN_BY = 0.015
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +31,25 @@ def label_view(plan: Plan, view: View, frame: Frame) -> list[Label]:
     labels = []
     T_camera_world = invert(view.T_world_camera)
     for index, body in enumerate(plan.fruit):
-        T_camera_fruit = T_camera_world @ body.T_world_body
-        patch = rasterise(body.mesh.moved(T_camera_fruit), view.camera, overscan=1)
-        visible = frame.fruit_index == index + 1
-        mask = patch.in_frame(patch.mask, view.camera)
-        if mask.any():
-            silhouette = np.argwhere(patch.mask)[:, ::-1] + (patch.x, patch.y)
-            labels.append(Label(index, T_camera_fruit, mask, visible & mask, silhouette))
+        shown = frame.fruit_index == index + 1
+        label = _label(index, body.mesh, T_camera_world @ body.T_world_body, view.camera, shown)
+        labels += [label] if label else []
     return labels
+
+
+def label_scans(
+    models: dict[int, Mesh], poses: dict[int, Array], camera: Camera, depth: Array | None
+) -> list[Label]:
+    """Labels for a real frame. As in BOP, a pixel is hidden where the depth is 15 mm nearer."""
+    drawn = {key: depth_image(models[key].moved(T), camera) for key, T in poses.items()}
+    limit = np.inf if depth is None else np.where(depth > 0, depth + _HIDDEN_BY, np.inf)
+    limit = reduce(np.minimum, drawn.values(), limit)
+    labels = (_label(key, models[key], T, camera, drawn[key] <= limit) for key, T in poses.items())
+    return list(filter(None, labels))
+
+
+def _label(key: int, mesh: Mesh, T: Array, camera: Camera, shown: Array) -> Label | None:
+    patch = rasterise(mesh.moved(T), camera, overscan=1)
+    mask = patch.in_frame(patch.mask, camera)
+    silhouette = np.argwhere(patch.mask)[:, ::-1] + (patch.x, patch.y)
+    return Label(key, T, mask, shown & mask, silhouette) if mask.any() else None

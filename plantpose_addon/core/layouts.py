@@ -1,12 +1,14 @@
-"""Where bodies start: above a table, above a container's floor, or hanging among leaves."""
+"""Where bodies start: over a table or a container's floor, held, in a bunch, or among leaves."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from . import props
 from .arrays import Array
 from .colliders import convex_pieces
+from .mesh import joined
 from .plan import Body, Paint
 from .rigid import compose, random_rotation, rotation_about, rotation_between, transform
 from .surfaces import paint_label, paint_leaf, paint_surface, random_colour
@@ -22,6 +24,71 @@ def on_table(things: list[Body], rng: np.random.Generator) -> tuple[list[Body], 
     bodies = _stack(things, np.array([half, half]), 0.0, 2, rng)
     reach = half + 3 * longest
     return bodies, np.array([[-reach, -reach, 0], [reach, reach, np.inf]])
+
+
+def held(things: list[Body], rng: np.random.Generator) -> tuple[list[Body], Array]:
+    """Each fruit stays at the angle it was drawn with, as if propped up, or between fingers."""
+    bodies, keep = on_table(things, rng)
+    fingers = []
+    for body in bodies:
+        if body.fruit and rng.random() < 0.4:
+            mesh = body.world_mesh()
+            normals = mesh.vertex_normals()
+            for touch in rng.choice(len(normals), rng.integers(2, 5)):
+                radius = rng.uniform(0.007, 0.01)
+                tip = mesh.vertices[touch] + radius * normals[touch]
+                away = np.cross(normals[touch], rng.normal(size=3))
+                away = away / np.linalg.norm(away) + 0.2 * normals[touch]
+                fingers.append(props.rod(tip - 0.01 * away, tip + 0.08 * away, radius))
+    bodies = [replace(body, loose=False) if body.fruit else body for body in bodies]
+    if fingers:
+        tone = np.array([225, 175, 145]) * rng.uniform(0.35, 1.05)
+        bodies.append(Body(joined(fingers), Paint(np.full((2, 2, 3), tone, np.uint8), 0.55)))
+    return bodies, keep
+
+
+def bunch(things: list[Body], rng: np.random.Generator) -> tuple[list[Body], Array]:
+    """The fruit fan out side by side from their stems, next to the other things."""
+    fruit = [body for body in things if body.fruit]
+    others, keep = on_table([body for body in things if not body.fruit], rng)
+    if not fruit:
+        return others, keep
+    fan, stems, turn = [], [], 0.0
+    radius = 6 * max(body.mesh.extent.min() for body in fruit)
+    for body in fruit:
+        assert body.fruit is not None
+        category = body.fruit.category
+        # The fruit's axis becomes X, so that a curved fruit's flat sides face its neighbours.
+        upright = compose(np.roll(np.eye(3), -int(category.axis.argmax()), axis=0), (-radius, 0, 0))
+        half_step = 0.52 * body.mesh.moved(upright).extent[2] / radius
+        T = compose(rotation_about([0, turn + half_step, 0])) @ upright
+        turn += 2 * half_step
+        fan.append(body.placed(T))
+        stems.append(transform(T, body.mesh.vertices[category.skin_coordinates[:, 0].argmax()]))
+    if len(stems) > 1:
+        crown = joined([props.rod(a, b, radius / 28) for a, b in pairwise(stems)])
+        fan.append(Body(crown, Paint(paint_surface("wood", rng, 32) // 2)))
+    # Lying with its tips up or down.
+    R = rotation_about(rng.normal(0, 0.25, 3)) @ rotation_about(
+        [rng.choice([-1, 1]) * np.pi / 2, 0, 0]
+    )
+    R = R @ rotation_about([0, -turn / 2, 0])
+    points = np.concatenate([body.world_mesh().vertices for body in fan]) @ R.T
+    edge = max((body.world_mesh().bounds[1, 0] for body in others), default=0.0)
+    shift = np.array([edge, 0, 0]) - (points[:, 0].min(), points[:, 1].mean(), points[:, 2].min())
+    fan = [
+        replace(
+            body.placed(compose(R, shift) @ body.T_world_body),
+            colliders=convex_pieces(body.mesh) if body.fruit else [],
+        )
+        for body in fan
+    ]
+    keep[:, :2] += np.ptp(points, axis=0).max() * np.array([[-1], [1]])
+    return fan + others, keep
+
+
+# The layouts on an open table.
+OPEN = {"table": on_table, "held": held, "bunch": bunch}
 
 
 def in_container(
@@ -73,7 +140,7 @@ def hanging(fruit: list[Body], rng: np.random.Generator) -> tuple[list[Body], Ar
         bodies.append(body.placed(T))
         centres.append(centre)
     if twigs:
-        bodies.append(Body(props.joined(twigs), Paint(paint_surface("wood", rng, 32) // 2)))
+        bodies.append(Body(joined(twigs), Paint(paint_surface("wood", rng, 32) // 2)))
 
     half = np.array([0.7 * columns + 2, 3, 0.7 * columns + 1.2]) * size
     middle = UP * (height + 0.7 * (columns - 1) * size)
@@ -87,7 +154,7 @@ def hanging(fruit: list[Body], rng: np.random.Generator) -> tuple[list[Body], Ar
             if all(np.linalg.norm(place - c) > 0.52 * (size + length) for c in centres):
                 leaves.append(props.leaf(rng, length).moved(compose(random_rotation(rng), place)))
         if leaves:
-            bodies.append(Body(props.joined(leaves), Paint(paint_leaf(rng), 0.45)))
+            bodies.append(Body(joined(leaves), Paint(paint_leaf(rng), 0.45)))
     return bodies, np.array([middle - half, middle + half])
 
 

@@ -43,7 +43,7 @@ class Lens:
         return np.concatenate([straight.min(axis=0), straight.max(axis=0)])
 
     def straighten(self, photo: Array) -> Array:
-        """The photo as the pinhole camera would have taken it."""
+        """A photo, or a depth image, as the pinhole camera would have taken it."""
         if not any(self.distortion):
             return photo
         size = (self.camera.width, self.camera.height)
@@ -58,9 +58,11 @@ class Lens:
             for i in range(len(xs) - 1)
             for j in range(len(ys) - 1)
         ]
-        image = Image.fromarray(photo)
+        if photo.ndim == 2:
+            # Blending depths would put points between an object and its background.
+            image = Image.fromarray(photo.astype(np.float32))
+            return np.asarray(image.transform(size, Image.Transform.MESH, cells), float)
+        how = Image.Resampling.BILINEAR
         return np.asarray(
-            image.transform(
-                size, Image.Transform.MESH, cells, Image.Resampling.BILINEAR, fillcolor=GREY
-            )
+            Image.fromarray(photo).transform(size, Image.Transform.MESH, cells, how, fillcolor=GREY)
         )

@@ -1,6 +1,6 @@
 """The dense network's maps of one crop, as the evidence that the solver fits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -37,8 +37,8 @@ class Maps:
     """
 
     masks: Array
-    coordinates: Array
-    log_spread: Array
+    coordinates: Array = field(default_factory=lambda: np.zeros((3, 1, 1)))
+    log_spread: Array = field(default_factory=lambda: np.zeros((3, 1, 1)))
 
     @cached_property
     def whole(self) -> Array:
@@ -101,9 +101,9 @@ class Maps:
         """Where the logits cross zero between neighbouring pixels."""
         logits = ndimage.gaussian_filter(self.whole.clip(-4, 4), 0.5)
         crossings = []
-        for field, order in ((logits, [1, 0]), (logits.T, [0, 1])):
-            rows, columns = np.nonzero((field[:, :-1] > 0) != (field[:, 1:] > 0))
-            here, beside = field[rows, columns], field[rows, columns + 1]
+        for plane, order in ((logits, [1, 0]), (logits.T, [0, 1])):
+            rows, columns = np.nonzero((plane[:, :-1] > 0) != (plane[:, 1:] > 0))
+            here, beside = plane[rows, columns], plane[rows, columns + 1]
             crossings.append(np.column_stack([rows, columns + here / (here - beside)])[:, order])
         pixels = np.concatenate(crossings)
         pixels = pixels[np.linspace(0, len(pixels) - 1, min(len(pixels), _MAX_OUTLINE)).astype(int)]
@@ -113,5 +113,5 @@ class Maps:
         return Outline(pixels, normals, sample(sigmoid(self.masks[0]), pixels - 1.5 * normals))
 
 
-def sample(field: Array, pixels: Array) -> Array:
-    return ndimage.map_coordinates(field, pixels.T[::-1], order=1, mode="nearest")
+def sample(plane: Array, pixels: Array) -> Array:
+    return ndimage.map_coordinates(plane, pixels.T[::-1], order=1, mode="nearest")

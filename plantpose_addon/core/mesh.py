@@ -31,7 +31,7 @@ class Mesh:
     def moved(self, T: Array) -> "Mesh":
         return self.with_vertices(transform(T, self.vertices))
 
-    def scaled(self, factor: float) -> "Mesh":
+    def scaled(self, factor: float | Array) -> "Mesh":
         return self.with_vertices(self.vertices * factor)
 
     def face_vectors(self) -> Array:
@@ -49,11 +49,46 @@ class Mesh:
         areas = np.linalg.norm(self.face_vectors(), axis=1)
         return areas @ self.vertices[self.faces].mean(axis=1) / areas.sum()
 
-    def sample(self, count: int, rng: np.random.Generator) -> Array:
-        """Points (count, 3) spread evenly over the surface."""
+    def volume(self) -> float:
+        return float(abs(np.sum(self.face_vectors() * self.vertices[self.faces[:, 0]])) / 3)
+
+    def scatter(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Places spread evenly over the surface: a face (count, 3) and barycentric weights."""
         areas = np.linalg.norm(self.face_vectors(), axis=1)
         faces = rng.choice(self.faces, count, p=areas / areas.sum())
-        return np.einsum("nc,ncd->nd", rng.dirichlet(np.ones(3), count), self.vertices[faces])
+        return faces, rng.dirichlet(np.ones(3), count)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """Points (count, 3) spread evenly over the surface."""
+        faces, weights = self.scatter(count, rng)
+        return np.einsum("nc,ncd->nd", weights, self.vertices[faces])
+
+    def directed_edges(self) -> Array:
+        """Each face's three edges in turn, (3F, 2)."""
+        return np.stack([self.faces, np.roll(self.faces, -1, axis=1)], axis=2).reshape(-1, 2)
+
+    def shared_edges(self) -> tuple[Array, Array]:
+        """Each edge that two faces share (E, 2), directed as in the first of those faces (E, 2)."""
+        directed = self.directed_edges()
+        keys = np.sort(directed, axis=1) @ [len(self.vertices), 1]
+        order = np.argsort(keys, kind="stable")
+        first = np.flatnonzero(keys[order[:-1]] == keys[order[1:]])
+        return directed[order[first]], np.column_stack([order[first], order[first + 1]]) // 3
+
+    def part(self, kept: Array) -> "Mesh":
+        """The vertices where `kept` (N,) is true, and the faces among them."""
+        faces = self.faces[kept[self.faces].all(axis=1)]
+        return Mesh(self.vertices[kept], (np.cumsum(kept) - 1)[faces])
+
+    def thinned(self, cells: int) -> "Mesh":
+        """With the vertices in each cell of a grid merged. It is `cells` long on its longest side."""
+        places = ((self.vertices - self.bounds[0]) * (cells / self.extent.max())).astype(np.int64)
+        _, merged, counts = np.unique(
+            places @ (cells + 1) ** np.arange(3), return_inverse=True, return_counts=True
+        )
+        vertices = np.column_stack([np.bincount(merged, axis) for axis in self.vertices.T])
+        faces = merged[self.faces]
+        return Mesh(vertices / counts[:, None], faces[(faces != np.roll(faces, 1, 1)).all(axis=1)])
 
     def crosses(self, start: Array, end: Array) -> bool:
         """Whether the straight line between two points goes through a face."""
@@ -74,6 +109,16 @@ class Mesh:
         at_least = np.linalg.norm(points - points[radii.argmax()], axis=1).max()
         far = points[radii + radii.max() >= at_least * (1 - 1e-9)]
         return float(max(cdist(far[i : i + 512], far[i:]).max() for i in range(0, len(far), 512)))
+
+
+def joined(meshes: list[Mesh]) -> Mesh:
+    starts = np.cumsum([0] + [len(mesh.vertices) for mesh in meshes[:-1]])
+    uvs = [mesh.uv for mesh in meshes if mesh.uv is not None]
+    return Mesh(
+        np.concatenate([mesh.vertices for mesh in meshes]),
+        np.concatenate([mesh.faces + start for mesh, start in zip(meshes, starts, strict=True)]),
+        np.concatenate(uvs) if len(uvs) == len(meshes) else None,
+    )
 
 
 def tube(rings: Array, first: Array, last: Array) -> Mesh:

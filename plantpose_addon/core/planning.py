@@ -9,6 +9,7 @@ import numpy as np
 from . import layouts, props
 from .arrays import Array
 from .category import Category
+from .mesh import joined
 from .plan import Body, Fruit, Lamp, Paint, Plan, Sky
 from .recipe import Recipe, SurfaceRecipe
 from .rigid import compose, direction, rotation_about
@@ -38,11 +39,11 @@ def plan_scene(
     else:
         # In a container the distractors match the fruit, or they would bury it.
         size = float(np.mean([category.length for category in categories]))
-        size = np.sqrt(size * 0.11) if layout == "table" else 0.55 * size
+        size = np.sqrt(size * 0.11) if layout in layouts.OPEN else 0.55 * size
         for _ in range(_count(recipe.distractors.count, rng)):
             things.append(_distractor(recipe, categories, clutter, size, rng))
-        if layout == "table":
-            bodies, keep = layouts.on_table(things, rng)
+        if layout in layouts.OPEN:
+            bodies, keep = layouts.OPEN[layout](things, rng)
         else:
             bodies, keep = layouts.in_container(layout, things, rng)
 
@@ -110,7 +111,7 @@ def _room(recipe: SurfaceRecipe, half: float, walls: bool, rng: np.random.Genera
         wall = props.slab((2 * half, 0.1, half * rng.uniform(0.3, 0.6)), rng.uniform(0.6, 1.5))
         wall = wall.moved(compose(t=(0, half + 0.05, 0)))
         turns = [compose(rotation_about([0, 0, quarter * np.pi / 2])) for quarter in range(4)]
-        room.append(Body(props.joined([wall.moved(T) for T in turns]), surface(192, None)))
+        room.append(Body(joined([wall.moved(T) for T in turns]), surface(192, None)))
     return room
 
 

@@ -80,6 +80,13 @@ def rod(start: Array, end: Array, radius: float) -> Mesh:
     return mesh.moved(compose(rotation_between(np.array([0.0, 0, 1]), end - start), start))
 
 
+def capsule(radius: float, half_length: float, rounded: bool) -> Mesh:
+    """A cylinder along Z and centred on the origin, with round ends or flat ones."""
+    arc = np.linspace(0.2, np.pi / 2, 5) if rounded else np.array([np.pi / 2])
+    end = np.column_stack([-half_length - radius * np.cos(arc), np.sin(arc)])
+    return lathe(np.vstack([end, end[::-1] * (-1, 1)]), (2 * radius, 2 * radius, 1), 16)
+
+
 def leaf(rng: np.random.Generator, length: float) -> Mesh:
     """A thin, curled blade centred on the origin."""
     along = np.linspace(0.03, 0.97, 8)
@@ -88,15 +95,6 @@ def leaf(rng: np.random.Generator, length: float) -> Mesh:
     x, y, z = (mesh.vertices - (0, 0, length / 2)).T
     curl = rng.uniform(0.1, 0.5) * np.abs(x) + rng.uniform(-0.8, 0.8) * z * z / length
     return mesh.with_vertices(np.column_stack([x, y + curl, z]))
-
-
-def joined(meshes: list[Mesh]) -> Mesh:
-    starts = np.cumsum([0] + [len(mesh.vertices) for mesh in meshes[:-1]])
-    return Mesh(
-        np.concatenate([mesh.vertices for mesh in meshes]),
-        np.concatenate([mesh.faces + start for mesh, start in zip(meshes, starts, strict=True)]),
-        np.concatenate([mesh.uv for mesh in meshes if mesh.uv is not None]),
-    )
 
 
 def _rings(profile: Array, size: tuple[float, float, float], sides: int) -> Array:

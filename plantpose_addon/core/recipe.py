@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from .settings import Settings, Share, about
 
-Layout = Literal["table", "bin", "punnet", "bowl", "hanging"]
+Layout = Literal["table", "bin", "punnet", "bowl", "hanging", "held", "bunch"]
 Surface = Literal["wood", "cloth", "tiles", "print", "plain", "stone"]
 Quality = Literal["draft", "standard", "high"]
 

@@ -26,6 +26,15 @@ def transform(T: Array, points: Array) -> Array:
     return points @ T[:3, :3].T + T[:3, 3]
 
 
+def is_rigid(T: Array) -> bool:
+    """To within the rounding of a text file."""
+    R = T[:3, :3]
+    turns = (
+        np.isfinite(T).all() and np.abs(R @ R.T - np.eye(3)).max() < 0.02 and np.linalg.det(R) > 0
+    )
+    return bool(turns and not T[3, :3].any())
+
+
 def nearest_rotation(M: Array) -> Array:
     """The rotation closest to a 3×3 matrix; never a reflection."""
     U, _, Vt = np.linalg.svd(M)

@@ -36,6 +36,13 @@ def develop(light: Array, recipe: SensorRecipe, rng: np.random.Generator) -> Arr
     return (255 * srgb + 0.5).astype(np.uint8)
 
 
+def dimmed(photo: Array, rng: np.random.Generator) -> Array:
+    """The photo in poor light: two stops darker, and grainy from the camera's gain."""
+    light = (photo / 255) ** 2.2 / 4
+    light += 0.02 * np.sqrt(light) * rng.standard_normal(photo.shape)
+    return (255 * light.clip(0, 1) ** (1 / 2.2) + 0.5).astype(np.uint8)
+
+
 def measure_depth(depth: Array, camera: Camera, strength: float, rng: np.random.Generator) -> Array:
     """Z with 0 for no reading. At strength 1 it errs like a stereo camera with a 50 mm baseline.
 

@@ -1,4 +1,7 @@
-"""What a category's symmetries mean for its labels."""
+"""What a category's symmetries mean for its labels and errors."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -6,6 +9,46 @@ from scipy.spatial import KDTree
 from .arrays import Array
 from .category import Category
 from .rigid import angle, compose, invert, rotation_about, transform
+
+# BOP's step around a continuous symmetry, in radians.
+_STEP = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Symmetry:
+    """The motions that leave a model as it is: `discrete` (D, 4, 4), and any turn about `axis`."""
+
+    discrete: Array = field(default_factory=lambda: np.eye(4)[None])
+    axis: Array | None = None
+    offset: Array = field(default_factory=lambda: np.zeros(3))
+
+    @classmethod
+    def of(cls, category: Category) -> "Symmetry":
+        return cls(axis=category.axis if category.traits.symmetry == "axial" else None)
+
+    @cached_property
+    def steps(self) -> Array:
+        """All of them, with the continuous turn in steps. The identity comes first."""
+        count = 1 if self.axis is None else int(np.ceil(np.pi / _STEP))
+        spins = np.array([self._spin(2 * np.pi * k / count) for k in range(count)])
+        return (spins[:, None] @ self.discrete).reshape(-1, 4, 4)
+
+    def nearest(self, T: Array) -> Array:
+        """The one whose rotation is most like that of `T`."""
+        options = list(self.discrete)
+        if self.axis is not None:
+            axis = self.axis / np.linalg.norm(self.axis)
+            for index, S in enumerate(options):
+                M = T[:3, :3] @ S[:3, :3].T
+                sine = axis @ (M - M.T)[[2, 0, 1], [1, 2, 0]]
+                options[index] = self._spin(np.arctan2(sine, np.trace(M) - axis @ M @ axis)) @ S
+        return max(options, key=lambda S: np.sum(S[:3, :3] * T[:3, :3]))
+
+    def _spin(self, turn: float) -> Array:
+        if self.axis is None:
+            return np.eye(4)
+        R = rotation_about(turn * self.axis / np.linalg.norm(self.axis))
+        return compose(R, self.offset - R @ self.offset)
 
 
 def mirror_axis(category: Category) -> int | None:

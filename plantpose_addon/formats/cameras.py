@@ -1,7 +1,9 @@
 """Camera files."""
 
+import re
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import msgspec
 import numpy as np
@@ -26,15 +28,38 @@ class _Distortion(msgspec.Struct):
     distortion: tuple[float, ...] = ()
 
 
+class _Loader(yaml.SafeLoader):
+    """OpenCV tags its matrices, which are plain mappings."""
+
+
+_Loader.add_constructor(
+    "tag:yaml.org,2002:opencv-matrix", lambda loader, node: loader.construct_mapping(node, True)
+)
+# The models that are OpenCV's, as ROS and RealSense name them once case and punctuation are gone.
+_MODELS = re.compile(
+    "(distortion)?(none|plumbbob|rationalpolynomial|(inverse|modified)?brownconrady)?"
+)
+
+
 def load_lens(source: CameraSource) -> Lens:
-    """A camera, given as itself, a preset's name, BOP's JSON or ROS's `camera_info` YAML."""
+    """A camera, given as itself, a preset's name, or a BOP, ROS, RealSense or OpenCV file."""
     if isinstance(source, Lens | Camera):
         return source if isinstance(source, Lens) else Lens(source)
     path = presets.find("cameras", source)
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        return Lens(read_document(path, Camera), read_document(path, _Distortion).distortion)
-    with reading(path, yaml.YAMLError, PlantPoseError, TypeError, AttributeError):
-        return _from_ros(next(yaml.safe_load_all(path.read_bytes()), {}) or {})
+    faults = (yaml.YAMLError, ElementTree.ParseError, PlantPoseError, TypeError, AttributeError)
+    if path.suffix.lower() not in (".yaml", ".yml", ".xml"):
+        info = read_document(path, dict[str, Any])
+        if not {"ppx", "camera_matrix", "cameraMatrix", "intrinsic_matrix", "K", "k"} & set(info):
+            return Lens(read_document(path, Camera), read_document(path, _Distortion).distortion)
+    with reading(path, *faults):
+        if path.suffix.lower() == ".xml":
+            nodes = ElementTree.parse(path).getroot()
+            info = {node.tag: (node.findtext("data") or node.text or "").split() for node in nodes}
+        elif path.suffix.lower() != ".json":
+            # OpenCV's first line is not valid YAML.
+            text = re.sub(r"\A%YAML:.*", "", path.read_text(encoding="utf-8-sig"))
+            info = next(yaml.load_all(text, _Loader), {}) or {}
+        return _from_fields(info)
 
 
 def load_camera(source: CameraSource) -> Camera:
@@ -59,22 +84,37 @@ def film_camera(focal_mm: float, width: int, height: int) -> Camera:
     )
 
 
-def _from_ros(info: dict[str, Any]) -> Lens:
-    """Calibration files and `rostopic echo` name the same fields differently."""
+def _from_fields(info: dict[str, Any]) -> Lens:
+    """ROS, `rostopic echo`, OpenCV, RealSense and Open3D name the same fields differently."""
 
-    def field(*names: str) -> Any:
-        for name in names:
-            if name in info:
-                return (
-                    info[name]["data"]
-                    if isinstance(info[name], dict) and "data" in info[name]
-                    else info[name]
-                )
-        raise ValueError(f"it has no `{names[0]}`.")
+    def field(*names: str, default: Any = None) -> Any:
+        value = next((info[name] for name in names if name in info), default)
+        if value is None:
+            raise ValueError(f"it has no `{names[0]}`.")
+        return np.array(value["data"] if isinstance(value, dict) else value, dtype=float).ravel()
 
-    if info.get("distortion_model") not in (None, "", "plumb_bob", "rational_polynomial"):
-        raise ValueError(f"the distortion model {info['distortion_model']} is not supported.")
-    K = np.array(field("camera_matrix", "K", "k"), dtype=float).reshape(3, 3)
-    size = int(field("image_width", "width")), int(field("image_height", "height"))
-    distortion = field("distortion_coefficients", "D", "d")
-    return Lens(Camera.from_matrix(K, *size), tuple(map(float, distortion)))
+    model = info.get("distortion_model") or info.get("model") or ""
+    if not _MODELS.fullmatch(re.sub("[^a-z]", "", str(model).lower())):
+        raise ValueError(f"the distortion model {model} is not supported.")
+    if "ppx" in info:
+        (fx,), (fy,), (cx,), (cy,) = map(field, ("fx", "fy", "ppx", "ppy"))
+        K = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+    else:
+        K = field("camera_matrix", "cameraMatrix", "K", "k", "intrinsic_matrix").reshape(3, 3)
+        # Open3D stores it by columns.
+        K = K.T if K[2, :2].any() else K
+    size = int(field("image_width", "width").item()), int(field("image_height", "height").item())
+    names = (
+        "distortion_coefficients",
+        "dist_coeffs",
+        "distCoeffs",
+        "dist_coeff",
+        "coeffs",
+        "D",
+        "d",
+    )
+    known = any(name in info for name in names) or not any(
+        re.search("dist.*co", key) for key in info
+    )
+    distortion = field(*names, default=() if known else None)
+    return Lens(Camera.from_matrix(K, *size), tuple(distortion.tolist()))

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from msgspec import Struct
@@ -16,7 +18,7 @@ from ..core.job import Job
 from ..core.mesh import Mesh
 from . import bop
 from .categories import load_category
-from .files import read_document, reading
+from .files import pack, read_document, reading
 from .images import read_photo, read_values
 from .meshes import read_mesh
 
@@ -29,6 +31,7 @@ class Manifest(Struct):
     format_version: int
     job: Job
     categories: list[str]
+    photos: Literal["jpg", "png"] = "jpg"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,7 @@ class Sample:
     depth_scale: float
     target: int | None
     instances: list[Instance]
+    suffix: str = "jpg"
 
     @property
     def held_out(self) -> bool:
@@ -66,14 +70,18 @@ class Sample:
 
     @property
     def photo_path(self) -> Path:
-        return self.folder / f"rgb/{self.image:06d}.jpg"
+        return self.folder / f"rgb/{self.image:06d}.{self.suffix}"
+
+    @property
+    def depth_path(self) -> Path:
+        return self.folder / f"depth/{self.image:06d}.png"
 
     def photo(self) -> Array:
         return read_photo(self.photo_path)
 
     def depth(self) -> Array:
         """Z in metres, with 0 for no reading."""
-        return read_values(self.folder / f"depth/{self.image:06d}.png") * (self.depth_scale / 1000)
+        return read_values(self.depth_path) * (self.depth_scale / 1000)
 
     def mask(self, instance: Instance, visible: bool = True) -> Array:
         folder = "mask_visib" if visible else "mask"
@@ -99,6 +107,11 @@ class Dataset:
     def props(self) -> list[Category]:
         count = len(self.job.recipe.prop_files)
         return [load_category(self.folder / f"props/{k}") for k in range(count)]
+
+    def header(self) -> dict[str, bytes]:
+        """The files that open the dataset, by their paths in it."""
+        folders = (self.folder.glob(f"{name}/*/*") for name in ("categories", "props"))
+        return pack(self.folder, [self.folder / MARKER, *chain(*folders)])
 
     def scenes(self) -> list[int]:
         folders = (self.folder / bop.SPLIT).glob("*")
@@ -133,7 +146,18 @@ class Dataset:
                 K = np.reshape(cameras[image].cam_K, (3, 3))
                 camera = Camera.from_matrix(K, entry.width, entry.height)
                 scale = cameras[image].depth_scale
-                samples.append(Sample(folder, scene, image, camera, scale, entry.target, instances))
+                samples.append(
+                    Sample(
+                        folder,
+                        scene,
+                        image,
+                        camera,
+                        scale,
+                        entry.target,
+                        instances,
+                        self.manifest.photos,
+                    )
+                )
         return samples
 
     def __iter__(self) -> Iterator[Sample]:

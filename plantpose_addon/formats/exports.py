@@ -7,24 +7,19 @@ from typing import Any
 import numpy as np
 import yaml
 
+from ..core import dope
 from ..core.arrays import Array
 from ..core.rigid import transform
 from .dataset import Instance, Sample
 from .files import json_bytes, reading
 from .images import png_bytes
 
-# The signs of the model's x, y and z at DOPE's corners 0 to 7, and its centre.
-DOPE_CORNERS = np.array(
-    [[1, -1, 1], [-1, -1, 1], [-1, 1, 1], [1, 1, 1],
-     [1, -1, -1], [-1, -1, -1], [-1, 1, -1], [1, 1, -1], [0, 0, 0]]
-)  # fmt: skip
-
 
 def write_coco(samples: Iterable[Sample], names: Sequence[str], folder: Path) -> None:
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     for image_id, sample in enumerate(samples, 1):
-        name = f"images/{_stem(sample)}.jpg"
+        name = f"images/{_stem(sample)}.{sample.suffix}"
         _copy_photo(sample, folder / name)
         size = {"width": sample.camera.width, "height": sample.camera.height}
         images.append({"id": image_id, "file_name": name} | size)
@@ -53,7 +48,7 @@ def write_yolo(samples: Iterable[Sample], names: Sequence[str], folder: Path) ->
         splits.add(split)
         # Numbered, because scenes of several datasets may share an id.
         stem = f"{split}/{index:07d}_{_stem(sample)}"
-        _copy_photo(sample, folder / f"images/{stem}.jpg")
+        _copy_photo(sample, folder / f"images/{stem}.{sample.suffix}")
         size = np.array([sample.camera.width, sample.camera.height] * 2)
         lines = []
         for instance in _visible(sample, names):
@@ -76,7 +71,7 @@ def write_dope(samples: Iterable[Sample], names: Sequence[str], folder: Path) ->
         camera, objects = sample.camera, []
         for instance in _visible(sample, names):
             shape, T = instance.shape(), instance.T_camera_fruit
-            cuboid = transform(T, shape.bounds.mean(axis=0) + DOPE_CORNERS * shape.extent / 2)
+            cuboid = transform(T, dope.cuboid(shape))
             objects.append(
                 {
                     "class": instance.category.name,

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -77,6 +77,11 @@ def write_file(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def pack(folder: Path, paths: Iterable[Path]) -> dict[str, bytes]:
+    """These files of a folder, by their paths in it."""
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
 def claim_folder(folder: Path, marker: str | None = None) -> None:
     """Make an output folder. One that exists must be empty, or ours: holding the file `marker`."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -99,7 +104,7 @@ def exclusive(folder: Path) -> Iterator[None]:
 def differences(old: Any, new: Any, name: str = "") -> list[str]:
     """What changed between two settings objects of one type, in words."""
     old, new = msgspec.to_builtins(old), msgspec.to_builtins(new)
-    if isinstance(old, dict):
+    if isinstance(old, dict) and old.keys() == new.keys():
         return [text for key in old for text in differences(old[key], new[key], key)]
     return [] if old == new else [f"{name} was {old}, not {new}"]
 

@@ -26,6 +26,11 @@ def read_photo(path: Path) -> Array:
         return np.asarray(image.convert("RGB"))
 
 
+def size_of(path: Path) -> tuple[int, int]:
+    with reading(path, Image.DecompressionBombError), Image.open(path) as image:
+        return image.size
+
+
 def film_focal_mm(path: Path) -> float | None:
     """The focal length on 35 mm film, if the photo's EXIF data has it."""
     with reading(path), Image.open(path) as image:
@@ -59,7 +64,7 @@ def png_bytes(pixels: Array) -> bytes:
     return buffer.getvalue()
 
 
-def jpeg_bytes(pixels: Array) -> bytes:
+def jpeg_bytes(pixels: Array, quality: int = 97) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=97, subsampling=0)
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=quality, subsampling=0)
     return buffer.getvalue()

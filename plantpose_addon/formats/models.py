@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from msgspec import Meta, Struct
 
 from ..core.arrays import Array
@@ -16,13 +17,14 @@ from .files import json_bytes, read_document, reading, write_file
 
 MARKER = "model.json"
 NETWORK = "network.onnx"
+CHECKPOINT = "checkpoint.safetensors"
 
-Method = Literal["dense", "plantpose", "detector", "yolo"]
+Method = Literal["dense", "plantpose", "detector", "yolo", "dope", "densefusion"]
 DETECTORS = ("detector", "yolo")
 
 
 class Description(Struct):
-    """`side` is a crop's width or, for a detector, the length of a frame's longer side."""
+    """`side` is a crop's width or, for a detector and DOPE, the length of a frame's longer side."""
 
     format_version: int
     method: Method
@@ -63,9 +65,12 @@ class Model:
         with reading(self.folder / NETWORK, Exception):
             return onnxruntime.InferenceSession(self._network, options, providers=providers)
 
-    def run(self, image: Array) -> list[Array]:
-        """The network's outputs for one picture of sRGB bytes (H, W, 3)."""
-        batch = image.transpose(2, 0, 1)[None].astype("float32") / 255
+    def run(self, image: Array, points: Array | None = None) -> list[Array]:
+        """The outputs for sRGB bytes (H, W, 3) and, for DenseFusion, each pixel's point."""
+        planes = image.astype(np.float32) / 255
+        if points is not None:
+            planes = np.dstack([planes, points.astype(np.float32)])
+        batch = planes.transpose(2, 0, 1)[None]
         outputs = self._session.run(None, {self._session.get_inputs()[0].name: batch})
         return [output[0] for output in outputs]
 

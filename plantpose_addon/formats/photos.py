@@ -1,28 +1,34 @@
 """A user's photo together with its camera, as a pinhole would have taken it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import Image
 
 from ..core.arrays import Array
 from ..core.camera import Camera
 from ..core.errors import PlantPoseError
 from ..core.lens import Lens
 from .cameras import TYPICAL_FOCAL_MM, CameraSource, film_camera, fit_lens, load_lens
+from .depth import cleaned
 from .images import film_focal_mm, read_photo
 from .predictions import CameraOrigin
 
 
 @dataclass(frozen=True, eq=False)
 class Photo:
-    """`pixels` are upright sRGB bytes with the lens's distortion taken out."""
+    """`pixels` are upright sRGB bytes with the lens's distortion taken out.
+
+    `depth` is Z in metres at those same pixels, with 0 for no reading.
+    """
 
     name: str
     pixels: Array
     lens: Lens
     camera_origin: CameraOrigin
+    depth: Array | None = None
 
     @property
     def camera(self) -> Camera:
@@ -64,3 +70,21 @@ def open_photo(
         return Photo(name, pixels, lens, "exif" if focal_mm else "typical")
     lens = fit_lens(load_lens(camera), width, height, name)
     return Photo(name, lens.straighten(pixels), lens, "given")
+
+
+def with_depth(photo: Photo, depth: Array, name: str = "The depth") -> Photo:
+    """`depth` is in metres, and aligned to the original photo at any resolution."""
+    if photo.camera_origin != "given":
+        raise PlantPoseError("Depth needs the camera that took the photo (--camera).")
+    if depth.ndim != 2 or depth.dtype.kind != "f":
+        raise PlantPoseError("Depth must be metres as floats of the shape (height, width).")
+    (height, width), camera = depth.shape, photo.camera
+    if abs(width * camera.height / camera.width - height) > 1:
+        raise PlantPoseError(
+            f"{name} is {width}×{height}, but its photo is {camera.width}×{camera.height}, "
+            "which is another shape. Give depth that is aligned to the colour image."
+        )
+    if (width, height) != camera.size:
+        image = Image.fromarray(depth.astype(np.float32))
+        depth = np.asarray(image.resize(camera.size, Image.Resampling.NEAREST))
+    return replace(photo, depth=photo.lens.straighten(cleaned(depth)))

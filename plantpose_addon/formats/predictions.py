@@ -1,14 +1,16 @@
 """A folder of predictions: `predictions.json`, meshes, overlays, photos and BOP's CSV."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
 
 from ..core.arrays import Array
 from ..core.camera import Camera
-from ..core.estimate import Estimate
+from ..core.category import Category
+from ..core.estimate import Estimate, SizeSource
 from .bop import Vector
 from .files import json_bytes, read_document, write_file
 
@@ -18,6 +20,11 @@ RESULTS = "results.csv"
 Row = tuple[float, float, float, float]
 Pose = tuple[Row, Row, Row, Row]
 CameraOrigin = Literal["given", "exif", "typical"]
+
+
+class Unrefined(Struct):
+    T_camera_fruit: Pose
+    offsets: list[Vector]
 
 
 class FruitRecord(Struct):
@@ -32,6 +39,10 @@ class FruitRecord(Struct):
     covariance: list[list[float]] | None
     T_camera_flipped: Pose | None
     mesh: str
+    scale: Vector = (1.0, 1.0, 1.0)
+    size_from: SizeSource = "category"
+    note: str = ""
+    unrefined: Unrefined | None = None
 
 
 class ImageRecord(Struct):
@@ -59,6 +70,7 @@ class Predictions(Struct):
 
 
 def fruit_record(estimate: Estimate, camera: Camera, mesh: str) -> FruitRecord:
+    before = estimate.unrefined
     return FruitRecord(
         estimate.category.name,
         estimate.score,
@@ -69,6 +81,24 @@ def fruit_record(estimate: Estimate, camera: Camera, mesh: str) -> FruitRecord:
         None if estimate.covariance is None else estimate.covariance.tolist(),
         None if estimate.T_camera_flipped is None else estimate.T_camera_flipped.tolist(),
         mesh,
+        estimate.scale.tolist(),
+        estimate.size_from,
+        estimate.note,
+        before and Unrefined(before.T_camera_fruit.tolist(), before.offsets.tolist()),
+    )
+
+
+def estimate_of(record: FruitRecord, category: Category) -> Estimate:
+    def posed(source: FruitRecord | Unrefined, **rest: Any) -> Estimate:
+        offsets = np.reshape(source.offsets, (category.space.lattice.count, 3))
+        return Estimate(category, np.array(source.T_camera_fruit), offsets, record.score, **rest)
+
+    return posed(
+        record,
+        confidence=record.confidence,
+        scale=np.array(record.scale),
+        size_from=record.size_from,
+        unrefined=record.unrefined and posed(record.unrefined),
     )
 
 
@@ -92,8 +122,10 @@ def write_predictions(folder: Path, predictions: Predictions) -> None:
 
 
 def _bop_ids(path: Path) -> tuple[int, int] | None:
-    """The scene and image of a path like `000002/rgb/000008.png`."""
+    """The scene and image of a path like `000002/rgb/000008.png` or `0002/000008-color.png`."""
     scene = path.parent.parent.name
+    if ycb := re.fullmatch(r"(\d+)/(\d+)-color", f"{path.parent.name}/{path.stem}"):
+        return int(ycb[1]), int(ycb[2])
     is_bop = path.parent.name == "rgb" and scene.isdecimal() and path.stem.isdecimal()
     return (int(scene), int(path.stem)) if is_bop else None
 

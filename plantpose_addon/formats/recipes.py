@@ -11,19 +11,7 @@ from ..core.errors import PlantPoseError
 from ..core.recipe import Layout, Recipe, Surface
 from . import images
 from .files import checked, read_document, write_file
-
-MESH_SUFFIXES = (
-    ".obj",
-    ".ply",
-    ".stl",
-    ".gltf",
-    ".glb",
-    ".usd",
-    ".usda",
-    ".usdc",
-    ".usdz",
-    ".blend",
-)
+from .meshes import MESH_SUFFIXES
 
 
 def load_recipe(source: Recipe | Path | str) -> Recipe:

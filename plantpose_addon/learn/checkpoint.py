@@ -8,9 +8,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
 
+from ..core.errors import PlantPoseError
 from ..formats.files import reading, write_file
-
-NAME = "checkpoint.safetensors"
+from ..formats.models import CHECKPOINT
 
 
 def save_checkpoint(
@@ -20,15 +20,17 @@ def save_checkpoint(
     for index, state in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
     tensors["clock"] = torch.tensor([step, seconds], dtype=torch.float64)
-    write_file(folder / NAME, save({k: v.detach().cpu().contiguous() for k, v in tensors.items()}))
+    write_file(
+        folder / CHECKPOINT, save({k: v.detach().cpu().contiguous() for k, v in tensors.items()})
+    )
 
 
 def load_checkpoint(folder: Path, network: nn.Module, optimiser: Any) -> tuple[int, float]:
     """Restore a run, and return its steps and seconds so far. Zeros if it has no checkpoint."""
-    if not (folder / NAME).exists():
+    if not (folder / CHECKPOINT).exists():
         return 0, 0.0
-    with reading(folder / NAME, SafetensorError, RuntimeError, KeyError):
-        tensors = load_file(folder / NAME)
+    with reading(folder / CHECKPOINT, SafetensorError, RuntimeError, KeyError):
+        tensors = load_file(folder / CHECKPOINT)
         step, seconds = tensors.pop("clock").tolist()
         weights, state = {}, dict[int, dict[str, Any]]()
         parameters = [p for group in optimiser.param_groups for p in group["params"]]
@@ -45,3 +47,17 @@ def load_checkpoint(folder: Path, network: nn.Module, optimiser: Any) -> tuple[i
         network.load_state_dict(weights)
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
     return int(step), seconds
+
+
+def load_weights(folder: Path, network: nn.Module) -> None:
+    """Take over those weights of another run that fit the network. Its whole backbone must."""
+    with reading(folder / CHECKPOINT, SafetensorError):
+        stored = load_file(folder / CHECKPOINT)
+    weights = network.state_dict()
+    for name, value in weights.items():
+        other = stored.get(f"network.{name}")
+        if other is not None and other.shape == value.shape:
+            weights[name] = other
+        elif "backbone." in name:
+            raise PlantPoseError(f"The run in {folder} has another backbone. Give that --backbone.")
+    network.load_state_dict(weights)

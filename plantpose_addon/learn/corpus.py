@@ -24,14 +24,16 @@ class Corpus:
         return names.index(category.name) if category.name in names else -1
 
 
-def gather(datasets: Sequence[Dataset], names: Sequence[str]) -> Corpus:
-    """With no `names`, the model learns every category of the datasets."""
+def gather(datasets: Sequence[Dataset], names: Sequence[str], by_name: bool = False) -> Corpus:
+    """With no `names`, the model learns every category of the datasets.
+
+    `by_name` takes categories of one name for the same, as a detector can.
+    """
     known: dict[str, Category] = {}
     for dataset in datasets:
         for name, category in dataset.categories.items():
-            if not same_category(
-                known.setdefault(name, category).undressed(), category.undressed()
-            ):
+            first = known.setdefault(name, category)
+            if not by_name and not same_category(first.undressed(), category.undressed()):
                 raise PlantPoseError(f"The datasets have different categories named {name}.")
     if missing := set(names) - set(known):
         raise PlantPoseError(f"No dataset has {missing.pop()}; they have {', '.join(known)}.")

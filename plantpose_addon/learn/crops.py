@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from ..core.arrays import Array
 from ..core.camera import Camera, aim
-from ..core.crop import GREY, MARGIN, warp
+from ..core.crop import GREY, MARGIN, warp, warp_points
 from ..core.drawing import BLUE, draw_fruit
 from ..core.errors import PlantPoseError
 from ..core.estimate import Estimate
@@ -32,11 +32,12 @@ _PLANES = 8
 class Crops:
     """Planes of a crop: sRGB, the visible mask, the whole mask, and base-mesh coordinates.
 
-    A crop whose category is -1 shows no fruit of the model in its middle.
+    A crop whose category is -1 shows no fruit of the model in its middle. With `depth`, the
+    image also has each pixel's point, and the fruit comes at many sizes.
     """
 
-    def __init__(self, corpus: Corpus, side: int, negatives: bool) -> None:
-        self.corpus, self.side = corpus, side
+    def __init__(self, corpus: Corpus, side: int, negatives: bool, depth: bool = False) -> None:
+        self.corpus, self.side, self._depth = corpus, side, depth
         self.items: list[tuple[Sample, Instance | None, bool]] = []
         for sample, is_crop in zip(corpus.samples, corpus.from_crops, strict=True):
             if is_crop and sample.target is None and negatives:
@@ -59,6 +60,7 @@ class Crops:
                 ("focal", np.float32),
                 ("pose", np.float32, (3, 4)),
                 ("offsets", np.float32, (self._count, 3)),
+                ("ranges", np.float32, (1, side * depth, side)),
             ]
         )
         self._path = Path()
@@ -91,6 +93,8 @@ class Crops:
         planes[:3] = warp(Image.fromarray(sample.photo()), camera, crop, R).transpose(2, 0, 1)
         record["category"] = self.corpus.index_of(instance.category) if instance else -1
         record["focal"] = crop.fx / (self.side / 2)
+        if self._depth:
+            record["ranges"] = np.linalg.norm(warp_points(sample.depth(), camera, crop, R), axis=2)
         if instance is None or record["category"] < 0:
             return record
         category = instance.category
@@ -171,6 +175,13 @@ class Crops:
             visible = visible * ~outside
         pose = R.transpose(1, 2) @ batch["pose"]
         pose[:, :, :3] *= signs[:, None]
+        if self._depth:
+            # Scaling about the camera changes the size and leaves the picture.
+            size = uniform(image, 0.65, 1.25) if augment else torch.ones_like(image[:, :1, :1, :1])
+            ranges = functional.grid_sample(batch["ranges"], grid, "nearest", align_corners=False)
+            bearings = functional.normalize((rays @ R[:, None]).permute(0, 3, 1, 2), dim=1)
+            image = torch.cat([image, bearings * ranges * size], dim=1)
+            pose[:, :, 3] *= size.view(-1, 1)
         return batch | {
             "image": image,
             "masks": torch.cat([visible, whole], dim=1),

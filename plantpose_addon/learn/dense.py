@@ -12,9 +12,22 @@ from .crops import Crops
 from .networks import Pyramid, block
 from .task import Batch
 
-_WIDTHS = (128, 96, 64, 32)
-_STRIDE = 4
+WIDTHS = (128, 96, 64, 32)
+STRIDE = 4
 _COORDINATES, _MASKS, _SPREAD = 5.0, 4.0, 0.05
+
+
+def mask_head(categories: int) -> nn.Module:
+    """From the pyramid's finest map to logits of each category's visible and whole mask."""
+    last = nn.Conv2d(WIDTHS[3], categories * 2 * STRIDE**2, 1)
+    nn.init.constant_(last.bias, -2.0)
+    return nn.Sequential(block(WIDTHS[3], WIDTHS[3]), last, nn.PixelShuffle(STRIDE))
+
+
+def mask_loss(masks: Tensor, batch: Batch) -> Tensor:
+    own = batch["category"][:, None] == torch.arange(masks.shape[1], device=masks.device)
+    truth = batch["masks"][:, None] * own[:, :, None, None, None]
+    return functional.binary_cross_entropy_with_logits(masks, truth) * masks.shape[1]
 
 
 class DenseNetwork(nn.Module):
@@ -26,20 +39,15 @@ class DenseNetwork(nn.Module):
     def __init__(self, backbone: str, pretrained: bool, categories: int) -> None:
         super().__init__()
         self.categories = categories
-        self.pyramid = Pyramid(backbone, pretrained, _WIDTHS)
+        self.pyramid = Pyramid(backbone, pretrained, WIDTHS)
         # Coordinates vary slowly and need context, so the wider, coarser map gives most of them.
         self.coarse = nn.Sequential(
-            block(_WIDTHS[2], _WIDTHS[2]),
-            nn.Conv2d(_WIDTHS[2], categories * 24, 1),
+            block(WIDTHS[2], WIDTHS[2]),
+            nn.Conv2d(WIDTHS[2], categories * 24, 1),
             nn.PixelShuffle(2),
         )
-        self.fine = nn.Conv2d(_WIDTHS[3], categories * 6, 1)
-        self.masks = nn.Sequential(
-            block(_WIDTHS[3], _WIDTHS[3]),
-            nn.Conv2d(_WIDTHS[3], categories * 2 * _STRIDE**2, 1),
-            nn.PixelShuffle(_STRIDE),
-        )
-        nn.init.constant_(self.masks[1].bias, -2.0)
+        self.fine = nn.Conv2d(WIDTHS[3], categories * 6, 1)
+        self.masks = mask_head(categories)
         for layer in (self.coarse[1], self.fine):
             layer.weight.data *= 0.1
 
@@ -59,12 +67,8 @@ class DenseTask:
     def losses(self, outputs: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         masks, coordinates, log_spread = outputs
         category = batch["category"]
-        own = category[:, None] == torch.arange(masks.shape[1], device=masks.device)
-        true_masks = batch["masks"][:, None] * own[:, :, None, None, None]
-        mask_loss = functional.binary_cross_entropy_with_logits(masks, true_masks) * masks.shape[1]
-
-        cover = functional.avg_pool2d(batch["masks"], _STRIDE)
-        truth = functional.avg_pool2d(batch["coordinates"], _STRIDE) / cover[:, 1:].clamp(min=1e-3)
+        cover = functional.avg_pool2d(batch["masks"], STRIDE)
+        truth = functional.avg_pool2d(batch["coordinates"], STRIDE) / cover[:, 1:].clamp(min=1e-3)
         # Hidden parts count half, and each fruit counts the same, whatever its area.
         weight = cover.mean(dim=1, keepdim=True)
         weight = weight / weight.sum(dim=(2, 3), keepdim=True).clamp(min=1) / (3 * len(weight))
@@ -81,7 +85,7 @@ class DenseTask:
         surprise = error.detach() * torch.exp(-spread) + spread + 4
         return {
             "coordinates": _COORDINATES * ((each + 0.01).sqrt() - 0.1).mean(),
-            "masks": _MASKS * mask_loss,
+            "masks": _MASKS * mask_loss(masks, batch),
             "uncertainty": _SPREAD * (weight * surprise).sum(),
         }
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 
-def onnx_bytes(network: nn.Module, side: int, any_size: bool) -> bytes:
+def onnx_bytes(network: nn.Module, channels: int, side: int, any_size: bool) -> bytes:
     """For one picture of `side` pixels square or, with `any_size`, of any multiples of 32."""
     network = network.to("cpu", memory_format=torch.contiguous_format).eval()
     shapes = None
@@ -16,7 +16,7 @@ def onnx_bytes(network: nn.Module, side: int, any_size: bool) -> bytes:
         shapes = ({2: rows, 3: columns},)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
-        example = torch.zeros(1, 3, side, side + 32 * any_size)
+        example = torch.zeros(1, channels, side, side + 32 * any_size)
         program = torch.onnx.export(
             network, (example,), dynamic_shapes=shapes, dynamo=True, verbose=False
         )

@@ -45,8 +45,10 @@ class Backbone(nn.Module):
         return self.model(images.contiguous(memory_format=torch.channels_last))
 
 
-def block(inputs: int, outputs: int, kernel: int = 3) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+def block(inputs: int, outputs: int, kernel: int = 3, dilation: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(
+        inputs, outputs, kernel, 1, kernel // 2 * dilation, dilation, bias=False
+    )
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 

@@ -39,4 +39,4 @@ class Task(Protocol):
 
 
 def picture(batch: Batch, index: int) -> Array:
-    return np.ascontiguousarray((batch["image"][index] * 255).byte().permute(1, 2, 0).numpy())
+    return np.ascontiguousarray((batch["image"][index, :3] * 255).byte().permute(1, 2, 0).numpy())

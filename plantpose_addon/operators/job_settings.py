@@ -119,6 +119,8 @@ class JobSettings(bpy.types.PropertyGroup):
             ("dense", "Dense", "Pose and shape from per-pixel maps. The most accurate"),
             ("plantpose", "Paper", "The paper's three regression heads"),
             ("detector", "Detector", "Finds the fruit in whole frames"),
+            ("dope", "DOPE", "Box corners in whole frames, then PnP. A baseline"),
+            ("densefusion", "DenseFusion", "Colour and depth fused at each point. A baseline"),
         ],
         options=set(),
     )

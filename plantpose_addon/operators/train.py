@@ -16,6 +16,8 @@ class PLANTPOSE_OT_train(Operator):
     bl_idname, bl_label, bl_options = "plantpose.train", "Train", set[str]()
 
     def run(self, context: Any) -> None:
+        from ..formats.models import CHECKPOINT
+
         settings = context.scene.plantpose
         arguments = {
             "python": training_python(context),
@@ -26,7 +28,7 @@ class PLANTPOSE_OT_train(Operator):
             "backbone": settings.backbone.strip() or None,
             "pretrained": settings.pretrained,
         }
-        resuming = (arguments["out"] / "checkpoint.safetensors").exists()
+        resuming = (arguments["out"] / CHECKPOINT).exists()
         if settings.pretrained and not resuming and not bpy.app.online_access:
             raise PlantPoseError(
                 "Pretrained weights are downloaded. Allow Online Access in Blender's System "

@@ -13,7 +13,7 @@ from ..core.lattice import Lattice, Size
 from ..core.recipe import Recipe
 from ..formats.categories import load_category, load_skins, save_category
 from ..formats.files import claim_folder, reading
-from ..formats.recipes import MESH_SUFFIXES
+from ..formats.meshes import MESH_SUFFIXES
 from .child import Child
 from .extras import require_blender
 from .progress import Report

@@ -1,21 +1,23 @@
 """Predicting on files, into a folder."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
+from ..core import sizing
+from ..core.adoption import stated_size
 from ..core.drawing import BLUE, draw_fruit
 from ..core.errors import PlantPoseError
-from ..core.lens import Lens
+from ..core.estimate import Estimate
 from ..formats import images
-from ..formats.cameras import CameraSource, load_lens
+from ..formats.cameras import CameraSource
 from ..formats.categories import save_category
 from ..formats.files import FORMAT_VERSION, claim_folder, exclusive, write_file
 from ..formats.meshes import ply_bytes
 from ..formats.models import Model
-from ..formats.photos import Photo, open_photo
+from ..formats.photos import Photo
 from ..formats.predictions import (
     MARKER,
     ImageRecord,
@@ -24,8 +26,10 @@ from ..formats.predictions import (
     read_predictions,
     write_predictions,
 )
-from .extras import require
-from .predictor import MIN_SCORE, Predictor
+from ..formats.shots import Shot
+from .grasps import grasps_json
+from .inputs import gather_shots, photos_of, poses_of
+from .predictor import MIN_SCORE, Predictor, Refinement
 from .progress import Progress, Report, silent
 
 Boxes = Sequence[Sequence[float]]
@@ -48,18 +52,30 @@ def predict(
     detector: Path | str | None = None,
     boxes: Boxes | Mapping[str, Boxes] | None = None,
     min_score: float = MIN_SCORE,
+    depth: Path | str | bool = False,
+    depth_scale: float | None = None,
+    refine: Refinement = "lattice",
+    length_mm: float | None = None,
+    table: Sequence[float] | None = None,
+    views: Path | str | None = None,
+    grasps: bool = False,
     report: Report = silent,
 ) -> Outcome:
-    """Predict on photos, videos and folders of them. Other photos already in `out` stay there.
+    """Predict on photos, videos, and folders or datasets of them. Others already in `out` stay.
 
-    `boxes` are for every photo or, as a mapping, for each by its file's name.
+    `boxes` are for every photo or, as a mapping, for each by its file's name. One of these settles
+    the size: `depth` (a file, a folder, or True for the depth beside each photo), `length_mm`,
+    `table` (a plane's normal and its distance from the camera in millimetres) or `views` (a file of
+    camera poses). `grasps` also writes each fruit's ranked grasps.
     """
-    folder = Path(out)
-    files = _files([inputs] if isinstance(inputs, Path | str) else inputs)
-    lens = None if camera is None else load_lens(camera)
-    predictor = Predictor(model, detector, min_score)
-    if boxes is None:
+    if sum(map(bool, (depth, length_mm is not None, table is not None, views))) > 1:
+        raise PlantPoseError("Give only one of the depth, a length, a table and views.")
+    folder, sources = Path(out), [inputs] if isinstance(inputs, Path | str) else inputs
+    shots = gather_shots(sources, camera, depth, depth_scale)
+    predictor = Predictor(model, detector, min_score, refine)
+    if boxes is None and predictor.model.description.method != "dope":
         _ = predictor.detector
+    find = _finder(predictor, shots, boxes, length_mm, table, views)
     claim_folder(folder, MARKER)
     outcome = Outcome()
     with exclusive(folder):
@@ -67,16 +83,17 @@ def predict(
         records = {(record.source, record.frame): record for record in predictions.images}
         names = {record.name.casefold() for record in records.values()}
         try:
-            for done, path in enumerate(files):
+            for done, (path, shot) in enumerate(shots.items()):
                 try:
-                    for frame, photo in _photos(path, lens):
-                        report(Progress(done, len(files), note=path.name))
+                    for frame, photo in photos_of(shot):
+                        report(Progress(done, len(shots), note=path.name))
                         earlier = records.get((str(path), frame))
                         name = earlier.name if earlier else _new_name(path, frame, names)
-                        record = _predict_one(
-                            predictor, photo, _boxes_of(path, boxes), path, frame, name, folder
-                        )
-                        for stale in range(len(record.fruit), len(earlier.fruit) if earlier else 0):
+                        began = time.perf_counter()
+                        found = find(path, photo)
+                        record = _record(photo, name, path, frame, time.perf_counter() - began)
+                        _write_fruit(found, photo, record, folder, grasps)
+                        for stale in range(len(found), len(earlier.fruit) if earlier else 0):
                             (folder / _mesh_name(name, stale)).unlink(missing_ok=True)
                         records[str(path), frame] = record
                         outcome.images.append(record)
@@ -86,22 +103,40 @@ def predict(
             predictions.images = list(records.values())
             write_predictions(folder, predictions)
     if not outcome.images and outcome.failures:
-        raise PlantPoseError("\n".join(outcome.failures[:10]))
-    report(Progress(len(files), len(files)))
+        raise PlantPoseError("\n".join(list(dict.fromkeys(outcome.failures))[:10]))
+    report(Progress(len(shots), len(shots)))
     return outcome
 
 
-def _files(inputs: Sequence[Path | str]) -> list[Path]:
-    files: list[Path] = []
-    for path in map(Path, inputs):
-        if not path.exists():
-            raise PlantPoseError(f"Cannot read {path}: no such file or folder.")
-        suffixes = images.SUFFIXES + images.VIDEO_SUFFIXES
-        inside = [p for p in sorted(path.glob("[!.]*")) if p.suffix.lower() in suffixes]
-        if path.is_dir() and not inside:
-            raise PlantPoseError(f"{path} holds no photos or videos.")
-        files += inside or [path]
-    return list(dict.fromkeys(path.absolute() for path in files))
+def _finder(
+    predictor: Predictor,
+    shots: dict[Path, Shot],
+    boxes: Boxes | Mapping[str, Boxes] | None,
+    length_mm: float | None,
+    table: Sequence[float] | None,
+    views: Path | str | None,
+) -> Callable[[Path, Photo], list[Estimate]]:
+    """What gives each photo's fruit, at the size that the evidence besides depth tells."""
+    length = stated_size(None, length_mm)[1]
+    plane = None if table is None else sizing.table_plane(table)
+    poses = poses_of(shots, Path(views)) if views else {}
+    seen = {path: predictor(shots[path].open(), boxes=_boxes_of(path, boxes)) for path in poses}
+
+    def find(path: Path, photo: Photo) -> list[Estimate]:
+        if poses:
+            others = [(poses[other], seen[other]) for other in poses if other != path]
+            return [
+                sizing.resized(e, "views", sizing.from_views, e, poses[path], others)
+                for e in seen[path]
+            ]
+        found = predictor(photo, boxes=_boxes_of(path, boxes))
+        if length:
+            return [e.slid(sizing.from_length(e, length), "length") for e in found]
+        if plane is not None:
+            return [sizing.resized(e, "table", sizing.from_table, e, plane) for e in found]
+        return found
+
+    return find
 
 
 def _reopen(folder: Path, model: Model) -> Predictions:
@@ -120,15 +155,6 @@ def _reopen(folder: Path, model: Model) -> Predictions:
     for index, category in enumerate(model.categories):
         save_category(category, folder / f"categories/{index}")
     return predictions
-
-
-def _photos(path: Path, lens: Lens | None) -> Iterator[tuple[int | None, Photo]]:
-    if path.suffix.lower() in images.VIDEO_SUFFIXES:
-        require("av", "video")
-        for frame, pixels in enumerate(images.video_frames(path)):
-            yield frame, open_photo(pixels, lens, str(path))
-    else:
-        yield None, open_photo(path, lens)
 
 
 def _boxes_of(path: Path, boxes: Boxes | Mapping[str, Boxes] | None) -> Boxes | None:
@@ -152,25 +178,9 @@ def _mesh_name(name: str, rank: int) -> str:
     return f"meshes/{name}_{rank}.ply"
 
 
-def _predict_one(
-    predictor: Predictor,
-    photo: Photo,
-    boxes: Boxes | None,
-    source: Path,
-    frame: int | None,
-    name: str,
-    folder: Path,
+def _record(
+    photo: Photo, name: str, source: Path, frame: int | None, seconds: float
 ) -> ImageRecord:
-    began = time.perf_counter()
-    estimates = predictor(photo, boxes=boxes)
-    seconds = time.perf_counter() - began
-    overlay, fruit = photo.pixels, []
-    for rank, estimate in enumerate(estimates):
-        write_file(folder / _mesh_name(name, rank), ply_bytes(estimate.mesh()))
-        fruit.append(fruit_record(estimate, photo.camera, _mesh_name(name, rank)))
-        overlay = draw_fruit(overlay, photo.camera, estimate.shape(), estimate.T_camera_fruit, BLUE)
-    write_file(folder / f"overlays/{name}.jpg", images.jpeg_bytes(overlay))
-    write_file(folder / f"photos/{name}.jpg", images.jpeg_bytes(photo.pixels))
     origin = photo.camera_origin
     return ImageRecord(
         name,
@@ -181,5 +191,20 @@ def _predict_one(
         origin,
         origin != "given",
         seconds,
-        fruit,
+        [],
     )
+
+
+def _write_fruit(
+    found: list[Estimate], photo: Photo, record: ImageRecord, folder: Path, grasps: bool
+) -> None:
+    overlay, name = photo.pixels, record.name
+    for rank, estimate in enumerate(found):
+        write_file(folder / _mesh_name(name, rank), ply_bytes(estimate.mesh()))
+        record.fruit.append(fruit_record(estimate, photo.camera, _mesh_name(name, rank)))
+        overlay = draw_fruit(overlay, photo.camera, estimate.shape(), estimate.T_camera_fruit, BLUE)
+    write_file(folder / f"overlays/{name}.jpg", images.jpeg_bytes(overlay))
+    write_file(folder / record.photo, images.jpeg_bytes(photo.pixels))
+    (folder / f"grasps/{name}.json").unlink(missing_ok=True)
+    if grasps:
+        write_file(folder / f"grasps/{name}.json", grasps_json(found, photo))

@@ -1,30 +1,33 @@
 """From a photo to poses: detect, aim a crop, run the network, fit."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
 from .. import presets
-from ..core import paper
+from ..core import dope, paper, sizing
 from ..core.arrays import Array
 from ..core.camera import Camera, aim
-from ..core.crop import MARGIN, warp
+from ..core.crop import MARGIN, warp, warp_points
 from ..core.detection import box_iou, boxes_from_votes, boxes_from_yolo, distinct, letterbox
 from ..core.errors import PlantPoseError
 from ..core.estimate import Detection, Estimate
 from ..core.maps import Maps
 from ..core.raster import depth_image
+from ..core.rigid import compose
 from ..core.solver import Solver
 from ..formats.cameras import CameraSource
-from ..formats.models import DETECTORS, Model
-from ..formats.photos import Photo, open_photo
+from ..formats.models import DETECTORS, MARKER, Model
+from ..formats.photos import Photo, open_photo, with_depth
 
-SHIPPED = presets.FOLDER / "models/banana"
+Refinement = Literal["lattice", "axes", "slide"]
+
+SHIPPED = presets.FOLDER / "models"
 MIN_SCORE = 0.5
 
 _MIN_DETECTION = 0.4
@@ -37,7 +40,9 @@ _SAME_FRUIT = 0.7
 class Predictor:
     """`Predictor()(photo)` gives each fruit's `Estimate`, the best score first.
 
-    `model` and `detector` are folders from `train`. Both default to the shipped banana's.
+    `model` is a folder from `train`, or a shipped model's name. `detector` is a folder from `train`.
+    `refine` is what depth may change: all (`lattice`), all but the shape (`axes`), or the size and
+    distance alone (`slide`). Only the dense method can do more than slide.
     """
 
     def __init__(
@@ -45,32 +50,84 @@ class Predictor:
         model: Path | str | None = None,
         detector: Path | str | None = None,
         min_score: float = MIN_SCORE,
+        refine: Refinement = "lattice",
     ) -> None:
-        self.model, self.min_score = Model(model or SHIPPED), min_score
+        if refine not in get_args(Refinement):
+            raise PlantPoseError(
+                f"Refine must be one of {', '.join(get_args(Refinement))}, not {refine!r}."
+            )
+        name = str(model or "banana")
+        shipped = name in presets.MODELS and not (model and Path(name, MARKER).exists())
+        self.model = Model(SHIPPED / presets.MODELS[name] if shipped else name)
         if self.model.description.method in DETECTORS:
-            self.model, detector = Model(SHIPPED), detector or model
-        self._detector_folder = detector
+            self.model, detector = Model(SHIPPED / "banana"), detector or model
+        known = self.model.description.categories
+        self.wanted = [name] if shipped and name in known else known
+        self.min_score, self.refine, self._detector_folder = min_score, refine, detector
 
     def __call__(
         self,
         photo: Photo | Array | Path | str,
         camera: CameraSource | None = None,
         boxes: ArrayLike | None = None,
+        depth: Array | None = None,
     ) -> list[Estimate]:
-        """`photo` is a file or RGB bytes (H, W, 3). `boxes` (x0, y0, x1, y1) replace detection."""
+        """`photo` is a file or RGB bytes (H, W, 3). `boxes` (x0, y0, x1, y1) replace detection.
+
+        `depth` (H, W) is Z in metres, with 0 or NaN for no reading.
+        """
         photo = photo if isinstance(photo, Photo) else open_photo(photo, camera)
-        image = Image.fromarray(photo.pixels)
-        if boxes is not None:
+        photo = photo if depth is None else with_depth(photo, np.asarray(depth))
+        image, method = Image.fromarray(photo.pixels), self.model.description.method
+        if method == "densefusion" and photo.depth is None:
+            raise PlantPoseError("DenseFusion needs depth (--depth).")
+        if method == "dope" and boxes is not None:
+            raise PlantPoseError("DOPE finds the fruit by itself, and takes no boxes.")
+        if method == "dope":
+            found = self._dope(image, photo.camera)
+        elif boxes is None:
+            found = self._detected(image, photo)
+        else:
+            given = (self._estimate(image, photo, Detection(box)) for box in photo.boxes(boxes))
+            found = list(filter(None, given))
+        solved = method == "densefusion" or (method == "dense" and self.refine != "slide")
+        if photo.depth is not None and not solved:
             found = [
-                self._estimate(image, photo.camera, Detection(box)) for box in photo.boxes(boxes)
+                sizing.resized(e, "depth", sizing.from_depth, e.mesh(), photo.camera, photo.depth)
+                for e in found
             ]
-            return sorted(filter(None, found), key=lambda estimate: -estimate.score)
+        return sorted(found, key=lambda estimate: -estimate.score)
+
+    def maps(self, photo: Photo, box: Array) -> tuple[Array, Maps]:
+        """The crop at a box, and what the dense network reads in it."""
+        description = self.model.description
+        if description.method != "dense":
+            raise PlantPoseError("Only a dense model has maps to show.")
+        aimed = aim(photo.camera, box, description.side, MARGIN)
+        pixels = warp(Image.fromarray(photo.pixels), photo.camera, *aimed)
+        outputs = self.model.run(pixels)
+        index = self._category_index(outputs[0])
+        return pixels, Maps(*(output[index] for output in outputs))
+
+    def _dope(self, image: Image.Image, camera: Camera) -> list[Estimate]:
+        pixels, scale = letterbox(image, self.model.description.side)
+        seen = camera.resized(*(max(4, round(side * scale)) for side in image.size))
+        found = []
+        for category, maps in zip(self.model.categories, self.model.run(pixels)[-1], strict=True):
+            if category.name in self.wanted:
+                found += dope.decode(
+                    category, seen, maps[:9], maps[9:].reshape(8, 2, *maps.shape[1:])
+                )
+        # Its peaks are lower than the other methods' scores.
+        return _distinct_fruit([e for e in found if 2 * e.score >= self.min_score], camera)
+
+    def _detected(self, image: Image.Image, photo: Photo) -> list[Estimate]:
         kept: list[Estimate] = []
         for detection in self.detect(image):
             taken = np.array([photo.camera.box(e.mesh().vertices) for e in kept]).reshape(-1, 4)
             if (box_iou(detection.box[None], taken) > _WELL_AIMED).any():
                 continue
-            estimate = self._estimate(image, photo.camera, detection)
+            estimate = self._estimate(image, photo, detection)
             if estimate and estimate.score >= self.min_score:
                 kept.append(estimate)
         return _distinct_fruit(kept, photo.camera)
@@ -111,38 +168,55 @@ class Predictor:
     def _solvers(self) -> list[Solver]:
         return [Solver(category) for category in self.model.categories]
 
-    def _estimate(
-        self, image: Image.Image, camera: Camera, detection: Detection
-    ) -> Estimate | None:
-        description, box = self.model.description, detection.box
+    def _category_index(self, masks: Array) -> int:
+        """The pose network sees a fruit closer than the detector does, so it names the category."""
+        areas = masks[:, 0].clip(0, 4).sum(axis=(1, 2))
+        return int(
+            np.where(np.isin(self.model.description.categories, self.wanted), areas, -1).argmax()
+        )
+
+    def _estimate(self, image: Image.Image, photo: Photo, detection: Detection) -> Estimate | None:
+        description, box, camera = self.model.description, detection.box, photo.camera
         # A box from the user holds a fruit for sure; a detection that looks unlike one is dropped.
         least_certainty = _MIN_CERTAINTY if detection.category else 0.5
         for attempt in range(1, _AIMS + 1):
             crop, R_camera_crop = aim(camera, box, description.side, MARGIN)
             pixels = warp(image, camera, crop, R_camera_crop)
-            outputs = self.model.run(pixels)
+            cloud = (
+                None
+                if photo.depth is None
+                else warp_points(photo.depth, camera, crop, R_camera_crop)
+            )
+            outputs = self.model.run(pixels, cloud if description.method == "densefusion" else None)
             if description.method == "plantpose":
                 direct = paper.decode(self.model.categories[0], crop, *outputs[:3])
                 return replace(direct.turned(R_camera_crop), score=detection.score)
-            index = _category_index(outputs[0], description.categories, detection.category)
-            solver, maps = self._solvers[index], Maps(*(output[index] for output in outputs))
+            index = self._category_index(outputs[0])
+            # DenseFusion has masks too, which are all that aiming needs.
+            maps = Maps(
+                outputs[0][index], *(o[index] for o in outputs[1:] if description.method == "dense")
+            )
             if maps.certainty() < least_certainty:
                 return None
             # The network learnt on boxes around the whole fruit, hidden parts included.
             aimed, box = box, camera.box(crop.rays(maps.extent()) @ R_camera_crop.T)
             if attempt == _AIMS or box_iou(aimed[None], box[None]) > _WELL_AIMED:
                 break
-        if solver.mirror is not None:
-            mirrored = Maps(*(output[index] for output in self.model.run(pixels[:, ::-1])))
-            maps = maps.with_mirrored(mirrored, solver.mirror)
-        estimate = solver.solve(maps, crop)
-        return estimate and replace(
-            estimate.turned(R_camera_crop), score=estimate.score * detection.score
-        )
-
-
-def _category_index(masks: Array, names: Sequence[str], name: str | None) -> int:
-    return names.index(name) if name else int(masks[:, 0].clip(0, 4).sum(axis=(1, 2)).argmax())
+        if description.method == "densefusion":
+            category, pose = self.model.categories[index], outputs[1][-1].astype(float)
+            offsets = np.zeros((category.space.lattice.count, 3))
+            estimate = Estimate(
+                category, compose(pose[:, :3], pose[:, 3]), offsets, maps.certainty()
+            )
+            found = estimate if pose[2, 3] > category.length / 2 else None
+        else:
+            solver = self._solvers[index]
+            if solver.mirror is not None:
+                mirrored = Maps(*(output[index] for output in self.model.run(pixels[:, ::-1])))
+                maps = maps.with_mirrored(mirrored, solver.mirror)
+            cloud = None if self.refine == "slide" else cloud
+            found = solver.solve(maps, crop, cloud, lattice=self.refine == "lattice")
+        return found and replace(found.turned(R_camera_crop), score=found.score * detection.score)
 
 
 def _distinct_fruit(estimates: list[Estimate], camera: Camera) -> list[Estimate]:

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Progress:
-    """`picture` is the path of the job's latest picture, and `loss` that of its latest step."""
+    """`picture` is the path of the job's latest picture, and `loss` that of its latest step.
+
+    A `notice` must reach the user even where no progress is shown.
+    """
 
     done: int
     total: int
@@ -14,6 +17,7 @@ class Progress:
     note: str = ""
     picture: str = ""
     loss: float | None = None
+    notice: str = ""
 
 
 # A job stops, and keeps what it has finished, when this raises.

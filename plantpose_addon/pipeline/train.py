@@ -23,7 +23,7 @@ from ..formats.files import (
     read_document,
     write_file,
 )
-from ..formats.models import DETECTORS, Description, Method, save_model
+from ..formats.models import CHECKPOINT, DETECTORS, NETWORK, Description, Method, save_model
 from ..learn.corpus import Corpus, gather
 from .extras import require
 from .progress import Progress, Report, silent
@@ -37,6 +37,8 @@ _DEFAULTS = {
     "plantpose": ("vit_small_patch32_224.augreg_in21k", 224, 1.5e-3),
     "detector": ("mobilenetv4_conv_small.e2400_r224_in1k", 320, 1.5e-3),
     "yolo": ("yolo11n", 640, 1e-3),
+    "dope": ("mobilenetv4_conv_small.e2400_r224_in1k", 320, 2e-3),
+    "densefusion": ("mobilenetv3_large_100.ra_in1k", 128, 2e-3),
 }
 
 
@@ -68,11 +70,13 @@ def train(
     learning_rate: float | None = None,
     categories: Sequence[str] = (),
     seed: int = 0,
+    start_from: Path | str | None = None,
     report: Report = silent,
 ) -> dict[str, Any]:
     """Train a model into the folder `out`, or go on with the run there, and return its figures.
 
-    `minutes` and `steps` count the whole run, earlier parts included.
+    `minutes` and `steps` count the whole run, earlier parts included. `start_from` is another
+    run's folder, whose weights a new run begins with.
     """
     if method not in _DEFAULTS:
         raise PlantPoseError(f"The method must be one of {', '.join(_DEFAULTS)}, not {method!r}.")
@@ -92,29 +96,43 @@ def train(
     sources = [Dataset(d) for d in ([datasets] if isinstance(datasets, Path | str) else datasets)]
     require("timm", "train")
     if method == "yolo":
+        if start_from:
+            raise PlantPoseError("YOLO cannot start from another run.")
         require("ultralytics", "yolo")
-    corpus = gather(sources, run.categories)
+    corpus = gather(sources, run.categories, by_name=method in DETECTORS)
     run = msgspec.structs.replace(run, categories=tuple(c.name for c in corpus.categories))
-    return (_train_yolo if method == "yolo" else _train)(
-        run, corpus, Path(out), minutes, steps, report
-    )
+    if method == "yolo":
+        return _train_yolo(run, corpus, Path(out), minutes, steps, report)
+    return _train(run, corpus, Path(out), minutes, steps, start_from, report)
 
 
 def _train(
-    run: Run, corpus: Corpus, folder: Path, minutes: float | None, steps: int | None, report: Report
+    run: Run,
+    corpus: Corpus,
+    folder: Path,
+    minutes: float | None,
+    steps: int | None,
+    start_from: Path | str | None,
+    report: Report,
 ) -> dict[str, Any]:
     import torch
 
     from ..learn import checkpoint, loop
     from ..learn.dense import DenseTask
     from ..learn.detector import DetectorTask
+    from ..learn.dope import DopeTask
     from ..learn.export import onnx_bytes
+    from ..learn.fusion import FusionTask
     from ..learn.paper import PaperTask
 
-    resuming = (folder / checkpoint.NAME).exists()
+    resuming = (folder / CHECKPOINT).exists()
     torch.manual_seed(run.seed)
     tasks: dict[str, Any] = {"dense": DenseTask, "plantpose": PaperTask, "detector": DetectorTask}
-    task = tasks[run.method](corpus, run.backbone, run.pretrained and not resuming, run.side)
+    tasks |= {"dope": DopeTask, "densefusion": FusionTask}
+    download = run.pretrained and not resuming and not start_from
+    task = tasks[run.method](corpus, run.backbone, download, run.side)
+    if start_from and not resuming:
+        checkpoint.load_weights(Path(start_from), task.network)
     contents = [(d.folder.resolve(), d.manifest, d.scenes()) for d in corpus.datasets]
     cache = folder / "cache" / hashlib.sha256(json_bytes([contents, run])).hexdigest()[:16]
 
@@ -150,7 +168,9 @@ def _train(
         )
         team.wait()
         if leading:
-            network = onnx_bytes(task.network, run.side, any_size=run.method in DETECTORS)
+            channels = 6 if run.method == "densefusion" else 3
+            whole_frames = run.method in ("detector", "dope")
+            network = onnx_bytes(task.network, channels, run.side, any_size=whole_frames)
             save_model(folder, _describe(run, corpus, figures), network, corpus.categories)
             shutil.rmtree(cache.parent)
     return figures
@@ -188,7 +208,7 @@ def _claim(folder: Path, run: Run, resuming: bool) -> Iterator[None]:
                 f"The run in {folder} has other settings: {'; '.join(changes)}. "
                 "Use the same ones to resume it, or choose a new folder."
             )
-        if not resuming and (folder / "model.json").exists():
+        if not resuming and (folder / NETWORK).exists():
             raise PlantPoseError(
                 f"{folder} holds a model but no checkpoint to go on from. Choose a new folder."
             )

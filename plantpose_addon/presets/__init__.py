@@ -5,6 +5,8 @@ from pathlib import Path
 from ..core.errors import PlantPoseError
 
 FOLDER = Path(__file__).parent
+# Each name that `--model` takes, and its folder.
+MODELS = {"banana": "banana"} | dict.fromkeys(("apple", "lime", "apple-lime"), "apple-lime")
 
 
 def files(kind: str) -> dict[str, Path]:

@@ -114,9 +114,7 @@ def read_category(fruit: Any, scratch: Path | None = None) -> Category:
             lattice=tuple(settings.size),
             axis=settings.axis,
             symmetry=settings.symmetry,
-            bounds=Bounds(
-                **{key: round(getattr(settings.bounds, key), 6) for key in Bounds.__struct_fields__}
-            ),
+            bounds=_read_bounds(settings),
             skins=()
             if settings.look == OWN
             else load_skins(None if settings.look == ANY else settings.look),
@@ -141,8 +139,7 @@ def _make_fruit(fruit: Any, category: Category) -> None:
     settings.look = (
         OWN if not traits.skins else traits.skins[0].name if len(traits.skins) == 1 else ANY
     )
-    for key in Bounds.__struct_fields__:
-        setattr(settings.bounds, key, getattr(traits.bounds, key))
+    _write_bounds(settings, traits.bounds)
     for offsets in () if category.examples is None else category.examples:
         add_example(fruit, offsets)
     settings.use_examples = category.examples is not None
@@ -160,14 +157,23 @@ def add_example(fruit: Any, offsets: Any) -> None:
 def follow_examples(fruit: Any) -> None:
     """Let the examples, not the bounds, say how the fruit's shape varies."""
     settings = fruit.plantpose
-    for key in set(Bounds.__struct_fields__) - {"size", "wobble", "offset"}:
-        setattr(settings.bounds, key, 0)
     reach = (
         np.linalg.norm(rig.examples(fruit), axis=2).max()
         / np.ptp(rig.base_vertices(fruit), axis=0).max()
     )
-    settings.bounds.offset = max(settings.bounds.offset, 1.5 * reach)
+    _write_bounds(settings, _read_bounds(settings).following(float(reach)))
     settings.use_examples = True
+
+
+def _read_bounds(settings: Any) -> Bounds:
+    return Bounds(
+        **{key: round(getattr(settings.bounds, key), 6) for key in Bounds.__struct_fields__}
+    )
+
+
+def _write_bounds(settings: Any, bounds: Bounds) -> None:
+    for key in Bounds.__struct_fields__:
+        setattr(settings.bounds, key, getattr(bounds, key))
 
 
 def _checksum(fruit: Any) -> str:

@@ -54,11 +54,7 @@ def _survey(mesh: Mesh) -> list[Item]:
     tight = np.prod(mesh.extent) < 1.15 * np.prod(mesh.moved(T).extent)
     aligned = bool(abs(T[0, 0]) > 0.95 and tight)
     centred = bool(np.abs(mesh.bounds.mean(axis=0)).max() < 0.01 * length)
-    directed = (
-        np.stack([mesh.faces, np.roll(mesh.faces, 1, axis=1)], axis=2)
-        .reshape(-1, 2)
-        .astype(np.int64)
-    )
+    directed = mesh.directed_edges().astype(np.int64)
     weights = [len(mesh.vertices), 1]
     closed = bool(np.unique(np.sort(directed, axis=1) @ weights, return_counts=True)[1].min() > 1)
     volume = np.sum(mesh.face_vectors() * (mesh.vertices[mesh.faces[:, 0]] - mesh.surface_centre()))

@@ -16,13 +16,12 @@ from ..core.category import Category, Materials
 from ..core.errors import PlantPoseError
 from ..core.plan import Paint
 from ..core.rigid import compose, rotation_about
-from ..formats.meshes import read_mesh
+from ..formats.meshes import MAX_FILE_BYTES, read_mesh
 from . import materials
 from .objects import new_mesh, new_object, read_vectors, shade_smooth, write_vectors
 
 # Every fruit of a dataset is stored as a mesh of its own, so denser ones are thinned to this.
 MAX_FACES = 30_000
-MAX_FILE_BYTES = 2 * 1024**3
 
 
 def import_file(path: Path) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from gpu_extras.batch import batch_for_shader
 
 from ..core.arrays import Array
+from ..core.drawing import heat_colours
 from . import rig
 from .objects import read_mesh
 
@@ -15,7 +16,6 @@ _MAX_EDGES = 4000
 _MAX_HEAT_FACES = 30000
 
 _GHOST, _RANGE, _WARNING = (1, 1, 1, 0.15), (0.4, 0.8, 1, 0.35), (1, 0.1, 0.1, 1)
-_HEAT = np.array([[0.1, 0.2, 0.9], [0.1, 0.8, 0.7], [0.95, 0.9, 0.2], [0.95, 0.2, 0.1]])
 
 
 class _Sample:
@@ -68,9 +68,7 @@ def geometry(fruit: Any, sculpt: rig.Sculpt) -> dict[str, Any]:
     if settings.show_heat:
         moves = sample.heat_basis @ sculpt.shown.astype(np.float32)
         heat = np.sqrt(np.einsum("nd,nd->n", moves, moves))
-        ramp = np.column_stack(
-            [*(np.interp(np.linspace(0, 3, 256), range(4), c) for c in _HEAT.T), np.full(256, 0.85)]
-        )
+        ramp = np.column_stack([heat_colours(np.linspace(0, 1, 256)), np.full(256, 0.85)])
         colours = ramp.astype(np.float32)[(heat * (255 / max(heat.max(), 1e-6))).astype(np.uint8)]
         result["heat"] = (sample.heat_points + moves, colours, sample.faces)
     return result

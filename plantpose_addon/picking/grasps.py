@@ -1,0 +1,184 @@
+"""Proposing grasps on an estimated fruit, dropping those that cannot work, and ranking the rest."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from ..core.adoption import is_elongated
+from ..core.arrays import Array
+from ..core.cloud import Cloud, at_sites, unit
+from ..core.estimate import Estimate
+from ..core.rigid import compose, rotation_about, rotation_between, transform
+from ..core.threads import one_thread
+from .gripper import PAD, Gripper, boxes
+
+APPROACH = 0.12
+_SAMPLES, _NEAR_POINTS, _FAR_POINTS = 700, 1500, 400
+# The room between each pad and the fruit before closing: the first that is free of obstacles.
+_CLEARANCES = (0.012, 0.005)
+_MARGIN = 0.002
+_MIN_FACING = np.cos(np.radians(32))
+_MOST = 16
+_CORNERS = np.array(list(product((-1, 1), repeat=3)))
+# The paper's tilts of 30° and 45°, and straight down, all round the axis.
+_SPHERE = np.array(
+    [
+        rotation_about([0, 0, turn]) @ np.diag([1.0, -1, -1]) @ rotation_about([0, tilt, 0])
+        for tilt in np.radians([0, 30, 45])
+        for turn in np.radians(np.arange(0, 360, 30) if tilt else np.arange(0, 180, 15))
+    ]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Grasp:
+    """`T` places the tool. `width` is the fruit's between the pads, and `quality` runs from 0 to 1."""
+
+    T: Array
+    width: float
+    opening: float
+    quality: float
+
+    def before(self) -> Array:
+        """The pre-grasp pose."""
+        return self.T @ compose(t=(0, 0, -APPROACH))
+
+
+@one_thread
+def rank_grasps(
+    fruit: Estimate, gripper: Gripper, table: Array | None = None, obstacles: Array | None = None
+) -> list[Grasp]:
+    """Grasps in the estimate's frame, the best first.
+
+    `table` is a plane (4,) that is positive above it. Without one, up is towards the camera.
+    `obstacles` (N, 3) are points of neighbours and of the depth cloud, the fruit's own left out.
+    """
+    mesh, rng = fruit.mesh(), np.random.default_rng(0)
+    faces, weights = mesh.scatter(_SAMPLES, rng)
+    surface = at_sites(mesh.vertices[faces], weights)
+    centre = _centre_of_mass(fruit)
+    up = unit(-centre) if table is None else table[:3]
+    if is_elongated(fruit.category.mesh.extent):
+        R, places = _antipodal(fruit, mesh.vertices, up)
+    else:
+        axis = fruit.T_camera_fruit[:3, :3] @ fruit.category.axis
+        # A fruit on its side points its axis at the table's edge, so the vertical is sampled too.
+        poles = (axis * np.copysign(1, axis @ up), up)
+        R = np.concatenate([_frame_on(pole) @ _SPHERE for pole in poles])
+        places = np.tile(centre, (len(R), 1))
+    places, widths, facing = _close(R, places, surface)
+    # The weight's lever about the pads' axis must be held by their small torsional friction.
+    lever = np.abs(np.sum(np.cross(centre - places, up) * R[..., 1], axis=1))
+    level = 1 - np.abs(R[..., 1] @ up)
+    quality = facing**4 * level * (0.7 - 0.3 * (R[..., 2] @ up)) / (1 + (lever / 0.01) ** 2)
+    usable = (widths > gripper.closed + 0.003) & (widths + 2 * _CLEARANCES[-1] <= gripper.open)
+    usable &= (facing > _MIN_FACING) & (R[..., 2] @ up < -0.3)
+    near = _thinned(obstacles, centre, fruit.shape().extent.max(), rng)
+    grasps: list[Grasp] = []
+    for clearance in _CLEARANCES:
+        chosen = np.flatnonzero(usable)
+        chosen = chosen[np.argsort(-quality[chosen])][: 3 * _MOST]
+        openings = np.minimum(widths[chosen] + 2 * clearance, gripper.open)
+        free = _free(R[chosen], places[chosen], openings, table, near)
+        worth = 1.0 if clearance == _CLEARANCES[0] else 0.7
+        grasps += [
+            Grasp(
+                compose(R[k], places[k]),
+                float(widths[k]),
+                float(opening),
+                worth * float(quality[k]),
+            )
+            for k, opening in zip(chosen[free], openings[free], strict=True)
+        ]
+        usable[chosen[free]] = False
+        if len(grasps) >= _MOST:
+            break
+    return sorted(grasps, key=lambda grasp: -grasp.quality)[:_MOST]
+
+
+def _centre_of_mass(fruit: Estimate) -> Array:
+    shape = fruit.shape()
+    corners = shape.vertices[shape.faces]
+    volumes = np.sum(shape.face_vectors() * corners[:, 0], axis=1)
+    return transform(fruit.T_camera_fruit, volumes @ corners.sum(axis=1) / (4 * volumes.sum()))
+
+
+def _frame_on(pole: Array) -> Array:
+    """A rotation that takes Z to the pole."""
+    flip = np.diag([1.0, -1, -1]) if pole[2] < 0 else np.eye(3)
+    return rotation_between(flip[:, 2], pole) @ flip
+
+
+def _antipodal(fruit: Estimate, vertices: Array, up: Array) -> tuple[Array, Array]:
+    """Across the middle half of the centre line, from above and from either side of that."""
+    along = fruit.category.mesh.vertices @ fruit.category.axis
+    along = (along - along.min()) / np.ptp(along)
+    stations = np.linspace(0.22, 0.78, 17)
+    nearness = np.exp(-(((along - stations[:, None]) / 0.04) ** 2))
+    line = nearness @ vertices / nearness.sum(axis=1, keepdims=True).clip(1e-30)
+    tangents = unit(line[2:] - line[:-2])
+    side = unit(np.cross(up, tangents))
+    down = np.cross(side, tangents)
+    frames = np.stack([np.cross(side, down), side, down], axis=2)
+    rolls = [rotation_about([roll, 0, 0]) for roll in np.radians([0, -15, 15, -30, 30])]
+    return np.concatenate([frames @ roll for roll in rolls]), np.tile(line[1:-1], (len(rolls), 1))
+
+
+def _close(R: Array, places: Array, surface: Cloud) -> tuple[Array, Array, Array]:
+    """Where the pads would meet the fruit: their middle, their gap, and how squarely both touch."""
+    x, y, z = (surface.points @ R - (places[:, None] @ R)).transpose(2, 0, 1)
+    under = (np.abs(x) < PAD[0]) & (np.abs(z) < PAD[2])
+    rows = np.arange(len(R))
+    first, last = (
+        np.where(under, y, np.inf).argmin(axis=1),
+        np.where(under, y, -np.inf).argmax(axis=1),
+    )
+    slide = R[..., 1]
+    facing = np.minimum(
+        -np.sum(surface.normals[first] * slide, 1), np.sum(surface.normals[last] * slide, 1)
+    )
+    low, high = y[rows, first], y[rows, last]
+    return places + slide * (low + high)[:, None] / 2, high - low, facing.clip(0)
+
+
+def _thinned(points: Array | None, centre: Array, length: float, rng: np.random.Generator) -> Array:
+    """Densely where the fingers go, and sparsely as far as the palm reaches."""
+    if points is None:
+        return np.zeros((0, 3))
+    gaps = points - centre
+    squares, inner = np.einsum("nd,nd->n", gaps, gaps), (length / 2 + 0.04) ** 2
+    groups = (
+        np.flatnonzero(squares < inner),
+        np.flatnonzero((squares >= inner) & (squares < 0.25**2)),
+    )
+    counts = (_NEAR_POINTS, _FAR_POINTS)
+    return points[
+        np.concatenate(
+            [
+                rng.choice(g, min(len(g), n), replace=False)
+                for g, n in zip(groups, counts, strict=True)
+            ]
+        )
+    ]
+
+
+def _free(R: Array, places: Array, openings: Array, table: Array | None, points: Array) -> Array:
+    """Whether the open gripper is clear of the table and the points, at the grasp and on its way."""
+    centres, halves = boxes(openings)
+    free = np.ones(len(R), bool)
+    if table is not None:
+        corners = (centres[:, :, None] + halves[:, None] * _CORNERS).reshape(len(R), -1, 3)
+        heights = (
+            corners @ (table[:3] @ R)[..., None] + (places @ table[:3] + table[3])[:, None, None]
+        )
+        free = heights.min(axis=(1, 2), initial=1) > _MARGIN
+    local = R.transpose(0, 2, 1) @ points.T - (places[:, None] @ R).transpose(0, 2, 1)
+    x, y, z = np.abs(local[:, 0]), np.abs(local[:, 1]), local[:, 2]
+    for part in (0, 2):
+        half, centre = halves[part] + _MARGIN, centres[:, part]
+        inside = (
+            (x < half[0]) & (np.abs(y - centre[:, 1:2]) < half[1]) & (z < centre[:, 2:] + half[2])
+        )
+        free &= ~inside.any(axis=1)
+    return free

@@ -1,0 +1,198 @@
+"""Planning a whole pick before the arm moves: RRT* between places, and straight lines at them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import mujoco
+import numpy as np
+from ompl import base, geometric, util
+
+from ..core.arrays import Array
+from ..core.errors import PlantPoseError
+from ..core.rigid import compose, invert, rotation_about, transform
+from .grasps import APPROACH, Grasp
+from .robot import FRUIT, ROBOT, TOOL, WORLD, Kinematics, Robot, add_solid
+
+CELL = 0.006
+_STEP = 0.01
+_SECONDS = 2.0
+_PLACE_GAP = 0.005
+_HOME = compose(np.diag([-1.0, 1, -1]), (0.33, 0, 0.25))
+
+
+@dataclass(frozen=True, eq=False)
+class Motion:
+    """Each part is a list of joint positions (N, joints) that starts where the last one ended."""
+
+    grasp: Grasp
+    reach: Array
+    approach: Array
+    lift: Array
+    carry: Array
+    lower: Array
+
+
+def occupancy(points: Array) -> Array:
+    """Columns (x, y, height) under the points over the table, as what they hide may be solid too."""
+    cells, which = np.unique(np.floor(points[:, :2] / CELL), axis=0, return_inverse=True)
+    heights = np.zeros(len(cells))
+    np.maximum.at(heights, which.ravel(), points[:, 2])
+    return np.column_stack([(cells + 0.5) * CELL, heights])
+
+
+class Planner:
+    """It knows the table, the obstacles' points and the estimated fruit's vertices, and no truth."""
+
+    def __init__(self, robot: Robot, obstacles: Array, fruit: Array) -> None:
+        util.setLogLevel(util.LOG_NONE)
+        self._robot, self._fruit = robot, fruit
+        spec, box = robot.spec(), mujoco.mjtGeom.mjGEOM_BOX
+        for x, y, height in occupancy(obstacles):
+            add_solid(
+                spec.worldbody,
+                WORLD,
+                type=box,
+                size=[CELL / 2, CELL / 2, height / 2],
+                pos=[x, y, height / 2],
+            )
+        # The fruit is an obstacle until it is approached, and part of the hand once it is lifted.
+        low, high = fruit.min(axis=0), fruit.max(axis=0)
+        add_solid(
+            spec.worldbody,
+            FRUIT,
+            name="waiting",
+            type=box,
+            size=(high - low) / 2,
+            pos=(high + low) / 2,
+        )
+        radius = np.linalg.norm(high - low) / 2
+        spec.body(TOOL).add_geom(
+            name="carried",
+            type=mujoco.mjtGeom.mjGEOM_SPHERE,
+            size=[radius, 0, 0],
+            mass=0,
+            contype=ROBOT,
+            conaffinity=WORLD,
+        )
+        self._arm = Kinematics(spec.compile())
+        self._radius = radius
+        self.home = self._find_home()
+
+    def plan(self, grasps: list[Grasp], place: Array) -> Motion | None:
+        """The first grasp whose whole sequence has a plan. The fruit is set down at `place` (x, y)."""
+        for grasp in grasps:
+            for turn in (0, np.pi):
+                T = grasp.T @ compose(rotation_about([0, 0, turn]))
+                if motion := self._plan(Grasp(T, grasp.width, grasp.opening, grasp.quality), place):
+                    return motion
+        return None
+
+    def _plan(self, grasp: Grasp, place: Array) -> Motion | None:
+        arm = self._arm
+        arm.data.qpos[arm.count :] = (grasp.opening - self._robot.gripper.closed) / 2
+        self._use("")
+        approach = self._line(grasp.before(), grasp.T, self.home)
+        if approach is None:
+            return None
+        rise = compose(t=(0, 0, max(APPROACH, self._radius + 0.03)))
+        lift = self._line(grasp.T, rise @ grasp.T, approach[-1])
+        # Turned with the arm's base, so that the wrist does as it did at the pick.
+        turn = np.arctan2(place[1], place[0]) - np.arctan2(grasp.T[1, 3], grasp.T[0, 3])
+        T_place = compose(rotation_about([0, 0, turn])) @ grasp.T
+        T_place[:3, 3] = (
+            *place,
+            grasp.T[2, 3]
+            - min(self._fruit[:, 2].min(), grasp.T[2, 3] - 0.012).clip(0)
+            + _PLACE_GAP,
+        )
+        lower = None if lift is None else self._line(rise @ T_place, T_place, lift[-1])
+        if lift is None or lower is None:
+            return None
+        self._use("waiting")
+        reach = self._free_path(self.home, approach[0])
+        self._use("carried")
+        arm.model.geom("carried").pos = transform(invert(grasp.T), self._fruit.mean(axis=0))
+        carry = None if reach is None else self._free_path(lift[-1], lower[0])
+        return (
+            None
+            if reach is None or carry is None
+            else Motion(grasp, reach, approach, lift, carry, lower)
+        )
+
+    def _use(self, fruit: str) -> None:
+        self._ignored = {
+            self._arm.model.geom(name).id for name in ("waiting", "carried") if name != fruit
+        }
+
+    def _is_free(self, joints: Array | list[float]) -> bool:
+        arm = self._arm
+        arm.data.qpos[: arm.count] = joints
+        mujoco.mj_kinematics(arm.model, arm.data)
+        mujoco.mj_collision(arm.model, arm.data)
+        return all(self._ignored.intersection(pair) for pair in arm.data.contact.geom.tolist())
+
+    def _line(self, start: Array, end: Array, near: Array) -> Array | None:
+        count = int(np.linalg.norm(end[:3, 3] - start[:3, 3]) / _STEP) + 2
+        path: list[Array] = []
+        for share in np.linspace(0, 1, count):
+            joints = self._arm.reach(start + share * (end - start), path[-1] if path else near)
+            if (
+                joints is None
+                or not self._is_free(joints)
+                or (path and np.abs(joints - path[-1]).max() > 0.3)
+            ):
+                return None
+            path.append(joints)
+        return np.array(path)
+
+    def _free_path(self, start: Array, goal: Array) -> Array | None:
+        count = self._arm.count
+        space, bounds = base.RealVectorStateSpace(count), base.RealVectorBounds(count)
+        for joint, (low, high) in enumerate(self._arm.limits):
+            bounds.setLow(joint, low - 1e-6)
+            bounds.setHigh(joint, high + 1e-6)
+        space.setBounds(bounds)
+        setup = geometric.SimpleSetup(space)
+        information = setup.getSpaceInformation()
+
+        def joints(state: Any) -> list[float]:
+            return [state[joint] for joint in range(count)]
+
+        setup.setStateValidityChecker(lambda state: self._is_free(joints(state)))
+        information.setStateValidityCheckingResolution(0.002)
+        ends = space.allocState(), space.allocState()
+        for state, values in zip(ends, (start, goal), strict=True):
+            for joint, value in enumerate(values):
+                state[joint] = value
+        setup.setStartAndGoalStates(*ends)
+        # Good enough to stop at: half as long again as the straight way.
+        objective = base.PathLengthOptimizationObjective(information)
+        objective.setCostThreshold(base.Cost(1.5 * float(np.linalg.norm(goal - start)) + 0.1))
+        setup.setOptimizationObjective(objective)
+        planner = geometric.RRTstar(information)
+        planner.setGoalBias(0.3)
+        setup.setPlanner(planner)
+        if not (self._is_free(start) and self._is_free(goal)):
+            return None
+        setup.solve(_SECONDS)
+        if not setup.haveExactSolutionPath():
+            return None
+        path = setup.getSolutionPath()
+        geometric.PathSimplifier(information).reduceVertices(path)
+        return np.array([joints(path.getState(index)) for index in range(path.getStateCount())])
+
+    def _find_home(self) -> Array:
+        """Over the table with the tool down, and as far from the joints' limits as can be found."""
+        arm, rng = self._arm, np.random.default_rng(0)
+        self._use("")
+        middle, half = arm.limits.mean(axis=1), np.ptp(arm.limits, axis=1) / 2
+        for spread in (0.1, 0.5, 1.0):
+            found = [
+                arm.reach(_HOME, middle + spread * half * rng.uniform(-1, 1, arm.count))
+                for _ in range(3)
+            ]
+            if free := [joints for joints in found if joints is not None and self._is_free(joints)]:
+                return min(free, key=lambda joints: np.sum(((joints - middle) / half) ** 2))
+        raise PlantPoseError(
+            "The arm cannot hold the gripper pointing down, 330 mm before its base."
+        )

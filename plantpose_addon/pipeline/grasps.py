@@ -1,0 +1,93 @@
+"""Grasps on a photo's fruit, among its neighbours and its depth, and their export for MoveIt."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from ..core.arrays import Array
+from ..core.cloud import find_table, with_normals
+from ..core.estimate import Estimate
+from ..core.raster import depth_image
+from ..core.rigid import compose
+from ..formats.files import FORMAT_VERSION, json_bytes
+from ..formats.photos import Photo
+from ..picking.grasps import APPROACH, Grasp, rank_grasps
+from ..picking.gripper import BRUISING, FLANGE_TO_TOOL, Gripper
+
+_FRAME = "camera_optical_frame"
+
+
+def surroundings(fruit: Estimate, photo: Photo) -> Array:
+    """The depth's points (N, 3) that are not the fruit's own."""
+    if photo.depth is None:
+        return np.zeros((0, 3))
+    drawn = depth_image(fruit.mesh(), photo.camera)
+    rim = 3 + 2 * round(0.005 * photo.camera.fx / fruit.T_camera_fruit[2, 3])
+    nearest = ndimage.minimum_filter(drawn, rim)
+    own = (photo.depth > nearest - 0.012) & (photo.depth < nearest + 0.03)
+    return photo.camera.cloud(photo.depth * ~own)
+
+
+def grasps_of(
+    found: Sequence[Estimate], photo: Photo, gripper: Gripper | None = None
+) -> list[list[Grasp]]:
+    """Each fruit's grasps in the camera's frame. The table is looked for in the depth around it."""
+    rng, ranked = np.random.default_rng(0), []
+    samples = [fruit.mesh().sample(600, rng) for fruit in found]
+    for index, fruit in enumerate(found):
+        cloud = surroundings(fruit, photo)
+        cloud = cloud[np.linalg.norm(cloud - fruit.T_camera_fruit[:3, 3], axis=1) < 0.25]
+        table = None
+        if len(cloud) > 500:
+            table = find_table(with_normals(np.vstack([rng.choice(cloud, 2000), samples[index]])))
+        obstacles = np.concatenate([cloud, *samples[:index], *samples[index + 1 :]])
+        hand = gripper or Gripper.fitting(float(fruit.shape().extent.min()))
+        ranked.append(rank_grasps(fruit, hand, table, obstacles))
+    return ranked
+
+
+def grasps_json(found: Sequence[Estimate], photo: Photo) -> bytes:
+    fruit = [
+        [_message(grasp, f"fruit_{k}", rank) for rank, grasp in enumerate(grasps)]
+        for k, grasps in enumerate(grasps_of(found, photo))
+    ]
+    return json_bytes({"format_version": FORMAT_VERSION, "fruit": fruit})
+
+
+def _message(grasp: Grasp, fruit: str, rank: int) -> dict[str, Any]:
+    """The fields of `moveit_msgs/Grasp`. Its pose is the flange's, not the fingertips'."""
+    T = grasp.T @ compose(t=(0, 0, -FLANGE_TO_TOOL))
+    header = {"frame_id": _FRAME}
+
+    def named(values: Array) -> dict[str, float]:
+        return dict(zip("xyzw", values.tolist(), strict=False))
+
+    def posture(gap: float) -> dict[str, Any]:
+        return {
+            "joint_names": ["left_finger_joint", "right_finger_joint"],
+            "points": [{"positions": [gap / 2] * 2}],
+        }
+
+    def along(sign: int) -> dict[str, Any]:
+        direction = {"header": header, "vector": named(sign * T[:3, 2])}
+        return {"direction": direction, "desired_distance": APPROACH, "min_distance": APPROACH / 2}
+
+    orientation = named(Rotation.from_matrix(T[:3, :3]).as_quat())
+    return {
+        "id": f"{fruit}_grasp_{rank}",
+        "pre_grasp_posture": posture(grasp.opening),
+        "grasp_posture": posture(grasp.width),
+        "grasp_pose": {
+            "header": header,
+            "pose": {"position": named(T[:3, 3]), "orientation": orientation},
+        },
+        "grasp_quality": grasp.quality,
+        "pre_grasp_approach": along(1),
+        "post_grasp_retreat": along(-1),
+        "post_place_retreat": along(-1),
+        "max_contact_force": BRUISING,
+        "allowed_touch_objects": [fruit],
+    }

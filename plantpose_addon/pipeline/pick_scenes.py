@@ -1,0 +1,73 @@
+"""The scenes of picking trials. A trial's number decides its place, its light and its punnet."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from ..core.job import Job
+from ..core.recipe import DistractorRecipe, FruitRecipe, Recipe, SensorRecipe, ViewRecipe
+from ..core.rigid import compose, transform
+from ..core.sensor import develop, dimmed, measure_depth
+from ..formats.cameras import DEFAULT_CAMERA, load_camera
+from ..formats.categories import load_category
+from ..formats.trials import Setting, save_setting
+from .progress import Progress, Report
+from .scenes import compose_scene, start_engine
+
+# Where the fruit lies on the table, in metres from the arm's base.
+LOCATIONS = ((0.38, 0.0), (0.33, 0.1), (0.42, 0.1), (0.33, -0.16), (0.4, -0.14))
+_SENSOR = SensorRecipe(depth_noise=1.0)
+
+
+def conditions(trial: int) -> tuple[int, bool, bool]:
+    """The location's index, whether the light is poor, and whether the fruit is in a punnet."""
+    return trial % len(LOCATIONS), trial % 3 == 2, trial % 4 == 3
+
+
+def scene_path(folder: Path, trial: int) -> Path:
+    return folder / f"{trial:06d}.npz"
+
+
+def render_settings(
+    folder: str, trials: list[int], seed: int, threads: int, report: Report
+) -> None:
+    """A worker's job. The category is the one saved in `folder`."""
+    category, camera = load_category(Path(folder, "category")), load_camera(DEFAULT_CAMERA)
+    with tempfile.TemporaryDirectory() as scratch:
+        engine = start_engine(Job(_recipe(False), camera), threads, Path(scratch))
+        for trial in trials:
+            location, poor, punnet = conditions(trial)
+            job, rng = Job(_recipe(punnet), camera, seed, 1), np.random.default_rng([seed, trial])
+            plan, (view,), _ = compose_scene(job, [category], [], trial, engine.settle)
+            frame, (body,) = next(engine.render(plan, [view])), plan.fruit
+            assert body.fruit is not None
+            photo = develop(frame.light, _SENSOR, rng)
+            shift = np.append(LOCATIONS[location] - body.T_world_body[:2, 3], 0)
+            T_robot_world = compose(t=shift)
+            others = (other for other in plan.bodies if not other.fruit)
+            setting = Setting(
+                dimmed(photo, rng) if poor else photo,
+                measure_depth(frame.depth, camera, _SENSOR.depth_noise, rng),
+                camera,
+                T_robot_world @ view.T_world_camera,
+                T_robot_world @ body.T_world_body,
+                body.fruit.offsets,
+                [
+                    transform(T_robot_world @ o.T_world_body, piece)
+                    for o in others
+                    for piece in o.colliders
+                ],
+            )
+            save_setting(setting, scene_path(Path(folder), trial))
+            report(Progress(trial, len(trials)))
+
+
+def _recipe(punnet: bool) -> Recipe:
+    return Recipe(
+        layouts=("punnet" if punnet else "table",),
+        quality="draft",
+        fruit=FruitRecipe(ripeness=(0.1, 0.6)),
+        distractors=DistractorRecipe(count=(0, 0 if punnet else 2), fruit_coloured=0),
+        view=ViewRecipe(distance_mm=(400, 550), elevation_deg=(55, 85), min_visible=0.97),
+    )
