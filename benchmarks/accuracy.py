@@ -99,9 +99,7 @@ def scans(predictor, arguments):
             names.append(name)
     rows = np.array(rows)
     print(f"{len(rows)} found, {missed} missed, {extra} false")
-    for label, column in zip(
-        KEYS, rows.T, strict=False
-    ):
+    for label, column in zip(KEYS, rows.T, strict=False):
         print(f"{label}: mean {column.mean():.1f}, median {np.median(column):.1f}")
     print(
         "Median rotation by scan:",

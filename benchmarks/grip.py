@@ -4,7 +4,7 @@ python benchmarks/grip.py
 
 The least force that holds a fruit is found by loosening the grip until it slides by 1 mm or turns
 by 3°. Its weight over the friction coefficient is less, as that leaves out the torque on the pads.
-The jolt pulls the held fruit down by its own weight again, rising and falling over 0.4 s.
+The jolt pulls the held fruit down by its own weight again, rising and falling over 0.24 s.
 """
 
 import math
@@ -54,7 +54,10 @@ def least_force(simulation):
     place, turn = data.xipos[fruit].copy(), data.xquat[fruit].copy()
     simulation.control.command = lambda: force
     with suppress(Failed):
-        while math.dist(data.xipos[fruit], place) < 0.001 and data.xquat[fruit] @ turn > _COS_HALF_TURN:
+        while (
+            math.dist(data.xipos[fruit], place) < 0.001
+            and data.xquat[fruit] @ turn > _COS_HALF_TURN
+        ):
             force *= 0.99
             simulation.hold(0.1)
     return force
@@ -63,7 +66,7 @@ def least_force(simulation):
 def survives_jolt(simulation, mass, dynamic):
     simulation.control.use_dynamic = dynamic
     try:
-        for share in np.sin(np.linspace(0, np.pi, 40)) ** 2:
+        for share in np.sin(np.linspace(0, np.pi, 24)) ** 2:
             simulation.data.xfrc_applied[simulation.fruit, 2] = -9.81 * mass * share
             simulation.hold(0.01)
         simulation.hold(0.5)
@@ -80,7 +83,9 @@ if __name__ == "__main__":
         runs = [lifted(apple, mass) for _ in range(3)]
         force = steady_force(runs[2])
         least, sliding = least_force(runs[2]), 9.81 * mass / 0.8
-        print(f"{grams} g: {force:.2f} N, {force / least:.2f} × least, {force / sliding:.2f} × mg/μ")
+        print(
+            f"{grams} g: {force:.2f} N, {force / least:.2f} × least, {force / sliding:.2f} × mg/μ"
+        )
         static, full = (survives_jolt(runs[dynamic], mass, dynamic) for dynamic in (False, True))
         print(f"  Jolted: static {static}, full {full}", end="")
         print(f", with a peak of {runs[1].peak:.1f} N")

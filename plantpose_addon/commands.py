@@ -56,9 +56,10 @@ def demo(arguments: Namespace) -> None:
     from .pipeline.demo import demo
 
     with progress_bar("Rendering") as report:
-        demo(arguments.out, report)
+        sheet = demo(arguments.out, report)
+    print(f"Rendered 4 scenes, which {sheet} shows with their labels, and predicted on them.")
     print(
-        f"Open {arguments.out / 'report.html'} in a browser, or {arguments.out / 'demo.blend'} in Blender."
+        f"Open {sheet.with_name('report.html')} in a browser, or demo.blend beside it in Blender."
     )
 
 

@@ -1,43 +1,39 @@
 """Adding PLANTPose to Blender and taking it out again, in one order and its reverse."""
 
+import importlib
+
 import bpy
 
-from .operators import (
-    base_mesh,
-    dataset,
-    deform,
-    fruit_settings,
-    inspect,
-    job_settings,
-    jobs,
-    live,
-    preferences,
-    train,
-    variation,
-)  # fmt: skip
-from .panels import base_mesh as base_mesh_panels
-from .panels import dataset as dataset_panels
-from .panels import deform as deform_panels
-from .panels import inspect as inspect_panels
-from .panels import train as train_panels
+from .operators import keys, live
+from .operators.fruit_settings import FruitSettings
+from .operators.job_settings import JobSettings
+from .operators.jobs import stop_all
 
-_MODULES = (
-    fruit_settings, job_settings, preferences, jobs, base_mesh, deform, variation, dataset, train,
-    inspect, base_mesh_panels, deform_panels, dataset_panels, train_panels, inspect_panels,
-)  # fmt: skip
+_OPERATORS = (
+    "fruit_settings tool_settings job_settings preferences jobs base_mesh deform variation dataset "
+    "retexture train align annotate inspect review keys"
+)
+_PANELS = "base_mesh deform dataset retexture train align inspect review"
+_MODULES = [
+    importlib.import_module(f".{folder}.{name}", __package__)
+    for folder, names in (("operators", _OPERATORS), ("panels", _PANELS))
+    for name in names.split()
+]
 CLASSES = [cls for module in _MODULES for cls in module.CLASSES]
 
 
 def register() -> None:
     for cls in CLASSES:
         bpy.utils.register_class(cls)
-    bpy.types.Object.plantpose = bpy.props.PointerProperty(type=fruit_settings.FruitSettings)
-    bpy.types.Scene.plantpose = bpy.props.PointerProperty(type=job_settings.JobSettings)
+    bpy.types.Object.plantpose = bpy.props.PointerProperty(type=FruitSettings)
+    bpy.types.Scene.plantpose = bpy.props.PointerProperty(type=JobSettings)
     live.start()
+    keys.bind()
 
 
 def unregister() -> None:
-    jobs.stop_all()
+    stop_all()
+    keys.unbind()
     live.stop()
     del bpy.types.Scene.plantpose
     del bpy.types.Object.plantpose

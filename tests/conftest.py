@@ -81,3 +81,41 @@ def blender():
     bpy = pytest.importorskip("bpy")
     bpy.ops.wm.read_factory_settings(use_empty=True)
     return bpy
+
+
+@pytest.fixture(scope="session")
+def predictor():
+    from plantpose_addon.pipeline.predictor import Predictor
+
+    return Predictor()
+
+
+def drawn_banana(banana, T, camera, scale=1.0, ripeness=0.4):
+    """A banana on grey, drawn without Blender."""
+    from plantpose_addon.core.raster import interpolate, rasterise
+    from plantpose_addon.core.skin import paint_skin
+
+    mesh = banana.instance(None, scale).moved(T)
+    patch = rasterise(mesh, camera)
+    skin = paint_skin(banana.traits.skins[0], ripeness, np.random.default_rng(0))
+    along, around = (banana.skin_coordinates * (383, 191)).astype(int).T
+    colours = skin[around, along] * (0.35 + 0.65 * np.abs(mesh.vertex_normals()[:, 2:]))
+    drawn = patch.in_frame(interpolate(colours, mesh, camera, patch), camera)
+    return np.where(patch.in_frame(patch.mask, camera)[..., None], drawn, 170).astype(np.uint8)
+
+
+def wall_depth(mesh, camera, wall=0.8):
+    """The depth of a posed mesh before a wall."""
+    from plantpose_addon.core.raster import depth_image
+
+    return np.minimum(depth_image(mesh, camera), wall)
+
+
+@pytest.fixture
+def addon(blender):
+    """An empty Blender with PLANTPose enabled."""
+    import plantpose_addon
+
+    plantpose_addon.register()
+    yield blender
+    plantpose_addon.unregister()

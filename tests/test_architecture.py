@@ -61,5 +61,5 @@ def test_predicting_loads_neither_blender_nor_torch():
 def test_a_created_environment_has_what_training_depends_on():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     wanted = project["dependencies"] + project["optional-dependencies"]["train"]
-    not_for_training = {"onnxruntime", "tomli-w", "tqdm"}
+    not_for_training = {"onnxruntime", "OpenEXR", "tomli-w", "tqdm"}
     assert {re.match(r"[\w-]+", name)[0] for name in wanted} - not_for_training == set(PACKAGES)

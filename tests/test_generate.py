@@ -234,7 +234,8 @@ def test_the_users_textures_lights_and_things_are_used(tmp_path, banana):
 
 def test_the_demo_draws_its_labels(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
-    assert len(list(tmp_path.glob("overlays/*.jpg"))) == 8
+    assert len(list(tmp_path.glob("overlays/*.jpg"))) == 8 and (tmp_path / "demo.blend").exists()
+    assert "with-depth" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert str(tmp_path / "contact_sheet.jpg") in capsys.readouterr().out
 
 

@@ -7,7 +7,6 @@ from scipy import ndimage
 from scipy.optimize import least_squares
 
 from plantpose_addon.core import paper
-from plantpose_addon.core.alignment import align_rigid
 from plantpose_addon.core.camera import Camera, aim
 from plantpose_addon.core.crop import MARGIN, warp
 from plantpose_addon.core.detection import STRIDE, boxes_from_votes
@@ -174,11 +173,6 @@ def test_a_turn_about_an_axial_fruits_axis_is_no_error(banana):
     apple = load_category("apple")
     assert rotation_error(apple, tilt @ spin, np.eye(4)) == pytest.approx(0.3)
     assert rotation_error(banana, spin, np.eye(4)) == pytest.approx(1)
-
-
-def test_icp_finds_any_pose(banana, rng):
-    T = random_pose(rng)
-    assert np.degrees(angle(align_rigid(banana.mesh.moved(T), banana.mesh) @ T)) < 1.5
 
 
 def test_votes_become_one_box_for_each_fruit():

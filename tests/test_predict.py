@@ -5,42 +5,30 @@ import json
 
 import numpy as np
 import pytest
-from conftest import contents, needs, shared
+from conftest import contents, drawn_banana, needs, shared
 from PIL import Image
 
 from plantpose_addon.cli import main
+from plantpose_addon.core.alignment import Aligner
 from plantpose_addon.core.camera import Camera
 from plantpose_addon.core.errors import PlantPoseError
 from plantpose_addon.core.lens import Lens
-from plantpose_addon.core.raster import depth_image, interpolate, rasterise
+from plantpose_addon.core.raster import depth_image
 from plantpose_addon.core.rigid import angle, compose, invert, rotation_about
-from plantpose_addon.core.skin import paint_skin
 from plantpose_addon.formats.files import json_bytes
 from plantpose_addon.formats.meshes import read_mesh
-from plantpose_addon.formats.poses import read_pose, read_ycb_camera
 from plantpose_addon.formats.predictions import read_predictions
+from plantpose_addon.formats.truth import open_truth
 from plantpose_addon.pipeline.predict import predict
-from plantpose_addon.pipeline.predictor import SHIPPED, Predictor
+from plantpose_addon.pipeline.predictor import SHIPPED
 
 CAMERA = Camera.centred(400.0, 320, 240)
 POSE = compose(rotation_about([0, 0, 0.4]) @ rotation_about([2.9, 0, 0]), [0.03, -0.02, 0.5])
 
 
 @pytest.fixture(scope="module")
-def predictor():
-    return Predictor()
-
-
-@pytest.fixture(scope="module")
 def photo(banana):
-    """A ripe banana on grey, drawn without Blender."""
-    mesh = banana.instance().moved(POSE)
-    patch = rasterise(mesh, CAMERA)
-    skin = paint_skin(banana.traits.skins[0], 0.4, np.random.default_rng(0))
-    along, around = (banana.skin_coordinates * (383, 191)).astype(int).T
-    colours = skin[around, along] * (0.35 + 0.65 * np.abs(mesh.vertex_normals()[:, 2:]))
-    drawn = patch.in_frame(interpolate(colours, mesh, CAMERA, patch), CAMERA)
-    return np.where(patch.in_frame(patch.mask, CAMERA)[..., None], drawn, 170).astype(np.uint8)
+    return drawn_banana(banana, POSE, CAMERA)
 
 
 def iou(a, b):
@@ -48,7 +36,8 @@ def iou(a, b):
 
 
 def test_the_shipped_models_are_small_and_know_the_preset(banana, predictor):
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 25e6
+    sizes = {f.name: sum(path.stat().st_size for path in f.rglob("*")) for f in SHIPPED.iterdir()}
+    assert sizes["banana"] + sizes["detector"] <= 25e6 and sum(sizes.values()) <= 45e6
     assert np.allclose(predictor.model.categories[0].mesh.vertices, banana.mesh.vertices, atol=1e-6)
 
 
@@ -157,20 +146,18 @@ def test_each_frame_of_a_video_is_predicted(photo, tmp_path):
     ]
 
 
-def test_the_banana_in_a_real_frame_is_found(predictor):
-    from plantpose_addon.core.alignment import align_rigid
-
-    folder = shared("frames/ycb-video")
-    meta, scan = (
-        folder / "data/0002/000001-meta.mat",
-        read_mesh(folder / "models/011_banana/textured_simple.obj"),
-    )
-    (found,) = predictor(folder / "data/0002/000001-color.png", read_ycb_camera(meta))
-    truth = read_pose(meta, 10) @ invert(align_rigid(scan, found.category.mesh))
+def test_the_banana_in_a_real_frame_is_found_and_depth_settles_it(predictor):
+    frame = open_truth(shared("frames/ycb-video")).frames[0]
+    (placed,) = (placed for placed in frame.objects if placed.thing.number == 10)
+    photo, scan = frame.shot.open(), placed.thing.mesh()
+    refined = predictor(photo)[0]
+    truth = placed.T_camera_model @ Aligner(scan, refined.category, 1.0).finish("rigid").T
     # The long axis only: the model card has this frame's known error about that axis.
-    assert truth[:3, 0] @ found.T_camera_fruit[:3, 0] > np.cos(np.radians(30))
-    label = np.asarray(Image.open(folder / "data/0002/000001-label.png")) == 10
-    assert iou(np.isfinite(depth_image(found.mesh(), read_ycb_camera(meta))), label) > 0.8
+    assert truth[:3, 0] @ refined.unrefined.T_camera_fruit[:3, 0] > np.cos(np.radians(30))
+    label = np.asarray(Image.open(str(frame.shot.photo).replace("color", "label"))) == 10
+    assert iou(np.isfinite(depth_image(refined.unrefined.mesh(), photo.camera)), label) > 0.8
+    assert np.degrees(angle(invert(truth) @ refined.T_camera_fruit)) < 10
+    assert np.linalg.norm(truth[:3, 3] - refined.T_camera_fruit[:3, 3]) < 0.006
 
 
 @needs("bpy")

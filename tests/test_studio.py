@@ -21,10 +21,8 @@ pytestmark = needs("bpy")
 
 
 @pytest.fixture
-def bpy(blender):
-    plantpose_addon.register()
-    yield blender
-    plantpose_addon.unregister()
+def bpy(addon):
+    return addon
 
 
 @pytest.fixture

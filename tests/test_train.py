@@ -180,3 +180,46 @@ def test_bad_settings_name_the_cause(dataset, tmp_path, options, message):
     with pytest.raises(PlantPoseError, match=message):
         train(dataset, tmp_path / "model", **TINY | options)
     assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize("method", ["dope", "densefusion"])
+def test_the_baselines_learn_export_and_predict(method, dataset, tmp_path):
+    losses = []
+    train(dataset, tmp_path, method, steps=40, report=lambda p: losses.append(p.loss), **TINY)
+    losses = [loss for loss in losses if loss]
+    assert np.mean(losses[-10:]) < 0.95 * np.mean(losses[:10])
+    sample, predictor = next(iter(Dataset(dataset))), Predictor(tmp_path)
+    found = predictor(sample.photo(), sample.camera, depth=sample.depth())
+    assert all(np.isfinite(estimate.T_camera_fruit).all() for estimate in found)
+    if method == "densefusion":
+        with pytest.raises(PlantPoseError, match="needs depth"):
+            predictor(sample.photo(), sample.camera)
+        with pytest.raises(PlantPoseError, match="another backbone"):
+            train(
+                dataset,
+                tmp_path / "b",
+                start_from=tmp_path,
+                **TINY | {"backbone": "test_efficientnet"},
+            )
+
+
+def test_augmented_points_lie_on_the_labelled_fruit(dataset, banana, tmp_path):
+    import torch
+    from scipy.spatial import KDTree
+
+    from plantpose_addon.learn.crops import Crops
+
+    crops = Crops(corpus_of(dataset), 64, negatives=False, depth=True)
+    crops.prepare(tmp_path / "cache", lambda *_: None)
+    torch.manual_seed(0)
+    loaded = crops.load(np.arange(8) % len(crops.items), None)
+    batch = crops.view(loaded, augment=True)
+    for index in range(8):
+        pose, shown = batch["pose"][index].numpy(), batch["masks"][index, 0].numpy() > 0.99
+        size = np.linalg.norm(pose[:, 3]) / np.linalg.norm(loaded["pose"][index, :, 3])
+        local = (batch["image"][index, 3:].numpy()[:, shown].T - pose[:, 3]) @ pose[:, :3] / size
+        local[:, 2] *= -1 if batch["mirrored"][index] else 1
+        surface = banana.instance(batch["offsets"][index].numpy()).sample(
+            20000, np.random.default_rng(0)
+        )
+        assert np.median(KDTree(surface).query(local)[0]) < 0.002

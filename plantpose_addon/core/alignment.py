@@ -4,23 +4,23 @@ from collections import deque
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from . import icp
 from .adoption import METRES_PER_UNIT, is_elongated
 from .arrays import Array
 from .category import Category
-from .cloud import MIN_POINTS, disc_gaps, evened, main_part, outward, scan_cloud
+from .cloud import MIN_POINTS, at_sites, evened, main_part, outward, scan_cloud
 from .errors import PlantPoseError
 from .fitting import PINNED, Freedom, State
 from .mesh import Mesh
+from .proxy import distances
 from .rigid import compose, invert, principal_axes, rotation_about, transform, umeyama
 from .symmetry import rotation_error
-from .template import MODES, SITES, Fit, Round, template_of
+from .template import MODES, SITES, Fit, Round, expected, template_of
 from .threads import one_thread
 
 Mode = Literal["rigid", "scale", "axes", "lattice"]
@@ -33,7 +33,7 @@ _PLAUSIBLE = (0.55, 1.7)
 _CANDIDATES = 4
 _TRIAL = Round(250, 20, 0.011, 100, Freedom(size=0.15))
 _PLAYOFF = replace(_TRIAL, points=700, tolerance=0.009)
-_FINISH: dict[Mode, list[Round]] = {
+_FINISH: dict[str, list[Round]] = {
     mode: [Round(400, 0, 0.03, 1e4, freedom)] * 6 + [Round(1000, 0, 0.02, 1e4, freedom)] * 3
     for mode, freedom in (
         ("rigid", Freedom()),
@@ -122,14 +122,14 @@ class Aligner:
     def search(self) -> None:
         """Settle many starts rigidly, then let the best few bend, which tells the ends apart."""
         points, length = self.cloud.points / self._size, self.category.length
-        poses, distances = icp.settle(
+        poses, gaps = icp.settle(
             points[:120],
             self._rest,
             self._starts(points),
             length * np.geomspace(0.2, 0.04, 7),
             self.template.spacing(len(self._rest)),
         )
-        poses = np.linalg.inv(poses[np.argsort(np.log1p((distances / 0.02 / length) ** 2).sum(1))])
+        poses = np.linalg.inv(poses[np.argsort(np.log1p((gaps / 0.02 / length) ** 2).sum(1))])
         poses[:, :3, 3] *= self._size
         trials = [
             self._trial(self.template.at_rest(poses[index], self._size), 4)
@@ -195,12 +195,25 @@ class Aligner:
     def finish(self, mode: Mode = "lattice", candidate: int = 0) -> Alignment:
         return deque(self.steps(mode, candidate), 1)[0]
 
+    def measured(self, alignment: Alignment) -> Alignment:
+        """An alignment that may have been moved by hand, with its distances as they are now."""
+        mesh = alignment.shape().moved(alignment.T)
+        faces, weights = mesh.scatter(SITES, np.random.default_rng(0))
+        surface, radius = at_sites(mesh.vertices[faces], weights), self.template.spacing(SITES)
+        to_mesh = distances(self.cloud.points, surface, radius)
+        to_scan = distances(surface.points[expected(surface, self.cloud)], self.cloud, radius)
+        fit = Fit(State(alignment.T, alignment.scale, np.zeros(0)), 0, to_mesh, to_scan)
+        verdict, reason = self._misfit(fit, 2) or (alignment.verdict, alignment.reason)
+        gaps: dict[str, Any] = {
+            "scan_to_mesh": float(to_mesh.mean()),
+            "mesh_to_scan": float(to_scan.mean()),
+        }
+        return replace(alignment, verdict=verdict, reason=reason, **gaps)
+
     def residuals(self, fitted: Mesh) -> Array:
         """The distance in metres to the scan from each vertex of a mesh in the scan's units."""
         points = fitted.vertices * self.metres_per_unit
-        near = self.cloud[KDTree(self.cloud.points).query(points)[1]]
-        gaps = disc_gaps(points - near.points, near.normals, self.template.spacing(len(self.cloud)))
-        return np.linalg.norm(gaps, axis=1)
+        return distances(points, self.cloud, self.template.spacing(len(self.cloud)))
 
     @one_thread
     def _unfolded_step(self, state: State, round: Round) -> Fit:

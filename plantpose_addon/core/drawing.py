@@ -15,7 +15,7 @@ BLUE = (40, 130, 255)
 GREEN = (40, 220, 90)
 
 _HEAT = np.array([[0.1, 0.2, 0.9], [0.1, 0.8, 0.7], [0.95, 0.9, 0.2], [0.95, 0.2, 0.1]])
-_AXIS_COLOURS = ((255, 60, 60), (60, 220, 60), (70, 110, 255))
+AXIS_COLOURS = ((255, 60, 60), (60, 220, 60), (70, 110, 255))
 _METHOD_COLOURS = (
     BLUE,
     (240, 60, 50),
@@ -55,7 +55,7 @@ def draw_fruit(
     ends = transform(T_camera_fruit, np.vstack([np.zeros(3), np.eye(3) * 0.3 * mesh.extent.max()]))
     if (ends[:, 2] > 0.01).all():
         origin, *tips = camera.project(ends).tolist()
-        for tip, axis_colour in zip(tips, _AXIS_COLOURS, strict=True):
+        for tip, axis_colour in zip(tips, AXIS_COLOURS, strict=True):
             ImageDraw.Draw(picture).line([*origin, *tip], axis_colour, line + 1)
     return np.asarray(picture)
 

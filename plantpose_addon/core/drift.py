@@ -1,7 +1,10 @@
 """Whether a repainted fruit still fills its true outline.
 
-Where it has drawn back, the picture's sharpest change lies inside the outline and not on it.
+If it has moved, its edges line up better with a shifted, turned or shrunk copy of the outline than
+with the outline itself. Blemishes make edges too, but not along a whole copy.
 """
+
+from itertools import product
 
 import numpy as np
 from scipy import ndimage
@@ -10,32 +13,43 @@ from scipy.spatial import KDTree
 from .arrays import Array
 from .cloud import unit
 
-MAX_DRIFT = 0.12
+MAX_DRIFT = 0.04
 _STEP = 0.5
-_DEPTHS = np.arange(-2.5, 7, _STEP)
-_NEIGHBOURS, _MAX_POINTS = 9, 300
-_RETREAT_PX = 0.8
+_DEPTHS = np.arange(-5, 7.1, _STEP)
+_ON_OUTLINE = int(np.abs(_DEPTHS).argmin())
+_NEIGHBOURS, _MAX_POINTS = 4, 300
+# In pixels: two shifts, then a turn and a shrinking, each by how far it moves the fruit's ends.
+_MOTIONS = np.array(
+    list(product(range(-4, 5), range(-4, 5), (-7, -3.5, 0, 3.5, 7), (0, 2, 4.5, 7)))
+)
+_NOISE = 2.0
 
 
 def drift(render: Array, repainted: Array, mask: Array) -> float:
-    """The share of the clearly seen outline from which the fruit has drawn back."""
+    """How much sharper the best moved outline is than the true one, as a mean log ratio.
+
+    `repainted` is the model's whole picture. It is 1 where the outline has faded away.
+    """
     points, normals = _outline(mask)
-    if len(points) < 2 * _NEIGHBOURS:
+    if len(points) < 4 * _NEIGHBOURS:
         return 0.0
-    places = points[:, None] + normals[:, None] * _DEPTHS[:, None]
-    # Only as far as the fruit's middle, where the other side's edge would begin to show.
-    room = ndimage.map_coordinates(
-        ndimage.distance_transform_edt(mask), places.transpose(2, 0, 1), order=1
+    places = (
+        points[:, None]
+        + normals[:, None] * (np.append(_DEPTHS, _DEPTHS[-1] + _STEP) - _STEP / 2)[:, None]
     )
-    usable = (room > 0.55 * _DEPTHS)[:, 1:]
     keys = np.hstack([points, 6 * normals])
     around = KDTree(keys).query(keys, _NEIGHBOURS)[1]
-    before, after = (_edges(picture, places, around) * usable for picture in (render, repainted))
-    depths = _DEPTHS[1:] - _STEP / 2
-    true, found = _peak(before, depths), _peak(after, depths)
-    clear = np.abs(true) < 1.2
-    weights = clear * np.minimum(before.max(axis=1), after.max(axis=1)).clip(0, 10)
-    return float(weights @ (found - true > _RETREAT_PX) / max(weights.sum(), 1e-9))
+    before, after = (_edges(picture, places, around) for picture in (render, repainted))
+    if after.mean() > 0.1 * before.mean() and before.mean() < -0.3:
+        return 1.0
+    # Shading and shadows have edges of their own, which the render shows too.
+    gains = ((after - before.clip(0) / 2) * (np.abs(_DEPTHS) > 0.7)).astype(np.float32)
+    spokes = points - points.mean(axis=0)
+    spokes /= np.abs(spokes).max()
+    turning = normals[:, 0] * spokes[:, 1] - normals[:, 1] * spokes[:, 0]
+    moves = _MOTIONS @ np.column_stack([normals, turning, -np.sum(normals * spokes, axis=1)]).T
+    columns = (moves / _STEP + (_ON_OUTLINE + 0.5)).astype(int).clip(0, len(_DEPTHS) - 1)
+    return float(gains.take(columns + np.arange(len(points)) * len(_DEPTHS)).mean(axis=1).max())
 
 
 def _outline(mask: Array) -> tuple[Array, Array]:
@@ -50,7 +64,7 @@ def _outline(mask: Array) -> tuple[Array, Array]:
 
 
 def _edges(picture: Array, places: Array, around: Array) -> Array:
-    """How fast the colour changes along each normal. Blemishes average out over the neighbours."""
+    """How fast the colour changes along each normal, as the log of its ratio to the outline's."""
     planes = np.moveaxis(picture, 2, 0)
     colours = np.stack(
         [
@@ -59,10 +73,5 @@ def _edges(picture: Array, places: Array, around: Array) -> Array:
         ],
         2,
     )
-    return np.linalg.norm(np.diff(colours, axis=1)[around].mean(axis=1), axis=2)
-
-
-def _peak(edges: Array, depths: Array) -> Array:
-    weights = (edges - 0.75 * edges.max(axis=1, keepdims=True)).clip(0)
-    weights *= np.abs(depths - depths[edges.argmax(axis=1), None]) < 1.6
-    return weights @ depths / weights.sum(axis=1).clip(1e-9)
+    edges = np.log(np.linalg.norm(np.diff(colours, axis=1)[around].mean(axis=1), axis=2) + _NOISE)
+    return edges - edges[:, _ON_OUTLINE, None]

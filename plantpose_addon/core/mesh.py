@@ -19,11 +19,13 @@ class Mesh:
     @property
     def bounds(self) -> Array:
         """The low and the high corner of the bounding box, (2, 3)."""
-        return np.array([self.vertices.min(axis=0), self.vertices.max(axis=0)])
+        # NumPy reduces along rows many times faster than across them.
+        axes = self.vertices.T.copy()
+        return np.array([axes.min(axis=1), axes.max(axis=1)])
 
     @property
     def extent(self) -> Array:
-        return np.ptp(self.vertices, axis=0)
+        return np.subtract(*self.bounds[::-1])
 
     def with_vertices(self, vertices: Array) -> "Mesh":
         return replace(self, vertices=vertices)

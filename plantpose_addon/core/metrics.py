@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,21 +14,6 @@ from .raster import NEAR
 from .rigid import angle, invert, transform
 from .symmetry import Symmetry
 
-# Each error's key, and its name in tables.
-ERRORS = {
-    "chamfer_mm": "Chamfer (mm)",
-    "rotation_deg": "Rotation (°)",
-    "translation_mm": "Translation (mm)",
-    "deformation_mm": "Deformation (mm)",
-    "across_mm": "Across the ray (mm)",
-    "along_mm": "Along the ray (mm)",
-    "add_mm": "ADD (mm)",
-    "adds_mm": "ADD-S (mm)",
-    "mssd_mm": "MSSD (mm)",
-    "mspd_px": "MSPD (px)",
-    "iou": "Silhouette IoU",
-}
-
 
 @dataclass(frozen=True, eq=False)
 class Solid:
@@ -35,6 +21,10 @@ class Solid:
 
     vertices: Array
     proxy: Proxy
+
+    @cached_property
+    def samples(self) -> Cloud:
+        return self.proxy.samples(self.vertices)
 
 
 def pose_errors(T_true: Array, T_said: Array) -> dict[str, float]:
@@ -66,7 +56,7 @@ def errors(
     found = pose_errors(T_near, T_said)
     if true is None or said is None:
         return found, T_near
-    own, other = true.proxy.samples(true.vertices), said.proxy.samples(said.vertices)
+    own, other = true.samples, said.samples
     radii = true.proxy.radius, said.proxy.radius
     moves = transform(T_near - T_said, true.vertices)
     found["add_mm"] = 1000 * float(np.sqrt(np.einsum("nd,nd->n", moves, moves)).mean())
@@ -125,6 +115,8 @@ def _least_worst(
         moves = view(transform(poses[index], vertices)) - said
         squares = np.einsum("nd,nd->n", moves, moves)
         worst = squares.argmax()
+        if len(poses) == 1:
+            return float(np.sqrt(squares[worst]))
         best = min(best, squares[worst])
         others = view(poses[:, :3] @ np.append(vertices[worst], 1)) - said[worst]
         bounds = np.maximum(bounds, np.einsum("nd,nd->n", others, others))

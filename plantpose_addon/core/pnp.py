@@ -1,8 +1,12 @@
 """Perspective-n-point: the pose that puts known 3D points on their rays."""
 
+import contextlib
+
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from .arrays import Array
+from .errors import PlantPoseError
 from .rigid import compose, nearest_rotation, rotation_about, transform
 
 
@@ -52,3 +56,22 @@ def solve_pnp(points: Array, seen: Array, start: Array) -> Array:
         if np.abs(step).max() < 1e-9:
             break
     return T
+
+
+def pose_from_pairs(points: Array, seen: Array) -> tuple[Array, float]:
+    """`T_camera_points` with no start given, and its root mean square miss on z = 1."""
+    if len(points) < 4 or np.linalg.svd(points - points[0], compute_uv=False)[1] < 1e-3:
+        raise PlantPoseError("Pick at least four pairs of points that are not on one line.")
+    distance = points.std(axis=0).sum() / max(seen.std(axis=0).sum(), 1e-6)
+    place, found = np.append(seen.mean(axis=0), 1) * distance, []
+    for R in Rotation.create_group("O").as_matrix():
+        with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            T = solve_pnp(points, seen, compose(R, place - R @ points.mean(axis=0)))
+            posed = transform(T, points)
+            if posed[:, 2].min() > 0:
+                found.append(
+                    (T, float(np.sqrt(2 * np.mean((posed[:, :2] / posed[:, 2:] - seen) ** 2))))
+                )
+    if not found:
+        raise PlantPoseError("No pose fits these pairs.")
+    return min(found, key=lambda pair: pair[1])

@@ -6,7 +6,7 @@ from .arrays import Array
 from .cloud import Cloud, at_sites, disc_gaps
 from .mesh import Mesh
 
-QUERIES, TARGETS = 256, 2048
+QUERIES, TARGETS = 128, 1024
 
 
 class Proxy:
@@ -16,7 +16,7 @@ class Proxy:
     """
 
     def __init__(self, mesh: Mesh) -> None:
-        faces, weights = mesh.scatter(4 * TARGETS, np.random.default_rng(0))
+        faces, weights = mesh.scatter(8 * TARGETS, np.random.default_rng(0))
         x, y, z = at_sites(mesh.vertices[faces], weights).points.T.astype(np.float32, order="C")
         chosen, gaps = [0], np.full(len(x), np.inf, np.float32)
         for _ in range(TARGETS):
@@ -66,12 +66,8 @@ def mean_distance(points: Array, surface: Cloud, radius: float) -> float:
 
 def distances(points: Array, surface: Cloud, radius: float) -> Array:
     # At this size one matrix product finds the neighbours sooner than a tree is built.
-    centre = surface.points[0]
-    targets, queries = (
-        np.empty((4, len(surface)), np.float32),
-        np.ones((len(points), 4), np.float32),
-    )
-    targets[:3], queries[:, :3] = (surface.points - centre).T, 2 * (points - centre)
+    targets, queries = np.empty((4, len(surface))), np.ones((len(points), 4))
+    targets[:3], queries[:, :3] = surface.points.T, 2 * points
     targets[3] = -np.einsum("dn,dn->n", targets[:3], targets[:3])
     parts = [(queries[k : k + 64] @ targets).argmax(axis=1) for k in range(0, len(queries), 64)]
     near = surface[np.concatenate(parts)]

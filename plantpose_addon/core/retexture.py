@@ -19,7 +19,6 @@ class Patch:
 
     rows: Array
     columns: Array
-    inside: Array
     photo: Array
     mask: Array
     depth: Array
@@ -37,7 +36,7 @@ class Patch:
         photo, mask, depth = (
             a.take(near_rows, 0).take(near_columns, 1) for a in (photo, mask, depth)
         )
-        return cls(near_rows, near_columns, inside, photo, mask & inside, depth)
+        return cls(near_rows, near_columns, photo, mask & inside, depth)
 
     def inputs(self, side: int) -> tuple[Image.Image, Image.Image, Image.Image]:
         """The photo, the mask and the depth control, each `side` pixels square."""
@@ -50,14 +49,18 @@ class Patch:
             Image.fromarray(control_image(self.depth)).resize(size, smooth).convert("RGB"),
         )
 
-    def pasted(self, painted: Array) -> Array:
-        """This patch's photo with the model's bytes inside the fruit's mask, and nowhere else."""
-        small = Image.fromarray(painted).resize(self.mask.shape, Image.Resampling.BICUBIC)
-        return np.where(self.mask[..., None], np.asarray(small), self.photo)
+    def fitted(self, painted: Array) -> Array:
+        """The model's bytes at this patch's size."""
+        return np.asarray(
+            Image.fromarray(painted).resize(
+                (len(self.rows), len(self.columns)), Image.Resampling.BICUBIC
+            )
+        )
 
-    def put(self, pasted: Array, photo: Array) -> None:
+    def paste(self, fitted: Array, photo: Array) -> None:
+        """Into the whole photo, inside the fruit's mask and nowhere else."""
         rows, columns = np.nonzero(self.mask)
-        photo[self.rows[rows], self.columns[columns]] = pasted[rows, columns]
+        photo[self.rows[rows], self.columns[columns]] = fitted[rows, columns]
 
 
 def control_image(depth: Array) -> Array:

@@ -28,7 +28,7 @@ def snap(mesh: Mesh, T_camera_mesh: Array, camera: Camera, depth: Array) -> tupl
     It reaches about 25° and 40 mm. Everything is in metres.
     """
     rng = np.random.default_rng(0)
-    centre, radius = mesh.bounds.mean(axis=0), np.linalg.norm(mesh.extent) / 2
+    centre, radius = mesh.bounds.mean(axis=0), float(np.linalg.norm(mesh.extent)) / 2
     T_start = T_camera_mesh @ compose(t=centre)
     mesh = mesh.moved(compose(t=-centre))
     points = camera.cloud(depth)
@@ -48,7 +48,7 @@ def snap(mesh: Mesh, T_camera_mesh: Array, camera: Camera, depth: Array) -> tupl
         front = few.points[np.argsort(-facing, axis=1)[:, :count]]
         return icp.settle(front, scene, poses, reaches, spacing)[0]
 
-    poses = np.tile(T_start, (_STARTS, 1, 1))
+    poses: Array = np.tile(T_start, (_STARTS, 1, 1))
     turns = Rotation.from_rotvec(rng.normal(0, _TURN, (_STARTS - 1, 3))).as_matrix()
     poses[1:, :3, :3] = turns @ T_start[:3, :3]
     poses[1:, :3, 3] += rng.normal(0, _SHIFT, (_STARTS - 1, 3))

@@ -29,7 +29,7 @@ from .threads import one_thread
 
 _MIN_MATCHES = 6
 # Neighbouring pixels err together, so all of a crop's matches weigh as this many independent ones.
-_MATCHES_WORTH, _MATCHES_WORTH_WITH_DEPTH = 12.0, 4.0
+_MATCHES_WORTH, _MATCHES_WORTH_WITH_DEPTH = 12.0, 2.0
 _MATCH_ROUNDS, _OUTLINE_ROUNDS = 2, 6
 _DEPTH_POINTS = 250
 _FIXED_SIZE = Freedom()

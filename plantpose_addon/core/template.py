@@ -76,7 +76,7 @@ class Template:
         state, scan = State(state.T, state.scale, weights), scan[: round.points]
         local = self.surface(state, round.points)
         mesh, tolerance = local.moved(state.T), round.tolerance * self.category.length
-        shown = np.flatnonzero(_expected(mesh, scan))[: round.points * 2 // 3]
+        shown = np.flatnonzero(expected(mesh, scan))[: round.points * 2 // 3]
         mesh_keys, scan_keys = mesh.keys(2 * tolerance), scan.keys(2 * tolerance)
         sites = np.concatenate([KDTree(mesh_keys).query(scan_keys)[1], shown])
         marks = np.concatenate([np.arange(len(scan)), KDTree(scan_keys).query(mesh_keys[shown])[1]])
@@ -102,10 +102,10 @@ def template_of(category: Category) -> Template:
     return Template(category)
 
 
-def _expected(mesh: Cloud, scan: Cloud) -> Array:
+def expected(mesh: Cloud, scan: Cloud) -> Array:
     """The sites that face a way in which the scan has any surface."""
     mean = scan.normals.mean(axis=0)
-    lopsided = np.linalg.norm(mean)
+    lopsided = float(np.linalg.norm(mean))
     # The normals on a cap of a sphere that ends at the cosine c have a mean of (1 + c) / 2.
     edge = min(0.55, 2.6 * lopsided - 1) if lopsided > 0.08 else -2
     shown = mesh.normals @ unit(mean) > edge

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from ..core.alignment import Alignment, Mode, Verdict
+from ..core.mesh import Mesh
 from .bop import Vector
 from .categories import load_category, save_category
 from .files import FORMAT_VERSION, claim_folder, json_bytes, read_document, reading, write_file
@@ -13,6 +14,7 @@ from .meshes import ply_bytes
 from .predictions import Pose
 
 MARKER = "alignment.json"
+_COPY = "scan.ply"
 
 
 class Record(Struct):
@@ -33,11 +35,12 @@ class Record(Struct):
     mesh_to_scan_mm: float
 
 
-def save_alignment(alignment: Alignment, scan: str, folder: Path) -> None:
+def save_alignment(alignment: Alignment, scan: Mesh | Path, folder: Path) -> None:
+    """A scan that is no file is saved there too."""
     claim_folder(folder, MARKER)
     record = Record(
         FORMAT_VERSION,
-        scan,
+        _COPY if isinstance(scan, Mesh) else str(scan.absolute()),
         alignment.category.name,
         alignment.mode,
         alignment.verdict,
@@ -52,10 +55,12 @@ def save_alignment(alignment: Alignment, scan: str, folder: Path) -> None:
     )
     write_file(folder / MARKER, json_bytes(record))
     write_file(folder / "fitted.ply", ply_bytes(alignment.fitted()))
+    if isinstance(scan, Mesh):
+        write_file(folder / _COPY, ply_bytes(scan))
     save_category(alignment.category.undressed(), folder / "category")
 
 
-def load_alignment(folder: Path) -> tuple[Alignment, str]:
+def load_alignment(folder: Path) -> tuple[Alignment, Path]:
     """The alignment, and the path of its scan."""
     record, category = read_document(folder / MARKER, Record), load_category(folder / "category")
     with reading(folder / MARKER):
@@ -73,4 +78,4 @@ def load_alignment(folder: Path) -> tuple[Alignment, str]:
         record.verdict,
         record.reason,
     )
-    return alignment, record.scan
+    return alignment, folder / record.scan

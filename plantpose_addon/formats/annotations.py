@@ -79,7 +79,9 @@ class Annotations:
                 raise PlantPoseError(
                     "Annotating needs the camera that took the frames: give its file."
                 )
-            photo, depth = (path and str(path.absolute()) for path in (shot.photo, shot.depth))
+            photo, depth = (
+                str(path.absolute()) if path else None for path in (shot.photo, shot.depth)
+            )
             frames.append(
                 FrameEntry(
                     shot.name,
@@ -105,6 +107,12 @@ class Annotations:
         depth = Path(frame.depth) if frame.depth else None
         lens = Lens(frame.camera, frame.distortion)
         return Shot(frame.name, Path(frame.photo), lens, depth, frame.depth_scale)
+
+    def photos_of(self, index: int) -> tuple[Path, Path]:
+        """A frame's original photo, and its exported copy."""
+        return Path(
+            self.frames[index].photo
+        ).resolve(), self.folder.resolve() / SCENE / f"rgb/{index:06d}.png"
 
     def add_scan(self, name: str, scan: Mesh, alignment: Alignment) -> int:
         """Returns its object number. A point cloud is stood in for by its fitted mesh."""

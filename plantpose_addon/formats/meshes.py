@@ -69,6 +69,8 @@ def ply_bytes(mesh: Mesh) -> bytes:
     """Binary PLY with normals, as the BOP toolkit reads it."""
     import trimesh
 
+    if not len(mesh.faces):
+        return bytes(trimesh.exchange.ply.export_ply(trimesh.PointCloud(mesh.vertices)))
     model = trimesh.Trimesh(
         mesh.vertices, mesh.faces, vertex_normals=mesh.vertex_normals(), process=False
     )

@@ -84,7 +84,7 @@ def fruit_record(estimate: Estimate, camera: Camera, mesh: str) -> FruitRecord:
         estimate.scale.tolist(),
         estimate.size_from,
         estimate.note,
-        before and Unrefined(before.T_camera_fruit.tolist(), before.offsets.tolist()),
+        Unrefined(before.T_camera_fruit.tolist(), before.offsets.tolist()) if before else None,
     )
 
 

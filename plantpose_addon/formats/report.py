@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.drawing import colour_of
-from ..core.metrics import ERRORS
+from ..core.names import ERRORS
 from . import pages, tables
 from .review import TRUTH, Row
 

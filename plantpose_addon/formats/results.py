@@ -85,7 +85,7 @@ def read_results(path: Path, dope_units: str | None = None) -> Results:
     )
     if not files:
         raise PlantPoseError(f"{path} holds no predictions.json and no other JSON results.")
-    documents = {file: read_document(file, list[_MegaPose] | _Dope) for file in files}  # type: ignore[arg-type, var-annotated]
+    documents = {file: read_document(file, list[_MegaPose] | _Dope) for file in files}  # type: ignore[arg-type]
     metres = _dope_unit([d for d in documents.values() if isinstance(d, _Dope)], dope_units, path)
     images: dict[Image, list[Guess]] = {}
     for file, document in documents.items():

@@ -101,7 +101,7 @@ class Review:
         photo, depth = (
             self.folder / path if path else None for path in (record.photo, record.depth)
         )
-        lens = record.camera and Lens(record.camera, record.distortion)
+        lens = Lens(record.camera, record.distortion) if record.camera else None
         return Shot(self.names[index], photo, lens, depth, record.depth_scale), record.items
 
     def mesh(self, shape: Shape) -> Mesh | None:

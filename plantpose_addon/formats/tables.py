@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..core.metrics import ERRORS
+from ..core.names import ERRORS
 from .review import Row
 
 COUNTS = {"objects": "True objects", "matched": "Matched", "missed": "Missed", "false": "False"}

@@ -66,7 +66,7 @@ def load_setting(path: Path) -> Setting:
 
 
 def save_playback(playback: Playback, path: Path) -> None:
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for k, part in enumerate(playback.parts):
         arrays |= {f"vertices_{k}": part.mesh.vertices.astype(np.float32), f"poses_{k}": part.poses}
         arrays[f"faces_{k}"] = part.mesh.faces.astype(np.int32)

@@ -42,10 +42,10 @@ class Thing:
 
     @cached_property
     def _model(self) -> Mesh | None:
-        return self.path and read_mesh(self.path).scaled(self.metres_per_unit)
+        return read_mesh(self.path).scaled(self.metres_per_unit) if self.path else None
 
     def mesh(self) -> Mesh | None:
-        return self._model or (self.category and self.category.instance(self.offsets))
+        return self._model or (self.category.instance(self.offsets) if self.category else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,7 +204,7 @@ def _from_ycb(metas: list[Path]) -> Truth:
         with reading(path):
             names = path.read_text(encoding="utf-8-sig").split()
     things: dict[int, Thing] = {}
-    frames = []
+    frames: list[Frame] = []
     for meta in metas:
         camera, depth_scale, poses = read_ycb_meta(meta)
         for number in {number for number, _ in poses} - set(things):

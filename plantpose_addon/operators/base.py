@@ -85,13 +85,20 @@ def show_scene(context: Any, scene: Any, view: str = "CAMERA") -> None:
                 area.spaces.active.region_3d.view_perspective = view
 
 
-def frame(context: Any, obj: Any, size: float) -> None:
+def frame(context: Any, place: Any, size: float) -> None:
     """A fruit is a speck at Blender's default zoom, and its skin needs texture colours."""
     if context.area and context.area.type == "VIEW_3D":
         space = context.area.spaces.active
         if space.region_3d.view_perspective != "CAMERA":
-            space.region_3d.view_location, space.region_3d.view_distance = (
-                obj.matrix_world.translation,
-                1.9 * size,
-            )
+            space.region_3d.view_location, space.region_3d.view_distance = place, 1.9 * size
         space.shading.color_type = "TEXTURE"
+
+
+def orbit(context: Any, place: Any, size: float) -> None:
+    """Centre the free view of a photo's scene on a fruit, and give our lines their colours."""
+    window = context.window or next(iter(context.window_manager.windows), None)
+    for area in window.screen.areas if window else ():
+        if area.type == "VIEW_3D":
+            space = area.spaces.active
+            space.region_3d.view_location, space.region_3d.view_distance = place, 2.5 * size
+            space.shading.wireframe_color_type = "OBJECT"

@@ -26,7 +26,7 @@ def _present(context: Any, fruit: Any) -> None:
     select(context, fruit)
     context.scene.plantpose.latest_fruit = fruit.name
     context.view_layer.update()
-    frame(context, fruit, max(fruit.dimensions))
+    frame(context, fruit.matrix_world.translation, max(fruit.dimensions))
 
 
 class PLANTPOSE_OT_add_preset(Operator):

@@ -7,6 +7,7 @@ from typing import Any
 import bpy
 from bpy.props import EnumProperty, FloatProperty, StringProperty
 
+from .. import presets
 from ..core.errors import PlantPoseError
 from . import jobs
 from .base import FileOperator, absolute, show_scene
@@ -40,8 +41,16 @@ class PLANTPOSE_OT_predict(FileOperator):
 
     def run(self, context: Any) -> None:
         settings = context.scene.plantpose
-        paths = {key: getattr(settings, f"photo_{key}") for key in ("camera", "model", "detector")}
-        arguments = {key: absolute(path, f"the {key}") for key, path in paths.items() if path}
+        paths = {
+            key: getattr(settings, f"photo_{key}")
+            for key in ("camera", "depth", "model", "detector")
+        }
+        arguments: dict[str, Any] = {
+            key: absolute(path, f"the {key}") for key, path in paths.items() if path
+        }
+        if settings.photo_model in presets.MODELS:
+            arguments["model"] = settings.photo_model
+        arguments["depth_scale"] = settings.annotate.depth_scale or None
         arguments["inputs"] = absolute(self.filepath, "a photo")
         arguments["out"] = out = Path(tempfile.mkdtemp(prefix="plantpose-"))
         jobs.start(
@@ -105,4 +114,20 @@ class PLANTPOSE_OT_import_scan(FileOperator):
         add_scan(context.scene, f"Scan {path.stem}", scan.scaled(scale), pose)
 
 
-CLASSES = [PLANTPOSE_OT_predict, PLANTPOSE_OT_import_prediction, PLANTPOSE_OT_import_scan]
+class PLANTPOSE_FH_photo(bpy.types.FileHandler):
+    """A photo that is dropped on our sidebar."""
+
+    bl_label, bl_import_operator = "Predict on Photo", "plantpose.predict"
+    bl_file_extensions = ".jpg;.jpeg;.png;.tif;.tiff;.webp;.bmp"
+
+    @classmethod
+    def poll_drop(cls, context: Any) -> bool:
+        return bool(context.region and context.region.active_panel_category == "PLANTPose")
+
+
+CLASSES = [
+    PLANTPOSE_FH_photo,
+    PLANTPOSE_OT_predict,
+    PLANTPOSE_OT_import_prediction,
+    PLANTPOSE_OT_import_scan,
+]

@@ -18,6 +18,7 @@ from ..core.errors import PlantPoseError
 from . import mirror
 from .fruit_settings import preset_items
 from .mirror import path_property
+from .tool_settings import GROUPS
 
 LAYOUTS = get_args(recipe.Layout)
 SECTIONS = {
@@ -146,11 +147,12 @@ class JobSettings(bpy.types.PropertyGroup):
     photo_camera: path_property(
         "Camera", "The photo's camera file. Without one, distances are approximate", "FILE_PATH"
     )
+    photo_depth: path_property("Depth", "The photo's depth image, for its true size", "FILE_PATH")
     photo_model: path_property(
-        "Model", "A trained model's folder. Empty for the shipped banana model"
+        "Model", "A trained model's folder, or apple or lime. Empty for the shipped banana model"
     )
     photo_detector: path_property(
-        "Detector", "A trained detector's folder. Empty for the shipped banana detector"
+        "Detector", "A trained detector's folder. Empty for the shipped one"
     )
     true_pose: path_property(
         "True Pose",
@@ -165,5 +167,7 @@ class JobSettings(bpy.types.PropertyGroup):
         2**31 - 1,
     )
 
+
+JobSettings.__annotations__ |= {name: PointerProperty(type=group) for name, group in GROUPS.items()}
 
 CLASSES = [*_GROUPS.values(), RecipeSettings, JobSettings]

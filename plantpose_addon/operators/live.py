@@ -1,4 +1,4 @@
-"""The two hooks that keep a fruit live: one follows its lattice, and one draws over it."""
+"""Our hooks into Blender: following lattices and scans, and drawing over the viewport."""
 
 import contextlib
 import sys
@@ -7,7 +7,10 @@ from typing import Any
 import bpy
 
 from ..core.errors import PlantPoseError
+from ..core.names import FRAME, REVIEW
+from . import annotate, review
 from .base import active_fruit
+from .pairs import MARKS
 
 _drawing: list[Any] = []
 
@@ -42,14 +45,46 @@ def draw() -> None:
             overlay.draw(fruit, rig.read_sculpt(fruit))
 
 
+def draw_text() -> None:
+    context, lines = bpy.context, []
+    if REVIEW in context.scene and context.space_data.overlay.show_overlays:
+        from ..pipeline.viewing import captions
+
+        with contextlib.suppress(PlantPoseError):
+            lines = captions(review.review_of(context.scene), context.scene.get(FRAME, 0))
+    if lines or MARKS:
+        from ..scene import hud
+
+        hud.draw(context, lines, MARKS)
+
+
+def _handlers() -> list[tuple[Any, Any]]:
+    hooks = bpy.app.handlers
+    return [
+        (hooks.depsgraph_update_post, follow_lattices),
+        (hooks.depsgraph_update_post, annotate.save_soon),
+        (hooks.load_post, annotate.after_load),
+        *((hook, annotate.after_undo) for hook in (hooks.undo_post, hooks.redo_post)),
+        *(
+            (hook, review.after_load)
+            for hook in (hooks.load_post, hooks.undo_post, hooks.redo_post)
+        ),
+    ]
+
+
 def start() -> None:
-    bpy.app.handlers.depsgraph_update_post.append(follow_lattices)
-    _drawing.append(bpy.types.SpaceView3D.draw_handler_add(draw, (), "WINDOW", "POST_VIEW"))
+    for hook, handler in _handlers():
+        hook.append(handler)
+    for painter, stage in ((draw, "POST_VIEW"), (draw_text, "POST_PIXEL")):
+        _drawing.append(bpy.types.SpaceView3D.draw_handler_add(painter, (), "WINDOW", stage))
 
 
 def stop() -> None:
-    bpy.types.SpaceView3D.draw_handler_remove(_drawing.pop(), "WINDOW")
-    bpy.app.handlers.depsgraph_update_post.remove(follow_lattices)
+    while _drawing:
+        bpy.types.SpaceView3D.draw_handler_remove(_drawing.pop(), "WINDOW")
+    for hook, handler in _handlers():
+        hook.remove(handler)
+    annotate.stop_saving()
     for name in ("rig", "overlay"):
         if module := sys.modules.get(f"{str(__package__).rpartition('.')[0]}.scene.{name}"):
             module.forget()

@@ -20,14 +20,14 @@ def show_file(name: str, path: Path) -> None:
     from ..formats.images import read_photo
 
     if path.exists() and _shown.get(name) != (stamp := (path, path.stat().st_mtime_ns)):
-        _show(name, read_photo(path), stamp)
+        show(name, read_photo(path), stamp)
 
 
 def show_curve(name: str, values: list[float]) -> None:
     from ..core.drawing import draw_curve
 
     if _shown.get(name) != len(values):
-        _show(name, draw_curve(values, _SIDE), len(values))
+        show(name, draw_curve(values, _SIDE), len(values))
 
 
 def forget(*names: str) -> None:
@@ -41,7 +41,8 @@ def close() -> None:
         bpy.utils.previews.remove(_previews.pop())
 
 
-def _show(name: str, pixels: Any, stamp: object) -> None:
+def show(name: str, pixels: Any, stamp: object) -> None:
+    """`stamp` tells whether the picture has changed."""
     import numpy as np
     from PIL import Image, ImageOps
 

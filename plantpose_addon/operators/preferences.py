@@ -39,12 +39,12 @@ class Preferences(bpy.types.AddonPreferences):
     bl_idname = PACKAGE
     python: path_property(
         "Python",
-        "A Python environment with torch, or its interpreter. Only training needs it",
+        "A Python environment with torch, or its interpreter. Training and retexturing need it",
         "FILE_PATH",
     )
 
     def draw(self, context: Any) -> None:
-        self.layout.label(text="Training runs in a Python environment of its own, with torch.")
+        self.layout.label(text="Training and retexturing run in a Python environment with torch.")
         draw_environment(self.layout, context)
 
 

@@ -19,7 +19,9 @@ class PLANTPOSE_OT_show_gallery(FruitOperator):
         fruit.plantpose.gallery_seed += 1
         gallery.show(fruit, context.scene)
         context.view_layer.update()
-        frame(context, gallery.members(fruit)[2], 4.2 * max(fruit.dimensions))
+        frame(
+            context, gallery.members(fruit)[2].matrix_world.translation, 4.2 * max(fruit.dimensions)
+        )
 
 
 class PLANTPOSE_OT_clear_gallery(FruitOperator):

@@ -12,8 +12,11 @@ class PLANTPOSE_PT_inspect(Panel):
         layout, settings = self.layout, context.scene.plantpose
         column = layout.column(align=True)
         column.prop(settings, "photo_camera", text="", placeholder="Camera file (optional)")
+        column.prop(settings, "photo_depth", text="", placeholder="Depth image (optional)")
+        if settings.photo_depth:
+            column.prop(settings.annotate, "depth_scale")
         column.prop(settings, "photo_model", text="", placeholder="Model (banana)")
-        column.prop(settings, "photo_detector", text="", placeholder="Detector (banana)")
+        column.prop(settings, "photo_detector", text="", placeholder="Detector (shipped)")
         draw_main_button(layout, "plantpose.predict", "IMAGE_DATA")
         draw_job(layout, context, "predict")
         layout.operator("plantpose.import_prediction", icon="IMPORT")

@@ -3,23 +3,15 @@
 from typing import Any
 
 from ..operators import jobs
-from ..operators.preferences import draw_environment, preferences
-from .widgets import Panel, draw_job, draw_main_button, draw_text, split
+from .widgets import Panel, draw_job, draw_main_button, has_environment, split
 
 
 class PLANTPOSE_PT_train(Panel):
     bl_label, bl_order, bl_options = "Train", 50, {"DEFAULT_CLOSED"}
 
     def draw(self, context: Any) -> None:
-        layout, settings, chosen = self.layout, context.scene.plantpose, preferences(context)
-        if not (chosen and chosen.python):
-            draw_text(
-                layout,
-                context,
-                "Training needs a Python environment. Choose one, or create one.",
-                "INFO",
-            )
-            draw_environment(layout, context)
+        layout, settings = self.layout, context.scene.plantpose
+        if not has_environment(layout, context, "Training"):
             return
         layout.prop(settings, "dataset", text="", placeholder="Dataset folder")
         layout.prop(settings, "model", text="", placeholder="Model folder")

@@ -58,8 +58,23 @@ def draw_job(layout: Any, context: Any, kind: str) -> None:
         if job.failed:
             layout.operator("plantpose.show_log", icon="TEXT").kind = kind
     for name in (f"{kind} loss", kind):
-        if icon := pictures.icon(name):
-            layout.template_icon(
-                icon_value=icon,
-                scale=min(12, context.region.width / context.preferences.system.ui_scale / 24),
-            )
+        draw_picture(layout, context, name)
+
+
+def draw_picture(layout: Any, context: Any, name: str) -> None:
+    if icon := pictures.icon(name):
+        scale = min(12, context.region.width / context.preferences.system.ui_scale / 24)
+        layout.template_icon(icon_value=icon, scale=scale)
+
+
+def has_environment(layout: Any, context: Any, job: str) -> bool:
+    """If there is none, this draws the way to get one."""
+    from ..operators.preferences import draw_environment, preferences
+
+    chosen = preferences(context)
+    if not (chosen and chosen.python):
+        draw_text(
+            layout, context, f"{job} needs a Python environment. Choose one, or create one.", "INFO"
+        )
+        draw_environment(layout, context)
+    return bool(chosen and chosen.python)

@@ -168,7 +168,7 @@ def _free(R: Array, places: Array, openings: Array, table: Array | None, points:
     centres, halves = boxes(openings)
     free = np.ones(len(R), bool)
     if table is not None:
-        corners = (centres[:, :, None] + halves[:, None] * _CORNERS).reshape(len(R), -1, 3)
+        corners = (centres[:, :, None] + halves[:, None] * _CORNERS).reshape(-1, 24, 3)
         heights = (
             corners @ (table[:3] @ R)[..., None] + (places @ table[:3] + table[3])[:, None, None]
         )

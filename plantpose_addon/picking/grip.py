@@ -13,7 +13,9 @@ from .friction import Fingertip
 SENSOR_HZ, COMMAND_HZ = 500, 50
 # A third of the sensor's stated accuracy of 0.2 N, and that at a lever of 5 mm.
 SENSOR_NOISE = np.array([0.067, 0.067, 0.067, 0.00033])
-MAX_DYNAMIC = 10.0
+MAX_DYNAMIC, MAX_FORCE = 10.0, 11.0
+# The static force rises at once, and lets go over this many seconds.
+_RELEASE = 0.6
 _MARGIN, _MIN_FORCE = 1.15, 0.3
 _QUICK_SECONDS, _SLOW_SECONDS = 0.012, 0.08
 # The LuGre observer's stiffness, viscosity and gain, and the controller's gains.
@@ -63,9 +65,10 @@ class SlipControl:
             self._measures[finger] = (_LEVER * lever / arm, _LEVER / arm)
         # A centre of rotation that has moved changes the load's measure, which is not slip.
         self._bristles += (self._load() - before) / _SIGMA
-        self.static = max(_MIN_FORCE, _MARGIN * holding)
+        needed = max(_MIN_FORCE, min(_MARGIN * holding, MAX_FORCE))
+        self.static = max(needed, self.static + (needed - self.static) / (_RELEASE * COMMAND_HZ))
         self.dynamic, self._peak = min(MAX_DYNAMIC, self._peak) * self.use_dynamic, 0.0
-        return self.static + self.dynamic
+        return min(MAX_FORCE, self.static + self.dynamic)
 
     def _load(self) -> float:
         fingers = zip(self._quick.tolist(), self._measures, strict=True)

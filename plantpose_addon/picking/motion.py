@@ -6,16 +6,17 @@ from typing import Any
 import mujoco
 import numpy as np
 from ompl import base, geometric, util
+from scipy.spatial.transform import Rotation
 
 from ..core.arrays import Array
 from ..core.errors import PlantPoseError
-from ..core.rigid import compose, invert, rotation_about, transform
+from ..core.rigid import compose, invert, principal_axes, rotation_about
 from .grasps import APPROACH, Grasp
 from .robot import FRUIT, ROBOT, TOOL, WORLD, Kinematics, Robot, add_solid
 
 CELL = 0.006
 _STEP = 0.01
-_SECONDS = 2.0
+_DETOUR, _ITERATIONS = 0.7, 250
 _PLACE_GAP = 0.005
 _HOME = compose(np.diag([-1.0, 1, -1]), (0.33, 0, 0.25))
 
@@ -56,26 +57,16 @@ class Planner:
                 pos=[x, y, height / 2],
             )
         # The fruit is an obstacle until it is approached, and part of the hand once it is lifted.
-        low, high = fruit.min(axis=0), fruit.max(axis=0)
-        add_solid(
-            spec.worldbody,
-            FRUIT,
-            name="waiting",
-            type=box,
-            size=(high - low) / 2,
-            pos=(high + low) / 2,
-        )
-        radius = np.linalg.norm(high - low) / 2
-        spec.body(TOOL).add_geom(
-            name="carried",
-            type=mujoco.mjtGeom.mjGEOM_SPHERE,
-            size=[radius, 0, 0],
-            mass=0,
-            contype=ROBOT,
-            conaffinity=WORLD,
-        )
+        axes = principal_axes(fruit)
+        low, high = (fruit @ axes.T).min(axis=0), (fruit @ axes.T).max(axis=0)
+        self._T_box, half = compose(axes.T, (low + high) / 2 @ axes), (high - low) / 2
+        waiting = spec.worldbody.add_body(name="waiting", **_placing(self._T_box))
+        add_solid(waiting, FRUIT, name="waiting", type=box, size=half)
+        carried = spec.body(TOOL).add_body(name="carried", pos=[0, 0, 0.01], quat=[0, 1, 0, 0])
+        carried.add_geom(name="carried", type=box, size=half, contype=ROBOT, conaffinity=WORLD)
         self._arm = Kinematics(spec.compile())
-        self._radius = radius
+        near = np.linalg.norm(obstacles[:, :2] - self._T_box[:2, 3], axis=1) < half[0] + 0.05
+        self._rise = float(np.clip(obstacles[near, 2].max(initial=0) + 0.03, APPROACH, 0.2))
         self.home = self._find_home()
 
     def plan(self, grasps: list[Grasp], place: Array) -> Motion | None:
@@ -94,7 +85,7 @@ class Planner:
         approach = self._line(grasp.before(), grasp.T, self.home)
         if approach is None:
             return None
-        rise = compose(t=(0, 0, max(APPROACH, self._radius + 0.03)))
+        rise = compose(t=(0, 0, self._rise))
         lift = self._line(grasp.T, rise @ grasp.T, approach[-1])
         # Turned with the arm's base, so that the wrist does as it did at the pick.
         turn = np.arctan2(place[1], place[0]) - np.arctan2(grasp.T[1, 3], grasp.T[0, 3])
@@ -111,7 +102,8 @@ class Planner:
         self._use("waiting")
         reach = self._free_path(self.home, approach[0])
         self._use("carried")
-        arm.model.geom("carried").pos = transform(invert(grasp.T), self._fruit.mean(axis=0))
+        for name, value in _placing(invert(grasp.T) @ self._T_box).items():
+            setattr(arm.model.body("carried"), name, value)
         carry = None if reach is None else self._free_path(lift[-1], lower[0])
         return (
             None
@@ -148,7 +140,9 @@ class Planner:
     def _free_path(self, start: Array, goal: Array) -> Array | None:
         count = self._arm.count
         space, bounds = base.RealVectorStateSpace(count), base.RealVectorBounds(count)
-        for joint, (low, high) in enumerate(self._arm.limits):
+        # In seven dimensions a detour is found only if the search keeps near the straight way.
+        near = np.sort([start, goal], axis=0).T + np.array([-_DETOUR, _DETOUR])
+        for joint, (low, high) in enumerate(near.clip(*self._arm.limits.T[..., None])):
             bounds.setLow(joint, low - 1e-6)
             bounds.setHigh(joint, high + 1e-6)
         space.setBounds(bounds)
@@ -159,7 +153,7 @@ class Planner:
             return [state[joint] for joint in range(count)]
 
         setup.setStateValidityChecker(lambda state: self._is_free(joints(state)))
-        information.setStateValidityCheckingResolution(0.002)
+        information.setStateValidityCheckingResolution(0.025 / space.getMaximumExtent())
         ends = space.allocState(), space.allocState()
         for state, values in zip(ends, (start, goal), strict=True):
             for joint, value in enumerate(values):
@@ -170,11 +164,13 @@ class Planner:
         objective.setCostThreshold(base.Cost(1.5 * float(np.linalg.norm(goal - start)) + 0.1))
         setup.setOptimizationObjective(objective)
         planner = geometric.RRTstar(information)
-        planner.setGoalBias(0.3)
+        planner.setGoalBias(0.2)
+        planner.setRange(1.0)
         setup.setPlanner(planner)
         if not (self._is_free(start) and self._is_free(goal)):
             return None
-        setup.solve(_SECONDS)
+        # Counted, not timed, so that a busy machine finds the same plans.
+        setup.solve(base.PlannerTerminationCondition(lambda: planner.numIterations() > _ITERATIONS))
         if not setup.haveExactSolutionPath():
             return None
         path = setup.getSolutionPath()
@@ -196,3 +192,8 @@ class Planner:
         raise PlantPoseError(
             "The arm cannot hold the gripper pointing down, 330 mm before its base."
         )
+
+
+def _placing(T: Array) -> dict[str, Array]:
+    """MuJoCo's quaternions have w first."""
+    return {"pos": T[:3, 3], "quat": np.roll(Rotation.from_matrix(T[:3, :3]).as_quat(), 1)}

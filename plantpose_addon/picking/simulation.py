@@ -14,7 +14,7 @@ from ..core.mesh import Mesh, joined
 from ..core.rigid import compose
 from ..formats.trials import Part, Playback
 from .friction import Fingertip
-from .grip import COMMAND_HZ, SENSOR_HZ, SENSOR_NOISE, SlipControl
+from .grip import COMMAND_HZ, MAX_FORCE, SENSOR_HZ, SENSOR_NOISE, SlipControl
 from .gripper import BRUISING
 from .motion import Motion
 from .robot import FRUIT, JAWS, PADS, TOOL, WORLD, Robot, add_hull
@@ -24,7 +24,7 @@ _CRASH = 30.0
 _SEARCH_FORCE, _TOUCH = 1.7, 0.4
 # The gripper's own force loop follows its command with this lag.
 _FORCE_LAG = 0.05
-_JOINT_SPEED = np.radians(70)
+_JOINT_SPEED = np.radians(50)
 _PLACED_WITHIN = 0.04
 
 
@@ -79,10 +79,12 @@ class Simulation:
         self.take(motion)
         self.follow(motion.carry, stops=True)
         self.require_held("dropped while carried")
-        self.follow(motion.lower, 1.2)
+        # The table's push would read as slip, so the force stays as it is.
+        self._gripping, self._command = False, min(1.2 * self._command, MAX_FORCE)
+        self.follow(motion.lower, 1.4)
         target = self.data.site(TOOL).xpos[:2].copy()
         self.require_held("dropped while lowered")
-        self._gripping, self._command = False, -4.0
+        self._command = -4.0
         self.hold(0.4)
         if np.linalg.norm(self.data.xipos[self.fruit, :2] - target) > _PLACED_WITHIN:
             raise Failed("rolled away when placed")
@@ -96,14 +98,15 @@ class Simulation:
         self.data.ctrl[: self._count] = motion.reach[0]
         self.follow(motion.reach, stops=True)
         self.follow(motion.approach, 0.9)
-        self._command = _SEARCH_FORCE
-        for _ in range(30):
+        # An off-centre fruit meets one finger first, which must push it over to the other.
+        for self._command in np.linspace(_SEARCH_FORCE, 7, 20).tolist():
             self.hold(0.1)
             if self.wrenches[:, 0].min() > _TOUCH:
                 break
         else:
             raise Failed("closed on nothing")
-        self.hold(0.1)
+        self._command = _SEARCH_FORCE
+        self.hold(0.2)
         # Slowly at first, while the weight passes from the table to the fingers.
         self._gripping, self._floor = True, _SEARCH_FORCE
         self.follow(motion.lift, 2.2)
@@ -178,7 +181,7 @@ class Simulation:
 
     def _feel(self) -> None:
         """Each pad's wrench in the tool's axes, and any contact that ends the trial."""
-        self.wrenches[:], wrench = 0, np.zeros(6)
+        wrench, touches = np.zeros(6), list[list[tuple[float, ...]]]([[], []])
         axes = self.data.site(TOOL).xmat.reshape(3, 3)
         for index, (a, b) in enumerate(self.data.contact.geom.tolist()):
             kinds = self._kinds[a] | self._kinds[b]
@@ -195,7 +198,10 @@ class Simulation:
                 if pad in (a, b):
                     frame = self.data.contact.frame[index].reshape(3, 3)
                     x, y, z = (wrench[:3] @ frame @ axes * (1 if pad == a else -1)).tolist()
-                    self.wrenches[side] += (abs(y), x, z, wrench[3])
+                    at_x, _, at_z = (self.data.contact.pos[index] @ axes).tolist()
+                    twist = float(wrench[3] * (frame[0] @ axes[:, 1]) * (1 if pad == a else -1))
+                    touches[side].append((abs(y), x, z, twist, at_x, at_z))
+        self.wrenches[:] = [_summed(contacts) for contacts in touches]
 
     def _mesh(self, geom: int) -> Mesh:
         model, kinds = self.model, mujoco.mjtGeom
@@ -214,3 +220,12 @@ class Simulation:
             solid = props.capsule(size[0], size[1], rounded=kind != kinds.mjGEOM_CYLINDER)
         R = Rotation.from_quat(np.roll(model.geom_quat[geom], -1)).as_matrix()
         return Mesh(solid.vertices, solid.faces).moved(compose(R, model.geom_pos[geom]))
+
+
+def _summed(contacts: list[tuple[float, ...]]) -> tuple[float, ...]:
+    """One pad's contacts as one wrench about their centre of pressure."""
+    if len(contacts) < 2:
+        return contacts[0][:4] if contacts else (0.0,) * 4
+    normal, x, z, twist, *places = np.array(contacts).T
+    at_x, at_z = (place - place @ normal / max(normal.sum(), 1e-9) for place in places)
+    return normal.sum(), x.sum(), z.sum(), twist.sum() + at_z @ x - at_x @ z

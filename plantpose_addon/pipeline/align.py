@@ -98,9 +98,26 @@ def align(
         raise PlantPoseError(f"The mode must be one of {', '.join(get_args(Mode))}, not {mode!r}.")
     alignment = open_scan(scan, category, units, length_mm)[1].finish(mode)
     if out is not None:
-        name = "" if isinstance(scan, Mesh) else str(Path(scan).absolute())
-        alignments.save_alignment(alignment, name, Path(out))
+        alignments.save_alignment(
+            alignment, scan if isinstance(scan, Mesh) else Path(scan), Path(out)
+        )
     return alignment
+
+
+def aligned_scan(
+    path: Path, category: Category, units: str | None = None, length_mm: float | None = None
+) -> tuple[str, Mesh, Alignment]:
+    """The name, mesh and alignment of a scan's file, or of a saved alignment.
+
+    If a saved alignment's scan has gone, its fitted mesh stands in.
+    """
+    folder = path.parent if path.name == alignments.MARKER else path
+    if not folder.is_dir():
+        mesh, aligner = open_scan(path, category, units, length_mm)
+        return path.stem, mesh, aligner.finish()
+    saved, scan = alignments.load_alignment(folder)
+    mesh = open_scan(scan, saved.category)[0] if scan.is_file() else saved.fitted()
+    return folder.name, mesh, saved
 
 
 def learn(
@@ -160,7 +177,7 @@ def _scan_paths(sources: Sequence[Path | str]) -> list[Path]:
     def is_one(path: Path) -> bool:
         return (path / alignments.MARKER).exists() or path.suffix.lower() in SCAN_SUFFIXES
 
-    paths = []
+    paths: list[Path] = []
     for source in map(Path, sources):
         if not source.exists():
             raise PlantPoseError(f"Cannot read {source}: no such file or folder.")
@@ -169,15 +186,11 @@ def _scan_paths(sources: Sequence[Path | str]) -> list[Path]:
 
 
 def _aligned(path: Path, category: Category) -> tuple[Aligner, Alignment]:
-    """A saved alignment keeps its pose, which may have been put right by hand."""
-    if path.is_dir():
-        saved, scan = alignments.load_alignment(path)
-        mesh = open_scan(scan, category)[0] if Path(scan).is_file() else saved.fitted()
-        aligner = Aligner(mesh, category, saved.metres_per_unit)
-        aligner.start_at(saved.T, float(saved.scale.mean()))
-    else:
-        aligner = open_scan(path, category)[1]
-    found = aligner.finish()
+    """A saved alignment gives its pose, which may have been put right by hand."""
+    _, mesh, saved = aligned_scan(path, category)
+    aligner = Aligner(mesh, category, saved.metres_per_unit)
+    aligner.start_at(saved.T, float(saved.scale.mean()))
+    found = aligner.finish() if path.is_dir() else saved
     if found.verdict == "poor":
         raise PlantPoseError(f"{path}: {found.summary()}")
     return aligner, found

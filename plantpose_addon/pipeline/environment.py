@@ -1,6 +1,8 @@
 """The Python environment that trains: testing one, and making one."""
 
 import importlib
+import importlib.util
+import os
 import subprocess
 import sys
 import time
@@ -28,6 +30,7 @@ PACKAGES = {
     "onnxscript": "onnxscript",
     "tensorboard": "tensorboard",
 }
+_INPAINTING = ("diffusers", "transformers", "accelerate")
 
 
 def interpreter(path: Path | str) -> str:
@@ -65,10 +68,27 @@ def probe_and_train(report: Report, **arguments: Any) -> str:
     return f"Trained for {figures['steps']:,} steps."
 
 
+def probe_and_inpaint(report: Report, online: bool, **arguments: Any) -> str:
+    """The whole dataset if `out` is given, or else one frame's preview."""
+    if not online:
+        os.environ["HF_HUB_OFFLINE"] = "1"
+    if missing := [name for name in _INPAINTING if importlib.util.find_spec(name) is None]:
+        raise PlantPoseError(
+            f"Retexturing needs more packages. Run: {sys.executable} -m pip install {' '.join(missing)}"
+        )
+    from .inpaint import inpaint, preview, summary
+
+    return (
+        summary(inpaint(report=report, **arguments))
+        if "out" in arguments
+        else preview(report=report, **arguments)
+    )
+
+
 def create(folder: str, report: Report) -> str:
-    """Make an environment from this Python, and download what training needs into it."""
+    """Make an environment from this Python, and download what training and retexturing need into it."""
     _run([sys.executable, "-I", "-m", "venv", folder], Progress(0, 2, "Creating"), report)
-    pip = [interpreter(folder), "-I", "-m", "pip", "install", "--no-input", *PACKAGES]
+    pip = [interpreter(folder), "-I", "-m", "pip", "install", "--no-input", *PACKAGES, *_INPAINTING]
     _run(pip, Progress(1, 2, "Downloading"), report)
     return folder
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core import statistics
 from ..core.errors import PlantPoseError
-from ..core.metrics import ERRORS
+from ..core.names import ERRORS
 from ..core.threads import one_thread
 from ..formats import tables
 from ..formats.cameras import CameraSource
@@ -111,7 +111,7 @@ def _without_truth(results: list[Results]) -> Truth:
 def _record(shot: Shot, items: list[Item], folder: Path) -> bytes:
     """Files that lie beside the evaluation are named relative to it, so both can move together."""
     home = str(folder.absolute().parent) + os.sep
-    paths = (path and str(path.absolute()) for path in (shot.photo, shot.depth))
+    paths = (str(path.absolute()) if path else None for path in (shot.photo, shot.depth))
     photo, depth = (f"../{p[len(home) :]}" if p and p.startswith(home) else p for p in paths)
     camera, distortion = (shot.lens.camera, shot.lens.distortion) if shot.lens else (None, ())
     return json_bytes(FrameRecord(photo, camera, distortion, depth, shot.depth_scale, items), 0)

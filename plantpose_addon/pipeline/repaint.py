@@ -112,10 +112,10 @@ def repaint(
         for task, seed, result in zip(batch, seeds, results, strict=True):
             attempt = Attempt(seed, result if isinstance(result, str) else "repainted", None)
             if not isinstance(result, str):
-                pasted = task.patch.pasted(result)
-                attempt.drift = drift(task.patch.photo, pasted, task.patch.mask)
+                fitted = task.patch.fitted(result)
+                attempt.drift = drift(task.patch.photo, fitted, task.patch.mask)
                 if look.keep_drifted or attempt.drift <= MAX_DRIFT:
-                    task.patch.put(pasted, photos[task.sample.image])
+                    task.patch.paste(fitted, photos[task.sample.image])
                 else:
                     attempt.outcome = "drifted"
             task.record.attempts.append(attempt)

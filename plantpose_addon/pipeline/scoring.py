@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +63,8 @@ class Scorer:
         self._things = {p.thing.number: p.thing for frame in truth.frames for p in frame.objects}
         self._kinds = {thing.kind: thing for thing in self._things.values()}
         self._proxy, self._fruit_frame = cache(_proxy), cache(_fruit_frame)
+        # Neighbouring frames show the same objects.
+        self._mesh, self._solid = lru_cache(256)(Thing.mesh), lru_cache(256)(self._new_solid)
 
     def method(self, results: Results) -> Method:
         guesses: dict[int, list[Guess]] = {}
@@ -108,7 +110,7 @@ class Scorer:
 
     def score(self, index: int, methods: list[Method]) -> tuple[list[Item], list[Row]]:
         frame = self.truth.frames[index]
-        meshes = [placed.thing.mesh() for placed in frame.objects]
+        meshes = [self._mesh(placed.thing) for placed in frame.objects]
         items = [
             Item(TRUTH, p.thing.kind, self._shape_of(p.thing), p.T_camera_model.tolist())
             for p in frame.objects
@@ -141,7 +143,7 @@ class Scorer:
     ) -> list[tuple[Item | None, Row | None]]:
         if not true and not said:
             return []
-        boxes = [mesh and mesh.bounds for mesh in (meshes[k] for k in true)]
+        boxes = [mesh.bounds if mesh else None for mesh in (meshes[k] for k in true)]
         partners = metrics.match(
             np.reshape(
                 [
@@ -153,10 +155,10 @@ class Scorer:
             np.array(
                 [_REACH_WITHOUT_MESH if b is None else np.linalg.norm(b[1] - b[0]) for b in boxes]
             ),
-            np.reshape([_centre(s.mesh and s.mesh.bounds, s.T) for s in said], (-1, 3)),
+            np.reshape([_centre(s.mesh.bounds if s.mesh else None, s.T) for s in said], (-1, 3)),
             [s.guess.score for s in said],
         )
-        camera = frame.shot.lens and frame.shot.lens.camera
+        camera = frame.shot.lens.camera if frame.shot.lens else None
         results: list[tuple[Item | None, Row | None]] = []
 
         def row(k: int, outcome: str, errors: dict[str, float]) -> Row | None:
@@ -194,11 +196,12 @@ class Scorer:
             T_model_fruit = self._fruit_frame(thing, said.source)
             mesh, T_true = mesh and mesh.moved(invert(T_model_fruit)), T_true @ T_model_fruit
             symmetry = Symmetry.of(said.source)
-        solids = [
-            one and metrics.Solid(one.vertices, self._proxy(_owner(source)))
-            for one, source in ((mesh, thing), (said.mesh, said.source))
-        ]
-        return metrics.errors(solids[0], T_true, solids[1], said.T, symmetry, camera)
+        true = self._solid(mesh, _owner(thing)) if mesh else None
+        other = self._solid(said.mesh, _owner(said.source)) if said.mesh else None
+        return metrics.errors(true, T_true, other, said.T, symmetry, camera)
+
+    def _new_solid(self, mesh: Mesh, owner: Category | Thing) -> metrics.Solid:
+        return metrics.Solid(mesh.vertices, self._proxy(owner))
 
     def _kind(self, label: int | str, by_instance: bool) -> str | None:
         if isinstance(label, int) and not by_instance:
@@ -215,6 +218,7 @@ class Scorer:
     def _said(self, guess: Guess, kind: str | None, method: Method, photo: Photo | None) -> _Said:
         estimate, T, number = guess.estimate, guess.T_camera_model, _number(guess.label)
         source: Category | Thing
+        mesh: Mesh | None
         if estimate:
             source, mesh = estimate.category, estimate.shape()
             shape = self._shape(source, estimate.offsets, estimate.scale)
@@ -224,7 +228,7 @@ class Scorer:
                 source = thing = self._things[number]
             else:
                 source = thing.category or thing
-            mesh = source.mesh() if isinstance(source, Thing) else source.mesh
+            mesh = self._mesh(source) if isinstance(source, Thing) else source.mesh
             shape = self._shape_of(source) if isinstance(source, Thing) else self._shape(source)
         if guess.of_box and mesh:
             T = T @ compose(t=-mesh.bounds.mean(axis=0))

@@ -74,6 +74,16 @@ def over_viewport():
     yield from move(view.x + view.width * 0.4, view.y + view.height * 0.5)
 
 
+def click_at(point):
+    """Click where a point of the world shows in the viewport."""
+    from bpy_extras.view3d_utils import location_3d_to_region_2d
+
+    view = region("WINDOW")
+    x, y = location_3d_to_region_2d(view, area().spaces.active.region_3d, point)
+    yield from move(view.x + round(x), view.y + round(y))
+    yield from press("LEFTMOUSE")
+
+
 def _hovered():
     """The operator call or the property under the pointer, as Blender's own copy commands say."""
     with bpy.context.temp_override(window=window(), area=area(), region=region("UI")):

@@ -11,11 +11,14 @@ HERE = Path(__file__).parent
 FRAMES = HERE.parents[2] / "shared/data/frames/ycb-video"
 
 
-@pytest.mark.parametrize("name", ["sculpt", "adopt", "vary", "dataset_and_train", "inspect"])
+@pytest.mark.parametrize(
+    "name",
+    ["sculpt", "adopt", "vary", "dataset_and_train", "inspect", "align", "annotate_and_review"],
+)
 def test_workflow(name, tmp_path):
     if not os.environ.get("DISPLAY"):
         pytest.skip("there is no X display")
-    if name == "inspect" and not FRAMES.exists():
+    if name in ("inspect", "annotate_and_review") and not FRAMES.exists():
         pytest.skip("the real test data is absent: ../shared/data/frames/ycb-video")
     command = [
         bpy.app.binary_path,

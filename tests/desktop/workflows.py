@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from hands import (
     active,
     area,
     click,
+    click_at,
     fill,
     find,
     menu_beside,
@@ -229,6 +231,8 @@ def dataset_and_train(folder):
     if not (python := os.environ.get("PLANTPOSE_PYTHON")):
         return
     yield from fill("python", python)
+    yield from retexture(folder, python)
+    yield from show("Train")
     yield from fill("model", "//model")
     yield from fill("backbone", "no such thing")
     yield from click("pretrained$")
@@ -254,6 +258,177 @@ def dataset_and_train(folder):
     yield from finished("train")
     assert json.loads((folder / "model/model.json").read_text())["training"]["steps"] > 5
     assert "torch" not in sys.modules and EXTENSION in sys.modules
+
+
+def retexture(folder, python):
+    clean = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")}
+    subprocess.run(
+        [python, Path(__file__).parents[1] / "tiny_diffusion.py", tempdir := folder / "tiny"],
+        env=clean,
+        check=True,
+    )
+    settings = scene().plantpose.retexture
+    settings.model, settings.controlnet = str(tempdir / "model"), "//tiny/controlnet"
+    settings.fast = settings.keep_drifted = True
+    yield from show("Retexture", "Prompts")
+    yield from click("edit_prompts")
+    settings.prompts[0].text = "a blue banana"
+    yield from picture("prompts")
+    yield from show("Retexture")
+    yield from click("preview_retexture")
+    yield from finished("retexture")
+    assert module("operators.pictures").icon("retexture")
+    yield from picture("retexture")
+    yield from fill("out", "//painted")
+    yield from click("plantpose.retexture(")
+    yield from finished("retexture")
+    assert "a blue banana" in (folder / "painted/inpaint.json").read_text()
+
+
+def degrees(a, b):
+    return np.degrees(module("core.rigid").angle(np.linalg.inv(a) @ np.array(b)))
+
+
+def align(folder):
+    rigid, meshes, props = module("core.rigid"), module("core.mesh"), module("core.props")
+    banana = module("formats.categories").load_category("banana")
+    shape = banana.instance(banana.variation.sample(np.random.default_rng(3)))
+    table = props.slab((0.4, 0.4, 1e-5)).moved(rigid.compose(t=(0, 0, shape.bounds[0, 2])))
+    T = rigid.compose(rigid.rotation_about([0, 0, 2.5]))
+    scan = meshes.joined([shape, table]).moved(T).scaled(1000)
+    (folder / "scan.ply").write_bytes(module("formats.meshes").ply_bytes(scan))
+    yield from over_viewport()
+    yield from press("DEL")
+    yield from show("Align")
+    yield from operate("open_scan", filepath=str(folder / "scan.ply"))
+    yield from click("remove_table")
+    assert active().name == "scan Clean" and len(bpy.data.objects["scan"].data.vertices) == len(
+        scan.vertices
+    )
+
+    def settings():
+        return scene().plantpose.align
+
+    def fitted():
+        return bpy.data.objects["scan Clean Fitted"]
+
+    def converged():
+        yield from until(lambda: not window().modal_operators)
+
+    yield from click("plantpose.align()")
+    yield from press("ESC")
+    assert settings().message.startswith("Stopped") and not settings().good
+    yield from click("plantpose.align()")
+    yield from converged()
+    assert settings().good and degrees(T, fitted().matrix_world) < 5
+    yield from picture("align")
+    yield from click("'NEXT'")
+    yield from converged()
+    assert not settings().good and degrees(T, fitted().matrix_world) > 35
+    yield from over_viewport()
+    yield from press("Z", ctrl=True)
+    assert settings().good and degrees(T, fitted().matrix_world) < 5
+    before = np.array(fitted().matrix_world)
+    yield from press("RIGHT_ARROW")
+    yield from press("UP_ARROW", shift=True)
+    assert abs(np.linalg.norm(np.array(fitted().location) - before[:3, 3]) - 0.001) < 1e-5
+    assert abs(degrees(before, fitted().matrix_world) - 1) < 0.01 and scene().frame_current == 1
+    fitted().rotation_euler.z += 3
+    yield from press("NUMPAD_7")
+    area().spaces.active.region_3d.view_distance = 0.6
+    yield from click("align_pairs")
+    for ring in (12, 28, 44):
+        ring = slice(30 * ring, 30 * ring + 30)
+        on_fit = np.array([vertex.co for vertex in fitted().data.vertices])[ring].mean(axis=0)
+        yield from click_at(rigid.transform(np.array(fitted().matrix_world), on_fit))
+        T_world_file = np.array(bpy.data.objects["scan"].matrix_world)
+        yield from click_at(rigid.transform(T_world_file, scan.vertices[ring].mean(axis=0)))
+    yield from picture("pairs")
+    yield from press("RET")
+    assert settings().good and degrees(T, fitted().matrix_world) < 5
+
+
+def annotate_and_review(folder):
+    model, viewer = FRAMES / "models/011_banana/textured_simple.obj", module("scene.viewer")
+    yield from show("Annotate")
+    yield from fill("frames", FRAMES)
+    yield from fill("folder", folder / "notes")
+    yield from click("open_frames")
+    yield from operate("annotate_scan", filepath=str(model))
+    truth = module("formats.truth").open_truth(FRAMES)
+    scan = module("formats.meshes").read_mesh(model)
+    stored = module("formats.meshes").read_mesh(folder / "notes/models/obj_000001.ply").scaled(1e-3)
+    T_scan_model = module("core.rigid").umeyama(stored.vertices, scan.vertices)
+    poses = [
+        next(p.T_camera_model for p in f.objects if p.thing.number == 10) @ T_scan_model
+        for f in truth.frames
+    ]
+    # Pairs, with the scan a little off: four of its points that face the camera.
+    viewer.set_pose(
+        active(), module("core.pnp").nudged(poses[0], np.array([0, 0, 0.3, 0.12, 0.05, 0]))
+    )
+    yield from over_viewport()
+    yield from press("HOME")
+    yield from click("place_by_pairs")
+    posed = stored.moved(poses[0])
+    facing = np.flatnonzero(posed.vertex_normals()[:, 2] < -0.8)
+    for vertex in facing[np.argsort(posed.vertices[facing, 0])][
+        np.linspace(20, len(facing) - 20, 5).astype(int)
+    ]:
+        yield from click_at((np.array(active().matrix_world) @ [*stored.vertices[vertex], 1])[:3])
+        yield from click_at((viewer.T_WORLD_CAMERA @ [*posed.vertices[vertex], 1])[:3])
+    yield from press("RET")
+    assert np.linalg.norm(viewer.pose_of(active())[:3, 3] - poses[0][:3, 3]) < 0.04
+    yield from click("place_by_prediction")
+    for index, T in enumerate(poses):
+        yield from click("snap_to_depth")
+        assert degrees(T, viewer.pose_of(active())) < 3
+        if not index:
+            yield from picture("real-annotate")
+        yield from click("mark_done")
+    yield from click("export_annotations")
+    yield from finished("annotations")
+    assert len(list(folder.glob("notes/test/000001/mask_visib/*.png"))) == 3
+    yield from over_viewport()
+    yield from press("PAGE_UP")
+    yield from click("mark_done")
+    yield from press("V")
+
+    module("pipeline.predict").predict(FRAMES, folder / "ours", depth=True)
+    yield from show("Inspect", "Evaluate")
+    yield from fill("predictions", folder / "ours")
+    yield from fill("truth", FRAMES)
+    yield from click("plantpose.evaluate")
+    yield from finished("evaluate")
+    yield from show("Review")
+    settings = scene().plantpose.review
+    settings.outcome = "matched"
+    yield from over_viewport()
+    first = scene()["plantpose_frame"]
+    yield from press("PAGE_DOWN")
+    assert scene()["plantpose_frame"] != first and "True 011_banana" in scene().objects
+    yield from click("maps$")
+    yield from picture("real-review")
+    for name in ("cloud", "before", "grasps", "heat"):
+        setattr(settings, name, True)
+    yield from over_viewport()
+    yield from press("V")
+    assert area().spaces.active.region_3d.view_perspective == "PERSP"
+    for key in ("NUMPAD_4",) * 3:
+        yield from press(key)
+    yield from picture("real-review-free")
+    yield from operate("export_figure", filepath=str(folder / "figure.png"))
+    settings.order = "frame"
+    yield from press("PAGE_DOWN")
+    predicted = scene().objects["ours banana"]
+    window().view_layer.objects.active = predicted
+    predicted.select_set(True)
+    yield from press("LEFT_ARROW")
+    yield from find("send_to_annotations")
+    with bpy.context.temp_override(window=window(), area=area()):
+        assert bpy.ops.plantpose.send_to_annotations(scan=1) == {"FINISHED"}
+    sent = module("formats.annotations").Annotations(folder / "notes").poses(1)[1]
+    assert np.allclose(sent, viewer.pose_of(predicted), atol=1e-5)
 
 
 def inspect(folder):
