@@ -208,6 +208,7 @@ def _one_category(option: Any) -> None:
     option("--category", type=Path, metavar="DIR", help="or a saved category")
     option("--mesh", type=Path, metavar="FILE", help="or a base mesh")
     option("--mesh-units", choices=["m", "cm", "mm", "in"], help="of that base mesh")
+    option("--mesh-length-mm", type=float, metavar="MM", help="or its real length")
 
 
 def _align(option: Any) -> None:

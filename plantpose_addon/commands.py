@@ -1,5 +1,6 @@
 """The subcommands: each calls one job, shows its progress and says what came of it."""
 
+import re
 import sys
 import tempfile
 from argparse import Namespace
@@ -194,7 +195,14 @@ def _one_category(arguments: Namespace) -> Iterator[Any]:
         raise PlantPoseError("Say which fruit it is, with one of --preset, --category and --mesh.")
     with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
         if arguments.mesh:
-            yield import_category(arguments.mesh, scratch, units=arguments.mesh_units)
+            size = {"units": arguments.mesh_units, "length_mm": arguments.mesh_length_mm}
+            try:
+                kind = import_category(arguments.mesh, scratch, **size)
+            except PlantPoseError as error:
+                raise PlantPoseError(
+                    re.sub(r"--(units|length)", r"--mesh-\1", str(error))
+                ) from error
+            yield kind
         else:
             yield load_category(arguments.preset or arguments.category)
 

@@ -19,12 +19,13 @@ from plantpose_addon.core.planning import dressed
 from plantpose_addon.core.recipe import FruitRecipe, Recipe, SurfaceRecipe, ViewRecipe
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.dataset import Dataset
+from plantpose_addon.pipeline.demo import demo
 from plantpose_addon.pipeline.generate import generate
 from plantpose_addon.pipeline.predictor import Predictor
 
 ROOT = Path(__file__).resolve().parents[1]
 IMAGES = ROOT / "docs/images"
-SCREENSHOTS = ("base-mesh", "sculpt", "gallery", "test-frame", "train")
+SCREENSHOTS = ("base-mesh", "sculpt", "gallery", "test-frame", "train", "align", "review")
 
 
 def screenshots(scratch: Path) -> None:
@@ -32,9 +33,11 @@ def screenshots(scratch: Path) -> None:
         sys.executable,
         str(ROOT / "tests/desktop/run.py"),
         "-k",
-        "sculpt or vary or dataset",
+        "sculpt or vary or dataset or align or demo",
     ]
-    subprocess.run(command, check=True, env=os.environ | {"PLANTPOSE_PICTURES": str(scratch)})
+    demo(scratch / "demo")
+    folders = {"PLANTPOSE_PICTURES": str(scratch), "PLANTPOSE_DEMO": str(scratch / "demo")}
+    subprocess.run(command, check=True, env=os.environ | folders)
     for name in SCREENSHOTS:
         shutil.copy(scratch / f"{name}.webp", IMAGES)
 

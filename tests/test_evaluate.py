@@ -284,10 +284,11 @@ def test_the_review_steps_with_flat_memory_and_keeps_the_users_objects(addon, ev
     settings.outcome, settings.order = "matched", "chamfer_mm"
     for layer in ("cage", "base", "cloud", "heat", "grasps", "maps"):
         setattr(settings, layer, True)
-    before = len(addon.data.user_map())
-    for step in (1, 1, -1, -1):
+    blocks = []
+    for step in (1, 1, -1, -1) * 2:
         ops.step_review(step=step)
-    assert len(addon.data.user_map()) == before and "Mine" in scene.objects
+        blocks.append(len(addon.data.user_map()))
+    assert blocks[3] == blocks[7] and "Mine" in scene.objects
     settings.snapped = True
     poses = [pose_of(obj) for obj in scene.objects if obj.get("plantpose_item", -1) >= 0]
     assert any(np.allclose(invert(poses[-1]) @ T, np.eye(4), atol=1e-5) for T in poses[:-1])

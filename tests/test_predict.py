@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from plantpose_addon.formats.files import json_bytes
 from plantpose_addon.formats.meshes import read_mesh
 from plantpose_addon.formats.predictions import read_predictions
 from plantpose_addon.formats.truth import open_truth
+from plantpose_addon.pipeline.check import check
 from plantpose_addon.pipeline.predict import predict
 from plantpose_addon.pipeline.predictor import SHIPPED
 
@@ -196,3 +198,19 @@ def test_an_imported_prediction_lies_on_its_photo(blender, photo, banana, tmp_pa
         assert (
             np.abs(seen * (320, -240) + (-0.5, 239.5) - camera.project(mesh.vertices)).max() < 0.05
         )
+
+
+def test_files_of_the_first_release_open_whole(photo, dataset, tmp_path):
+    """They lack the fields that came later."""
+    Image.fromarray(photo).save(tmp_path / "a.png")
+    (new,) = predict(tmp_path / "a.png", tmp_path / "out").images
+    document = json.loads((tmp_path / "out/predictions.json").read_text())
+    for name in ("scale", "size_from", "note", "unrefined"):
+        del document["images"][0]["fruit"][0][name]
+    (tmp_path / "out/predictions.json").write_text(json.dumps(document))
+    assert json_bytes(read_predictions(tmp_path / "out").images[0]) == json_bytes(new)
+    copy = shutil.copytree(dataset, tmp_path / "dataset")
+    manifest = json.loads((copy / "plantpose.json").read_text())
+    del manifest["photos"]
+    (copy / "plantpose.json").write_text(json.dumps(manifest))
+    assert not check(copy).problems

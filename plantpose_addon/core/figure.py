@@ -1,31 +1,50 @@
 """Things to show before a photo, as plain data in the camera's frame."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from .arrays import Array
+from .cloud import unit
 from .mesh import Mesh
 
 
 @dataclass(frozen=True, eq=False)
 class Figure:
-    """A surface or, with no faces, lines or points. `heat` (N,) colours it, from 0 to 1.
-
-    `item` says which of its frame's objects or estimates it is.
-    """
+    """`heat` (N,) colours it, from 0 to 1. `item` says which of its frame's objects it is."""
 
     name: str
     mesh: Mesh
     T: Array
     colour: tuple[int, int, int]
-    edges: Array = field(default_factory=lambda: np.zeros((0, 2), int))
+    opacity: float = 0.55
     heat: Array | None = None
     item: int = -1
 
 
-def wires(name: str, points: Array, edges: Array, T: Array, colour: tuple[int, int, int]) -> Figure:
-    return Figure(name, Mesh(points, np.zeros((0, 3), int)), T, colour, edges)
+def wires(
+    name: str,
+    points: Array,
+    edges: Array,
+    T: Array,
+    colour: tuple[int, int, int],
+    radius: float = 0.0007,
+) -> Figure:
+    """Lines as thin three-sided rods, since the viewport draws bare edges in black."""
+    ends = points[edges]
+    along = unit(ends[:, 1] - ends[:, 0])
+    side = unit(np.cross(along, (0.53, 0.62, 0.58)))
+    turns = np.arange(3)[:, None] * 2 * np.pi / 3
+    ring = radius * (np.cos(turns) * side[:, None] + np.sin(turns) * np.cross(along, side)[:, None])
+    rod = np.array([[0, 1, 4], [0, 4, 3], [1, 2, 5], [1, 5, 4], [2, 0, 3], [2, 3, 5]])
+    faces = rod + 6 * np.arange(len(edges))[:, None, None]
+    return Figure(
+        name,
+        Mesh((ends[:, :, None] + ring[:, None]).reshape(-1, 3), faces.reshape(-1, 3)),
+        T,
+        colour,
+        1.0,
+    )
 
 
 def grid_edges(size: tuple[int, int, int]) -> Array:

@@ -20,6 +20,7 @@ DEFAULT_CAMERA = "realsense-d435"
 # For photos that say nothing of their camera: a phone's main lens, as on 35 mm film.
 TYPICAL_FOCAL_MM = 28.0
 _FILM_DIAGONAL_MM = 43.27
+_MAX_BYTES = 10**6
 
 CameraSource = Lens | Camera | Path | str
 
@@ -30,6 +31,10 @@ class _Distortion(msgspec.Struct):
 
 class _Loader(yaml.SafeLoader):
     """OpenCV tags its matrices, which are plain mappings."""
+
+    def fetch_alias(self) -> None:
+        # A few lines of them can stand for gigabytes.
+        raise ValueError("a camera file has no use for YAML's aliases.")
 
 
 _Loader.add_constructor(
@@ -47,7 +52,17 @@ def load_lens(source: CameraSource) -> Lens:
     if isinstance(source, Lens | Camera):
         return source if isinstance(source, Lens) else Lens(source)
     path = presets.find("cameras", source)
-    faults = (yaml.YAMLError, ElementTree.ParseError, PlantPoseError, TypeError, AttributeError)
+    if path.stat().st_size > _MAX_BYTES:
+        raise PlantPoseError(f"{path} is over 1 MB, so it is not one camera's file.")
+    faults = (
+        yaml.YAMLError,
+        ElementTree.ParseError,
+        PlantPoseError,
+        TypeError,
+        AttributeError,
+        KeyError,
+        OverflowError,
+    )
     if path.suffix.lower() not in (".yaml", ".yml", ".xml"):
         info = read_document(path, dict[str, Any])
         if not {"ppx", "camera_matrix", "cameraMatrix", "intrinsic_matrix", "K", "k"} & set(info):

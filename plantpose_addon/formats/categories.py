@@ -46,7 +46,7 @@ def load_category(source: Category | Path | str) -> Category:
     folder = path.parent if path.name == MARKER else path
     stored = read_document(folder / MARKER, _Stored)
     mesh = read_mesh(folder / "base.ply").scaled(1e-3)
-    with reading(folder / "skin_coordinates.npy", EOFError):
+    with reading(folder / "skin_coordinates.npy", Exception):
         coordinates = np.load(folder / "skin_coordinates.npy", allow_pickle=False)
         coordinates = coordinates.reshape(len(mesh.vertices), 2)
     materials = None

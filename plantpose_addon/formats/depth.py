@@ -53,7 +53,8 @@ def depth_beside(photo: Path, folder: Path | None = None) -> Path | None:
 
 def _values(path: Path) -> Array:
     if path.suffix.lower() == ".npy":
-        with reading(path, EOFError):
+        # NumPy lets its tokeniser's exceptions out of a damaged header.
+        with reading(path, Exception):
             values = np.load(path, mmap_mode="r", allow_pickle=False)
             if values.size > MAX_PIXELS:
                 raise ValueError("it has over 64 megapixels.")

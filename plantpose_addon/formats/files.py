@@ -15,6 +15,7 @@ from ..core.errors import PlantPoseError
 Document = TypeVar("Document")
 
 FORMAT_VERSION = 1
+MAX_FILE_BYTES = 2 * 1024**3
 
 
 @contextmanager
@@ -34,10 +35,20 @@ def reading(path: Path | str, *faults: type[Exception]) -> Iterator[None]:
         raise PlantPoseError(f"Cannot read {path}: {error}") from error
 
 
+def read_text(path: Path) -> str:
+    require_size(path)
+    return path.read_text(encoding="utf-8-sig")
+
+
+def require_size(path: Path) -> None:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise PlantPoseError(f"{path} is larger than 2 GB.")
+
+
 def read_document(path: Path, kind: type[Document]) -> Document:
     """A JSON or TOML file, checked against a type."""
     with reading(path):
-        text = path.read_text(encoding="utf-8-sig")
+        text = read_text(path)
         if not text.strip():
             raise ValueError("it is empty.")
         data = tomllib.loads(text) if path.suffix.lower() == ".toml" else msgspec.json.decode(text)

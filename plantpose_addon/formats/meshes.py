@@ -6,12 +6,11 @@ import numpy as np
 
 from ..core.errors import PlantPoseError
 from ..core.mesh import Mesh, joined
-from .files import reading
+from .files import MAX_FILE_BYTES, reading
 
 _BLENDER_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz", ".blend")
 MESH_SUFFIXES = (".obj", ".ply", ".stl", ".gltf", ".glb", *_BLENDER_SUFFIXES)
 SCAN_SUFFIXES = (*MESH_SUFFIXES, ".off", ".xyz")
-MAX_FILE_BYTES = 2 * 1024**3
 
 
 def needs_blender(path: Path) -> bool:

@@ -17,7 +17,7 @@ from ..core.rigid import compose, is_rigid, nearest_rotation
 from . import predictions
 from .bop import Vector
 from .categories import load_category
-from .files import read_document, reading
+from .files import read_document, read_text, reading
 from .shots import Shot
 
 Image = Path | tuple[int, int]
@@ -128,7 +128,8 @@ def _ours(folder: Path) -> Results:
 
 def _from_bop(path: Path) -> Results:
     images: dict[Image, list[Guess]] = {}
-    with reading(path, csv.Error), path.open(encoding="utf-8-sig", newline="") as file:
+    with reading(path, csv.Error):
+        file = read_text(path).splitlines()
         lines = [(n, line) for n, line in enumerate(file, 1) if line.strip(' \t\r\n,;"')]
         start = next((k for k, (_, line) in enumerate(lines) if "scene_id" in line.lower()), None)
         if not lines:

@@ -1,17 +1,18 @@
 """Picking trials: the scene that each starts from, and its playback."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 
 from ..core.arrays import Array
 from ..core.camera import Camera
 from ..core.mesh import Mesh
-from .files import FORMAT_VERSION, reading, write_file
+from .files import FORMAT_VERSION, MAX_FILE_BYTES, reading, write_file
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ def save_setting(setting: Setting, path: Path) -> None:
 
 
 def load_setting(path: Path) -> Setting:
-    with reading(path, KeyError, EOFError, BadZipFile), np.load(path, allow_pickle=False) as file:
+    with _opened(path) as file:
         depth, (T_robot_camera, T_robot_fruit) = file["depth"] / 1e4, file["poses"]
         camera = Camera.from_matrix(file["K"], depth.shape[1], depth.shape[0])
         obstacles = [file[name] for name in file.files if name.startswith("obstacle_")]
@@ -75,10 +76,7 @@ def save_playback(playback: Playback, path: Path) -> None:
 
 
 def load_playback(path: Path) -> Playback:
-    with (
-        reading(path, KeyError, EOFError, BadZipFile, TypeError),
-        np.load(path, allow_pickle=False) as file,
-    ):
+    with _opened(path) as file:
         parts = [
             Part(
                 str(name),
@@ -92,6 +90,17 @@ def load_playback(path: Path) -> Playback:
             if part.mesh.faces.min() < 0 or part.mesh.faces.max() >= len(part.mesh.vertices):
                 raise ValueError(f"its part {part.name} is damaged.")
         return Playback(parts, int(file["fps"]))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    # NumPy and zipfile let many kinds of exception out.
+    with reading(path, Exception), np.load(path, allow_pickle=False) as file:
+        if sum(entry.file_size for entry in file.zip.infolist()) > MAX_FILE_BYTES:
+            raise ValueError("it unpacks to over 2 GB.")
+        if file["format_version"] > FORMAT_VERSION:
+            raise ValueError("it needs a newer PLANTPose.")
+        yield file
 
 
 def _save(path: Path, **arrays: Any) -> None:

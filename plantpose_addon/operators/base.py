@@ -95,10 +95,9 @@ def frame(context: Any, place: Any, size: float) -> None:
 
 
 def orbit(context: Any, place: Any, size: float) -> None:
-    """Centre the free view of a photo's scene on a fruit, and give our lines their colours."""
+    """Centre the free view of a photo's scene on a fruit."""
     window = context.window or next(iter(context.window_manager.windows), None)
     for area in window.screen.areas if window else ():
         if area.type == "VIEW_3D":
             space = area.spaces.active
             space.region_3d.view_location, space.region_3d.view_distance = place, 2.5 * size
-            space.shading.wireframe_color_type = "OBJECT"

@@ -25,7 +25,7 @@ class PLANTPOSE_OT_nudge(Operator):
     def poll(cls, context: Any) -> bool:
         obj = context.object
         ours = obj and obj.select_get() and any(key in obj for key in (FIT, ITEM, SCAN))
-        return bool(ours and context.mode == "OBJECT" and context.region_data)
+        return bool(ours and context.mode == "OBJECT" and getattr(context, "region_data", None))
 
     def run(self, context: Any) -> None:
         import numpy as np
@@ -62,9 +62,12 @@ def bind() -> None:
     configuration = bpy.context.window_manager.keyconfigs.addon
     if configuration is None:
         return
-    keymap = configuration.keymaps.new("3D View", space_type="VIEW_3D")
+    # The arrows belong to the Frames keymap, which sees them before the viewport's does.
+    viewport = configuration.keymaps.new("3D View", space_type="VIEW_3D")
+    frames = configuration.keymaps.new("Frames")
 
     def add(operator: str, key: str, values: dict[str, int], **modifiers: bool) -> None:
+        keymap = frames if key in _ARROWS else viewport
         item = keymap.keymap_items.new(
             f"plantpose.{operator}", key, "PRESS", repeat=True, **modifiers
         )

@@ -7,7 +7,7 @@ from typing import Any
 import bpy
 
 from ..core.errors import PlantPoseError
-from ..core.names import FRAME, REVIEW
+from ..core.names import ANNOTATIONS, FRAME, REVIEW
 from . import annotate, review
 from .base import active_fruit
 from .pairs import MARKS
@@ -32,6 +32,11 @@ def follow_lattices(scene: Any, depsgraph: Any) -> None:
 
 def draw() -> None:
     context = bpy.context
+    has_photo = REVIEW in context.scene or ANNOTATIONS in context.scene
+    if has_photo and context.region_data.view_perspective != "CAMERA":
+        from ..scene import cloud
+
+        cloud.draw(context.scene)
     fruit = context.object and active_fruit(context)
     if (
         fruit
@@ -85,6 +90,6 @@ def stop() -> None:
     for hook, handler in _handlers():
         hook.remove(handler)
     annotate.stop_saving()
-    for name in ("rig", "overlay"):
+    for name in ("rig", "overlay", "cloud"):
         if module := sys.modules.get(f"{str(__package__).rpartition('.')[0]}.scene.{name}"):
             module.forget()

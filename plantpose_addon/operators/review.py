@@ -97,8 +97,10 @@ def after_load(*_: Any) -> None:
         with contextlib.suppress(PlantPoseError):
             from ..scene.viewer import show_photo
 
-            photo = review_of(scene).frame(scene.get(FRAME, 0))[0].open(depth=False)
-            show_photo(scene, photo.pixels, photo.camera)
+            photo = (
+                review_of(scene).frame(scene.get(FRAME, 0))[0].open(scene.plantpose.review.cloud)
+            )
+            show_photo(scene, photo.pixels, photo.camera, photo.depth)
 
 
 def open_review(context: Any, folder: Path) -> str:

@@ -124,7 +124,10 @@ class AnnotateSettings(bpy.types.PropertyGroup):
     )
     number: IntProperty(name="Scan", default=1, min=1, options=set())
     cloud: _switch(
-        "Depth Cloud", "Show the depth as points", True, update=_calling("annotate", "reshow")
+        "Depth Cloud",
+        "Show the depth as points, in the free view",
+        True,
+        update=_calling("annotate", "reshow"),
     )
 
 
@@ -164,7 +167,7 @@ class ReviewSettings(bpy.types.PropertyGroup):
     axes: _switch("Axes", "Each pose's X, Y and Z in red, green and blue", True, update=_reshow)
     cage: _switch("Cage", "The predicted lattice", update=_reshow)
     base: _switch("Base", "The undeformed base mesh at the predicted pose", update=_reshow)
-    cloud: _switch("Depth", "The depth image as points", update=_reshow)
+    cloud: _switch("Depth", "The depth image as points, in the free view", update=_reshow)
     heat: _switch(
         "Heat Map", "Colour each prediction by its distance from the truth", update=_reshow
     )

@@ -16,7 +16,7 @@ from .gripper import PAD, Gripper, boxes
 APPROACH = 0.12
 _SAMPLES, _NEAR_POINTS, _FAR_POINTS = 700, 1500, 400
 # The room between each pad and the fruit before closing: the first that is free of obstacles.
-_CLEARANCES = (0.012, 0.005)
+_CLEARANCES = (0.012, 0.006, 0.003)
 _MARGIN = 0.002
 _MIN_FACING = np.cos(np.radians(32))
 _MOST = 16
@@ -80,8 +80,8 @@ def rank_grasps(
         chosen = np.flatnonzero(usable)
         chosen = chosen[np.argsort(-quality[chosen])][: 3 * _MOST]
         openings = np.minimum(widths[chosen] + 2 * clearance, gripper.open)
-        free = _free(R[chosen], places[chosen], openings, table, near)
-        worth = 1.0 if clearance == _CLEARANCES[0] else 0.7
+        free = _free(R[chosen], places[chosen], widths[chosen], openings, table, near)
+        worth = (clearance / _CLEARANCES[0]) ** 0.5
         grasps += [
             Grasp(
                 compose(R[k], places[k]),
@@ -163,7 +163,9 @@ def _thinned(points: Array | None, centre: Array, length: float, rng: np.random.
     ]
 
 
-def _free(R: Array, places: Array, openings: Array, table: Array | None, points: Array) -> Array:
+def _free(
+    R: Array, places: Array, widths: Array, openings: Array, table: Array | None, points: Array
+) -> Array:
     """Whether the open gripper is clear of the table and the points, at the grasp and on its way."""
     centres, halves = boxes(openings)
     free = np.ones(len(R), bool)
@@ -175,10 +177,12 @@ def _free(R: Array, places: Array, openings: Array, table: Array | None, points:
         free = heights.min(axis=(1, 2), initial=1) > _MARGIN
     local = R.transpose(0, 2, 1) @ points.T - (places[:, None] @ R).transpose(0, 2, 1)
     x, y, z = np.abs(local[:, 0]), np.abs(local[:, 1]), local[:, 2]
-    for part in (0, 2):
-        half, centre = halves[part] + _MARGIN, centres[:, part]
+    # The fingers sweep inward as they close, so nothing may stand between them and the fruit.
+    inner = (widths / 2, np.zeros(len(R)) - 1)
+    for part, least in zip((0, 2), inner, strict=True):
+        reach = centres[:, part] + halves[part] + _MARGIN
         inside = (
-            (x < half[0]) & (np.abs(y - centre[:, 1:2]) < half[1]) & (z < centre[:, 2:] + half[2])
+            (x < reach[:, :1]) & (y > least[:, None]) & (y < reach[:, 1:2]) & (z < reach[:, 2:])
         )
         free &= ~inside.any(axis=1)
     return free

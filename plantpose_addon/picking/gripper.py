@@ -29,7 +29,7 @@ class Gripper:
     @classmethod
     def fitting(cls, width: float) -> "Gripper":
         """With its fingers mounted for fruit of about this width."""
-        return cls(max(0.0, round(width - 0.045, 3)))
+        return cls(max(0.0, round(width - 0.036, 3)))
 
     @classmethod
     def for_category(cls, category: Category) -> "Gripper":

@@ -24,6 +24,8 @@ ROBOT, WORLD, FRUIT = 1, 2, 4
 _GEOM = mujoco.mjtGeom
 _SERVO, _SERVO_DAMPING = 20000.0, 400.0
 _JAW_DAMPING = 15.0
+# Of fruit on a table: sliding, then torsional and rolling, which stand in for its flat spot.
+_FRICTION = [0.35, 0.003, 0.001]
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ class Robot:
 
 def add_solid(body: Any, kind: int, **options: Any) -> Any:
     meets = {WORLD: ROBOT | FRUIT, FRUIT: ROBOT | WORLD}[kind]
-    return body.add_geom(contype=kind, conaffinity=meets, **options)
+    return body.add_geom(contype=kind, conaffinity=meets, friction=_FRICTION, **options)
 
 
 def add_hull(spec: Any, body: Any, kind: int, points: Array, **options: Any) -> Any:

@@ -53,7 +53,6 @@ class Simulation:
         body.add_freejoint()
         density = scene.mass / sum(ConvexHull(points).volume for points in scene.fruit)
         for points in scene.fruit:
-            # Rolling friction stands in for the flat spot that a real fruit rests on.
             add_hull(
                 spec,
                 body,
@@ -61,7 +60,6 @@ class Simulation:
                 points - self.origin,
                 density=density,
                 condim=6,
-                friction=[0.5, 0.003, 0.001],
             )
         self.model = model = spec.compile()
         self.data, self.control = mujoco.MjData(model), SlipControl(Fingertip())

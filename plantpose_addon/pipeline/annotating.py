@@ -19,7 +19,6 @@ from ..formats.annotations import MARKER, Annotations
 from ..formats.photos import Photo
 from .predictor import Predictor
 from .progress import Progress, Report
-from .viewing import depth_cloud
 
 
 def annotations_in(folder: Path) -> Annotations:
@@ -53,8 +52,7 @@ class Desk:
         from ..scene import viewer
 
         photo = self.photo()
-        viewer.show_photo(self.scene, photo.pixels, photo.camera)
-        viewer.show_figures(self.scene, depth_cloud(photo) if cloud else [])
+        viewer.show_photo(self.scene, photo.pixels, photo.camera, photo.depth if cloud else None)
 
     def restore(self) -> None:
         """Put the scans where the file says."""
@@ -116,12 +114,12 @@ class Desk:
 
         category, photo = self.annotations.category_of(number), self.photo()
         taken = [pose_of(obj)[:3, 3] for other, obj in self.objects().items() if other != number]
-        for estimate in Predictor(model or category.name, detector)(photo):
+        for estimate in Predictor.for_category(category.name, model, detector)(photo):
             place = estimate.T_camera_fruit[:3, 3]
             free = all(
                 np.linalg.norm(place - other) > category.mesh.extent.min() / 2 for other in taken
             )
-            if free and estimate.category.name == category.name:
+            if free:
                 return self.place(number, _at_size(estimate, self.annotations, number))
         raise PlantPoseError(f"No {category.name} was found here. Place it by points or by hand.")
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from .. import presets
 from ..core.category import Category
 from ..core.colliders import convex_pieces
 from ..core.errors import PlantPoseError
@@ -39,6 +38,8 @@ from .workers import core_count
 
 MAX_TRIALS = 10_000
 PLACE = np.array([0.02, 0.38])
+# A fruit is known to be there, so the best find is taken even if it is a doubtful one.
+_MIN_SCORE = 0.1
 _DENSITY = 900.0
 _SCENES = "scenes.json"
 _TABLE = np.array([0.0, 0, 1, 0])
@@ -72,14 +73,7 @@ def pick(
     from ..picking.robot import SIA5, Robot
 
     kind, folder = load_category(category), Path(out)
-    if model is None and kind.name not in presets.MODELS:
-        raise PlantPoseError(
-            f"No {kind.name} model is shipped. Train one, and give it with --model."
-        )
-    predictor = Predictor(model or kind.name, detector)
-    if kind.name not in predictor.wanted:
-        raise PlantPoseError(f"The model knows {', '.join(predictor.wanted)}, not {kind.name}.")
-    predictor.wanted = [kind.name]
+    predictor = Predictor.for_category(kind.name, model, detector, _MIN_SCORE)
     robot = Robot(Gripper.for_category(kind), Path(arm) if arm else SIA5, flange)
     robot.spec()
     claim_folder(folder, picks.MARKER)

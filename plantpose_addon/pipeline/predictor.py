@@ -65,6 +65,25 @@ class Predictor:
         self.wanted = [name] if shipped and name in known else known
         self.min_score, self.refine, self._detector_folder = min_score, refine, detector
 
+    @classmethod
+    def for_category(
+        cls,
+        name: str,
+        model: Path | str | None,
+        detector: Path | str | None,
+        min_score: float = MIN_SCORE,
+    ) -> "Predictor":
+        """One that finds this fruit alone, with its shipped model unless another is given."""
+        if model is None and name not in presets.MODELS:
+            raise PlantPoseError(
+                f"No {name} model is shipped. Train one, and give it as the model."
+            )
+        predictor = cls(model or SHIPPED / presets.MODELS[name], detector, min_score)
+        if name not in predictor.wanted:
+            raise PlantPoseError(f"The model knows {', '.join(predictor.wanted)}, not {name}.")
+        predictor.wanted = [name]
+        return predictor
+
     def __call__(
         self,
         photo: Photo | Array | Path | str,

@@ -17,14 +17,13 @@ from ..core.figure import Figure, grid_edges, wires
 from ..core.mesh import Mesh
 from ..core.names import FRAME, REVIEW
 from ..core.proxy import distances
-from ..core.rigid import compose, invert, transform
+from ..core.rigid import invert, transform
 from ..formats.photos import Photo
 from ..formats.review import TRUTH, Item, Review, offsets_of
 from ..picking.gripper import FINGER_LENGTH
 from .grasps import grasps_of
 from .predictor import Predictor
 
-_CLOUD_POINTS = 20_000
 _GRASPS, _HEAT_SAMPLES = 3, 2000
 _CAPTIONS = {
     "rotation_deg": "{:.1f}°",
@@ -57,7 +56,7 @@ def show_frame(scene: Any, review: Review, index: int, layers: Layers) -> tuple[
     shot, items = review.frame(index)
     photo = shot.open(depth=layers.cloud or layers.grasps)
     shown = list(figures(review, items, photo, layers))
-    viewer.show_photo(scene, photo.pixels, photo.camera)
+    viewer.show_photo(scene, photo.pixels, photo.camera, photo.depth if layers.cloud else None)
     viewer.show_figures(scene, shown)
     scene[FRAME] = index
     return photo, items
@@ -77,7 +76,6 @@ def save_blend(evaluation: str, path: str, report: Any) -> None:
     ):
         space = area.spaces.active
         space.region_3d.view_perspective, space.region_3d.view_camera_zoom = "CAMERA", 12
-        space.shading.wireframe_color_type = "OBJECT"
     bpy.context.preferences.filepaths.save_version = 0
     bpy.ops.wm.save_as_mainfile(filepath=path, compress=True)
 
@@ -91,7 +89,7 @@ def figures(review: Review, items: list[Item], photo: Photo, layers: Layers) -> 
             truth = items[item.truth] if layers.heat and item.truth is not None else None
             gaps = truth and _gaps(mesh, review.mesh(truth.shape), invert(np.array(truth.T)) @ T)
             heat = gaps * 1000 / layers.heat_mm if isinstance(gaps, np.ndarray) else None
-            yield Figure(name, mesh, T, colour, heat=heat, item=index)
+            yield Figure(name, mesh, T, colour, 0.15 if layers.heat else 0.55, heat, index)
         if layers.axes or not mesh:
             ends = np.eye(3) * (0.35 * mesh.extent.max() if mesh else 0.05)
             for axis, end, tint in zip("XYZ", ends, AXIS_COLOURS, strict=True):
@@ -105,9 +103,7 @@ def figures(review: Review, items: list[Item], photo: Photo, layers: Layers) -> 
                 yield wires(f"{name} Cage", points, grid_edges(lattice.size), T, colour)
             if layers.base:
                 edges = category.mesh.faces[: len(category.mesh.faces) // 2, :2]
-                yield wires(f"{name} Base", category.mesh.vertices, edges, T, _GREY)
-    if layers.cloud:
-        yield from depth_cloud(photo)
+                yield wires(f"{name} Base", category.mesh.vertices, edges, T, _GREY, 0.0002)
     if layers.grasps:
         yield from _grasps(review, items, photo)
 
@@ -124,14 +120,6 @@ def captions(review: Review, index: int) -> list[tuple[str, tuple[int, int, int]
             (f"{review.methods[item.method]}, {item.label}: {text}", colour_of(item.method))
         )
     return lines[:12]
-
-
-def depth_cloud(photo: Photo) -> list[Figure]:
-    if photo.depth is None:
-        return []
-    step = max(1, round(np.sqrt(photo.depth.size / _CLOUD_POINTS)))
-    points = photo.camera.subsampled(step).cloud(photo.depth[::step, ::step])
-    return [wires("Depth", points, np.zeros((0, 2), int), compose(), _GREY)]
 
 
 def estimate_of(review: Review, item: Item) -> Estimate | None:

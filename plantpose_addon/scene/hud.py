@@ -27,5 +27,5 @@ def draw(context: Any, lines: Sequence[Line], marks: Sequence[Array]) -> None:
 
 def _text(text: str, x: float, y: float, colour: tuple[int, int, int]) -> None:
     blf.position(0, x, y, 0)
-    blf.color(0, *(value / 255 for value in colour), 1)
+    blf.color(0, *(0.35 + value / 400 for value in colour), 1)
     blf.draw(0, text)

@@ -16,7 +16,8 @@ from ..core.category import Category, Materials
 from ..core.errors import PlantPoseError
 from ..core.plan import Paint
 from ..core.rigid import compose, rotation_about
-from ..formats.meshes import MAX_FILE_BYTES, read_mesh
+from ..formats.files import require_size
+from ..formats.meshes import read_mesh
 from . import materials
 from .objects import new_mesh, new_object, read_vectors, shade_smooth, write_vectors
 
@@ -31,8 +32,7 @@ def import_file(path: Path) -> Any:
     """
     if not path.stat().st_size:
         raise PlantPoseError(f"{path} is empty, so it holds no faces.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise PlantPoseError(f"{path} is larger than 2 GB.")
+    require_size(path)
     bpy.ops.wm.read_factory_settings(use_empty=True)
     suffix, file = path.suffix.lower(), str(path)
     try:

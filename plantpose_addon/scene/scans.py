@@ -74,6 +74,8 @@ def show_fit(
     if fitted is None or len(fitted.data.vertices) != len(shape.vertices):
         name = f"{scan.name} Fitted"
         fitted = new_object(name, new_mesh(name, shape), collection)
+        # A good fit lies in the scan's own surface, and the two would flicker.
+        fitted.show_in_front = True
     write_vectors(fitted.data.vertices, shape.vertices)
     fitted.data.update()
     fitted.matrix_world = matrix(compose(alignment.T[:3, :3], alignment.T[:3, 3] * unit))

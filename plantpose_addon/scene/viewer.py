@@ -13,19 +13,19 @@ from ..core.drawing import heat_colours
 from ..core.figure import Figure
 from ..core.names import ITEM
 from ..core.rigid import T_OPENCV_BLENDER, compose, invert, nearest_rotation
-from . import materials
+from . import cloud, materials
 from .objects import matrix, new_mesh, new_object, set_camera
 
 _SHOWN = "plantpose_shown"
-_OPACITY = 0.55
 _BANDS = 10
 _MAX_SIDE = 1600
 # Looking along +Y from a metre up, so that orbiting the view feels upright.
 T_WORLD_CAMERA = look_at(np.array([0.0, 0, 1]), np.array([0.0, 1, 1]))
 
 
-def show_photo(scene: Any, pixels: Array, camera: Camera) -> Any:
-    """Returns the image, which the next photo takes over."""
+def show_photo(scene: Any, pixels: Array, camera: Camera, depth: Array | None = None) -> Any:
+    """Returns the image, which the next photo takes over. Depth shows as a cloud in free views."""
+    cloud.show(scene, pixels, camera, depth, T_WORLD_CAMERA)
     if scene.camera is None:
         scene.camera = new_object(
             "Photo Camera", bpy.data.cameras.new("Photo Camera"), scene.collection
@@ -57,17 +57,11 @@ def show_figures(scene: Any, figures: Sequence[Figure]) -> None:
 
 def add_figure(scene: Any, figure: Figure) -> Any:
     data = new_mesh(figure.name, figure.mesh)
-    if len(figure.edges):
-        data.edges.add(len(figure.edges))
-        data.edges.foreach_set("vertices", figure.edges.astype(np.int32).ravel())
-        data.update()
     if figure.heat is None:
-        data.materials.append(_colour(figure.colour, _OPACITY))
+        data.materials.append(_colour(figure.colour, figure.opacity))
     else:
         paint_heat(data, figure.mesh.faces, figure.heat)
-    obj = new_object(figure.name, data, scene.collection, T_WORLD_CAMERA @ figure.T)
-    obj.color = (*(np.divide(figure.colour, 255) ** 2.2), 1)
-    return obj
+    return new_object(figure.name, data, scene.collection, T_WORLD_CAMERA @ figure.T)
 
 
 def paint_heat(data: Any, faces: Array, heat: Array) -> None:
@@ -82,7 +76,7 @@ def paint_heat(data: Any, faces: Array, heat: Array) -> None:
 
 def paint_plain(data: Any, colour: tuple[int, int, int]) -> None:
     data.materials.clear()
-    data.materials.append(_colour(colour, _OPACITY))
+    data.materials.append(_colour(colour, Figure.opacity))
 
 
 def pose_of(obj: Any) -> Array:

@@ -199,7 +199,7 @@ def run(workflow):
             pass
         except Exception:
             traceback.print_exc()
-            list(picture("failure"))
+            list(picture(f"failure-{sys.argv[-2]}"))
         module("operators.jobs").stop_all()
         sys.stdout.flush()
         os._exit(0)

@@ -13,13 +13,24 @@ FRAMES = HERE.parents[2] / "shared/data/frames/ycb-video"
 
 @pytest.mark.parametrize(
     "name",
-    ["sculpt", "adopt", "vary", "dataset_and_train", "inspect", "align", "annotate_and_review"],
+    [
+        "sculpt",
+        "adopt",
+        "vary",
+        "dataset_and_train",
+        "inspect",
+        "align",
+        "annotate_and_review",
+        "demo",
+    ],
 )
 def test_workflow(name, tmp_path):
     if not os.environ.get("DISPLAY"):
         pytest.skip("there is no X display")
     if name in ("inspect", "annotate_and_review") and not FRAMES.exists():
         pytest.skip("the real test data is absent: ../shared/data/frames/ycb-video")
+    if name == "demo" and not os.environ.get("PLANTPOSE_DEMO"):
+        pytest.skip("$PLANTPOSE_DEMO does not name a folder from `plantpose demo`")
     command = [
         bpy.app.binary_path,
         "--enable-event-simulate",

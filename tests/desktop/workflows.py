@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -419,6 +420,7 @@ def annotate_and_review(folder):
     yield from picture("real-review-free")
     yield from operate("export_figure", filepath=str(folder / "figure.png"))
     settings.order = "frame"
+    yield from over_viewport()
     yield from press("PAGE_DOWN")
     predicted = scene().objects["ours banana"]
     window().view_layer.objects.active = predicted
@@ -429,6 +431,24 @@ def annotate_and_review(folder):
         assert bpy.ops.plantpose.send_to_annotations(scan=1) == {"FINISHED"}
     sent = module("formats.annotations").Annotations(folder / "notes").poses(1)[1]
     assert np.allclose(sent, viewer.pose_of(predicted), atol=1e-5)
+
+
+def demo(folder):
+    shutil.copytree(os.environ["PLANTPOSE_DEMO"], folder / "moved")
+    bpy.ops.wm.open_mainfile(filepath=str(folder / "moved/demo.blend"), load_ui=False)
+    yield from show("Review")
+    area().spaces.active.region_3d.view_perspective = "CAMERA"
+    yield from over_viewport()
+    yield from press("HOME")
+    scene().plantpose.review.outcome = "matched"
+    yield from press("PAGE_DOWN")
+    yield from click("maps$")
+    assert "with-depth banana" in scene().objects and module("operators.pictures").icon("maps")
+    yield from picture("review")
+    for trial in Path(os.environ["PLANTPOSE_DEMO"]).glob("picks/trials/000000.npz"):
+        yield from operate("load_trial", filepath=str(trial))
+        scene().frame_set(scene().frame_end // 2)
+        yield from picture("trial")
 
 
 def inspect(folder):

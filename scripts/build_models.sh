@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Rebuild the shipped models from renders alone, working in the folder given.
+# Every step resumes, so run it again after an interruption.
+set -euo pipefail
+scripts=$(realpath "$(dirname "$0")")
+mkdir -p "${1:?usage: build_models.sh FOLDER}"
+cd "$1"
+
+python "$scripts/paper_fruit.py" cad
+round=(--category cad/apple --category cad/lime --recipe robot)
+small=(--camera realsense-d435-240p)
+drafts=("${small[@]}" --quality draft)
+
+plantpose generate --preset banana --recipe mixed --crops --scenes 850 --views 5 --seed 1 --out crops
+plantpose generate --preset banana --recipe mixed "${small[@]}" --scenes 40 --seed 2 --out frames
+plantpose generate --preset lemon --preset pear --preset apple --preset lime --preset tomato \
+  --recipe mixed "${drafts[@]}" --scenes 70 --seed 3 --out others
+plantpose generate --preset banana --recipe mixed "${drafts[@]}" --scenes 308 --seed 4 --out drafts
+plantpose generate --preset banana --recipe wild --crops --scenes 340 --views 7 --seed 5 --out wild-crops
+plantpose generate --preset banana --recipe wild "${drafts[@]}" --scenes 70 --seed 6 --out wild-frames
+plantpose generate "${round[@]}" "${drafts[@]}" --scenes 110 --views 4 --seed 7 --out round-frames
+plantpose generate "${round[@]}" --crops --scenes 170 --views 5 --seed 8 --out round-crops
+plantpose generate "${round[@]}" --crops --scenes 64 --views 7 --seed 9 --out more-round-crops
+
+train() { plantpose train --batch-size 16 "$@"; }
+
+train crops others --category banana --steps 9714 --out first-banana
+train crops wild-crops wild-frames others --category banana --start-from first-banana \
+  --learning-rate 0.0018 --steps BANANA_STEPS --out banana
+
+train drafts frames others crops --method detector --category banana --steps 3200 --out first-detector
+train drafts frames others wild-frames round-frames wild-crops --method detector --category banana \
+  --category apple --category lime --start-from first-detector --steps 2905 --out detector
+
+train round-crops round-frames --start-from first-banana --steps 1089 --out first-round
+train round-crops more-round-crops round-frames --start-from first-round --learning-rate 0.002 \
+  --steps 1700 --out apple-lime
+
+# The baselines of benchmarks/depth.py, which trained for as long as first-round.
+train round-crops round-frames --method densefusion --start-from first-banana --steps 981 --out densefusion
+train round-crops round-frames --method dope --start-from detector --steps 950 --out dope
+
+python "$scripts/ship_models.py" banana=banana apple-lime=apple-lime detector=detector

@@ -1,0 +1,37 @@
+"""The manual stays true: its examples run, its commands parse, and its links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from conftest import needs
+
+from plantpose_addon.cli import parser
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@needs("bpy")
+def test_the_python_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.S
+    ):
+        exec(block, names)
+    assert names["figures"]["matched"] and names["grasp"].quality > 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_and_links_resolve(page):
+    text = page.read_text("utf-8").replace("\\\n", "")
+    for command in re.findall(r"^(?:\.venv/bin/)?plantpose (.+)$", text, re.M):
+        assert parser().parse_args(shlex.split(command, comments=True)).command
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.+)$", path.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
