@@ -63,7 +63,10 @@ def run(command):
     began = time.perf_counter()
     words = [sys.executable, "-m", "plantpose_addon", *command.split()]
     # A child's peak starts from its parent's size, so a small process starts it and reports.
-    watch = "import subprocess as s, sys, resource as r; s.run(sys.argv[1:], stdout=s.DEVNULL, check=True)"
+    watch = (
+        "import subprocess as s, sys, resource as r; "
+        "s.run(sys.argv[1:], stdout=s.DEVNULL, check=True)"
+    )
     watch += "; print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
     peak_kb = int(subprocess.check_output([sys.executable, "-S", "-c", watch, *words]))
     return f"{time.perf_counter() - began:.2f} s, {peak_kb / 1000:,.0f} MB"

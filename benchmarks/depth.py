@@ -90,7 +90,8 @@ def accuracy(predictor, samples):
     if not rows:
         return "none found"
     centre, height, *axes = np.mean(rows, axis=0)
-    text = f"{len(rows)} of {len(samples)} found, centre {centre:.1f} (median {np.median(rows, 0)[0]:.1f}) mm"
+    median = np.median(rows, axis=0)[0]
+    text = f"{len(rows)} of {len(samples)} found, centre {centre:.1f} (median {median:.1f}) mm"
     return f"{text}, height {height:.1f} mm, size {np.round(axes, 1)} %"
 
 
@@ -110,7 +111,7 @@ def spread(predictor, sample, poor):
 
 
 def closed_form(sample):
-    """The paper's bounded search at its tolerance, with a render for each step, on the same pixels."""
+    """The paper's bounded search at its tolerance, a render a step, on the same pixels."""
     true, camera = sample.instances[0], sample.camera
     mesh = true.shape().moved(true.T_camera_fruit).scaled(1.2)
     depth, distance = (
@@ -163,7 +164,7 @@ if __name__ == "__main__":
     figures = np.median([closed_form(sample) for sample in samples], axis=0)
     print("The closed form lies {:.4f} mm from a search of {:.0f} renders.".format(*figures[:2]))
     print(
-        "It takes {:.1f} ms, the search {:.1f}, and {:.1f} with the paper's first render and RANSAC.".format(
+        "{:.1f} ms, the search {:.1f}, and {:.1f} with its first render and RANSAC.".format(
             *figures[2:]
         )
     )

@@ -32,7 +32,7 @@ KINDS = ("shifted", "turned", "shrunk", "ripeness", "ripeness")
 
 
 def changed(body, kind, view, rng):
-    """Turns and shrinks are about the fruit's centre, and shifts are level, so it sinks into nothing."""
+    """Turns and shrinks are about its centre, and shifts are level, so it sinks into nothing."""
     new = dressed(body.fruit.category, body.fruit.offsets, rng.random(), rng)
     T, centre = body.T_world_body, body.world_mesh().surface_centre()
     if kind == "shifted":

@@ -93,7 +93,8 @@ def step_through(folder):
             int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
         )
     print(
-        f"A step: {1000 * np.median(times):.0f} ms. Memory: {peaks[50]:.0f} MB at step 50, {peaks[-1]:.0f} at 400"
+        f"A step: {1000 * np.median(times):.0f} ms. "
+        f"Memory: {peaks[50]:.0f} MB at step 50, {peaks[-1]:.0f} at 400"
     )
 
 
@@ -120,6 +121,7 @@ if __name__ == "__main__":
         for true, record in pairs:
             part(true, predictions.estimate_of(record.fruit[0], true.category), record.camera, rng)
         print(
-            f"{part.__name__}, scaled to as many: {(time.perf_counter() - began) * count / len(pairs):.1f} s"
+            f"{part.__name__}, scaled to as many: "
+            f"{(time.perf_counter() - began) * count / len(pairs):.1f} s"
         )
     step_through(folder / "out")

@@ -217,7 +217,8 @@ def align(arguments: Namespace) -> int:
     print(f"{found.summary()} See {arguments.out / 'fitted.ply'}.")
     if not found.size_is_known:
         print(
-            f"The scan's unit is unknown, so it got the {kind.name}'s size. See --units and --length-mm."
+            f"The scan's unit is unknown, so it got the {kind.name}'s size. "
+            "See --units and --length-mm."
         )
     return int(found.verdict == "poor")
 

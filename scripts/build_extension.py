@@ -36,7 +36,7 @@ HOSTS = {
 def download_wheels(python: str, target: str, folder: Path) -> list[Path]:
     """The wheels that work with Blender's own NumPy, which is left out."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    # OpenEXR's wheel crashes in Blenders that link the system's, and Blender draws its own progress.
+    # OpenEXR's wheel crashes in Blenders that link the system's, and Blender needs no tqdm.
     wanted = [name for name in project["dependencies"] if not name.startswith(("tqdm", "OpenEXR"))]
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
     command += ["--dest", str(folder), "--python-version", python]

@@ -1,4 +1,4 @@
-"""Every reader, on damaged and oversized files: a result or a message, quickly and in little memory."""
+"""Every reader, on damaged and oversized files: a result or a message, quickly and cheaply."""
 
 import io
 import json

@@ -134,12 +134,15 @@ def test_depth_reads_alike_as_png_exr_and_npy_and_at_half_the_size(scene, tmp_pa
 CAMERA_FILES = {
     "realsense.json": '{"width": 640, "height": 480, "fx": 600, "fy": 601, "ppx": 320, "ppy": 240,'
     ' "model": "distortion.brown_conrady", "coeffs": [0.1, -0.2, 0, 0, 0]}',
-    "opencv.yml": "%YAML:1.0\n---\nimage_width: 640\nimage_height: 480\ncamera_matrix: !!opencv-matrix\n"
+    "opencv.yml": "%YAML:1.0\n---\nimage_width: 640\nimage_height: 480\n"
+    "camera_matrix: !!opencv-matrix\n"
     "   rows: 3\n   cols: 3\n   dt: d\n   data: [ 6.0e+02, 0., 320., 0., 601., 240., 0., 0., 1. ]\n"
-    "distortion_coefficients: !!opencv-matrix\n   rows: 5\n   cols: 1\n   dt: d\n   data: [ 0.1, -0.2, 0., 0., 0. ]\n",
+    "distortion_coefficients: !!opencv-matrix\n   rows: 5\n   cols: 1\n   dt: d\n"
+    "   data: [ 0.1, -0.2, 0., 0., 0. ]\n",
     "opencv.xml": "<opencv_storage><image_width>640</image_width><image_height>480</image_height>"
     "<camera_matrix><data>600 0 320 0 601 240 0 0 1</data></camera_matrix>"
-    "<distortion_coefficients><data>0.1 -0.2 0 0 0</data></distortion_coefficients></opencv_storage>",
+    "<distortion_coefficients><data>0.1 -0.2 0 0 0</data></distortion_coefficients>"
+    "</opencv_storage>",
 }
 
 

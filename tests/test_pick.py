@@ -90,11 +90,16 @@ def test_the_arm_is_the_sia5_and_a_urdf_can_replace_it(tmp_path):
 
     arm = Kinematics(Robot(Gripper()).spec().compile())
     assert arm.count == 7 and np.allclose(arm.tool(np.zeros(7))[:3, 3], (0.5 + 0.21, 0, 0.64))
-    inertia = '<inertial><mass value="1"/><inertia ixx="0.01" iyy="0.01" izz="0.01" ixy="0" ixz="0" iyz="0"/></inertial>'
+    inertia = (
+        '<inertial><mass value="1"/>'
+        '<inertia ixx="0.01" iyy="0.01" izz="0.01" ixy="0" ixz="0" iyz="0"/></inertial>'
+    )
     joints = zip("zyyzyz", (0.1, 0.2, 0.35, 0.2, 0.15, 0.05), strict=True)
     chain = "".join(
-        f'<link name="l{k + 1}">{inertia}</link><joint name="j{k}" type="revolute"><parent link="l{k}"/>'
-        f'<child link="l{k + 1}"/><origin xyz="0 0 {z}"/><axis xyz="0 {int(axis == "y")} {int(axis == "z")}"/>'
+        f'<link name="l{k + 1}">{inertia}</link>'
+        f'<joint name="j{k}" type="revolute"><parent link="l{k}"/>'
+        f'<child link="l{k + 1}"/><origin xyz="0 0 {z}"/>'
+        f'<axis xyz="0 {int(axis == "y")} {int(axis == "z")}"/>'
         '<limit lower="-3" upper="3" effort="0" velocity="1"/></joint>'
         for k, (axis, z) in enumerate(joints)
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def save_tiny_models(folder, large=False):
-    """An inpainting pipeline and its ControlNet, in the layout of SD 1.5 or, if `large`, of SDXL."""
+    """An inpainting pipeline and its ControlNet, laid out as SD 1.5 or, if `large`, as SDXL."""
     import diffusers
     import torch
     import transformers

@@ -88,7 +88,7 @@ class Alignment:
 class Aligner:
     """`candidates` are the distinct ways in which the category lies on the scan, the best first.
 
-    `metres_per_unit` None guesses the scan's unit. If none is plausible, it gets the category's size.
+    `metres_per_unit` None guesses the unit. If none is plausible, the scan gets the usual size.
     """
 
     @one_thread

@@ -78,7 +78,7 @@ class Category:
         return wrapped_uv(self.skin_coordinates, self.mesh.faces)
 
     def instance(self, offsets: Array | None = None, scale: Array | float = 1.0) -> Mesh:
-        """The mesh under offsets (K, 3), then a scale (3,), with the UVs that skins are made for."""
+        """The mesh under offsets (K, 3), then a scale (3,), with the UVs that skins need."""
         vertices = self.mesh.vertices if offsets is None else self.space.deform(offsets)
         return Mesh(vertices * scale, self.mesh.faces, self._skin_uv)
 

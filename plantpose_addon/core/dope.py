@@ -1,4 +1,4 @@
-"""DOPE's geometry: belief maps and affinity fields of a box's corners, and the way back to poses."""
+"""DOPE's geometry: belief maps and affinity fields of a box's corners, and poses from them."""
 
 import numpy as np
 from scipy import ndimage

@@ -83,7 +83,7 @@ class Mesh:
         return Mesh(self.vertices[kept], (np.cumsum(kept) - 1)[faces])
 
     def thinned(self, cells: int) -> "Mesh":
-        """With the vertices in each cell of a grid merged. It is `cells` long on its longest side."""
+        """With the vertices in each cell of a grid merged. Its longest side has `cells`."""
         places = ((self.vertices - self.bounds[0]) * (cells / self.extent.max())).astype(np.int64)
         _, merged, counts = np.unique(
             places @ (cells + 1) ** np.arange(3), return_inverse=True, return_counts=True

@@ -87,7 +87,7 @@ def match(true: Array, reaches: Array, said: Array, scores: Sequence[float]) -> 
     """For each estimated centre (M, 3), the index of its true one (N, 3), if any.
 
     The best score chooses first. It takes the nearest free truth that lies within that truth's
-    reach across the view ray. Distance along the ray counts a fifth, as one picture hardly tells it.
+    reach across the view ray. Distance along the ray counts a fifth, as a picture hardly tells it.
     """
     rays = true / np.linalg.norm(true, axis=1, keepdims=True).clip(1e-12)
     shifts = said[:, None] - true

@@ -1,4 +1,4 @@
-"""What makes comparing two meshes quick: fixed, even samples, and outlines drawn from edges alone."""
+"""What makes comparing two meshes quick: fixed, even samples, and outlines from edges alone."""
 
 import numpy as np
 

@@ -1,6 +1,6 @@
 """Settling the size that one picture leaves open.
 
-Scaling a fruit about the camera keeps its picture, so each way gives one factor for `Estimate.slid`.
+Scaling a fruit about the camera keeps its picture, so each way gives a factor for `Estimate.slid`.
 """
 
 from collections.abc import Callable, Sequence
@@ -58,7 +58,7 @@ def common(values: Array, least: float) -> Array:
 
 
 def from_depth(posed: Mesh, camera: Camera, depth: Array) -> float:
-    """The fruit-picking paper's refinement in closed form: the least-squares factor on one render."""
+    """The picking paper's refinement in closed form: the least-squares factor on one render."""
     drawn, measured = depth_pairs(posed, camera, depth)
     factor = plausible(float(measured @ drawn / (drawn @ drawn)), "the depth", "its scale")
     if np.std(measured / factor - drawn) > 0.25 * posed.extent.max():
@@ -71,7 +71,7 @@ def from_length(estimate: Estimate, length: float) -> float:
 
 
 def table_plane(given: Sequence[float]) -> Array:
-    """The plane for `from_table`, from its normal and its distance from the camera in millimetres."""
+    """The plane for `from_table`, from its normal and its distance from the camera in mm."""
     numbers = np.array(given, float)
     if (
         numbers.shape != (4,)
@@ -80,7 +80,8 @@ def table_plane(given: Sequence[float]) -> Array:
         or numbers[3] <= 0
     ):
         raise PlantPoseError(
-            "A table is its upward normal in the camera's axes, then the camera's height over it in mm."
+            "A table is its upward normal in the camera's axes, then the "
+            "camera's height over it in mm."
         )
     return np.append(unit(numbers[:3]), numbers[3] / 1000)
 

@@ -19,7 +19,7 @@ MODES = 240
 
 @dataclass(frozen=True)
 class Round:
-    """`tolerance` is a share of the fruit's length. The points count as `worth` independent ones."""
+    """`tolerance` is a share of the length. The points count as `worth` independent ones."""
 
     points: int
     modes: int
@@ -39,7 +39,7 @@ class Fit:
 
 
 class Template:
-    """A third of its sites are spread by face and not by area, so that fine parts get their share."""
+    """A third of its sites are spread by face, not by area, so that fine parts get a share."""
 
     def __init__(self, category: Category) -> None:
         self.category, self.prior = category, Prior(category, MODES)

@@ -18,7 +18,7 @@ _COLOUR_WORD = re.compile(r"colou?r|rgb", re.IGNORECASE)
 
 
 def read_depth(path: Path, mm_per_unit: float | None = None) -> Array:
-    """Z in metres, with 0 for no reading. Whole numbers default to millimetres, others to metres."""
+    """Z in metres, with 0 for no reading. Whole numbers default to mm, others to metres."""
     if mm_per_unit is not None and not 0 < mm_per_unit < np.inf:
         raise PlantPoseError(f"The depth scale must be more than 0, not {mm_per_unit}.")
     values = _values(path)

@@ -22,7 +22,8 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     """The first row and the first column are headers."""
     head = "".join(f"<th>{escape(cell)}</th>" for cell in rows[0])
     body = "".join(
-        f"<tr><th>{escape(row[0])}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in row[1:])}</tr>"
+        f"<tr><th>{escape(row[0])}</th>"
+        f"{''.join(f'<td>{escape(cell)}</td>' for cell in row[1:])}</tr>"
         for row in rows[1:]
     )
     return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
@@ -53,10 +54,12 @@ def chart(lines: Sequence[Line], x_label: str, y_label: str, y_top: float | None
         places = zip(_LEFT + xs / x_top * width, 8 + (1 - ys / y_top) * height, strict=True)
         points = " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
         parts.append(
-            f'<polyline points="{points}" stroke="rgb{colour}"><title>{escape(name)}</title></polyline>'
+            f'<polyline points="{points}" stroke="rgb{colour}">'
+            f"<title>{escape(name)}</title></polyline>"
         )
     parts.append(
-        f'<text x="{_LEFT + width / 2}" y="{_HEIGHT - 1}" text-anchor="middle">{escape(x_label)}</text>'
+        f'<text x="{_LEFT + width / 2}" y="{_HEIGHT - 1}" text-anchor="middle">'
+        f"{escape(x_label)}</text>"
     )
     svg = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT + 3}" role="img">{"".join(parts)}</svg>'
     return f"<figure><figcaption>{escape(y_label)}</figcaption>{svg}</figure>"

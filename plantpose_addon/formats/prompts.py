@@ -16,7 +16,7 @@ _RIPE_FROM, _ROTTEN_FROM = 0.25, 0.65
 
 
 class Prompts(Settings, frozen=True):
-    """One text of the fruit's stage, one blemish and the style make a prompt. `{fruit}` is its name."""
+    """A prompt is one text of the stage, one blemish and the style. `{fruit}` is the name."""
 
     unripe: Texts
     ripe: Texts

@@ -38,7 +38,8 @@ def report_bytes(metrics: dict[str, Any], rows: list[Row], cards: list[Card]) ->
         pages.bullets(["Brackets hold 95 % confidence intervals.", *tables.notes(metrics)]),
         f'<h2>Error curves</h2><p>{key}</p><div class="tiles">',
         *(_curve(methods, true, name, top) for name, top in _CURVES.items()),
-        "</div><h2>Where the errors are</h2><p>Median rotation and translation error, and misses.</p>",
+        "</div><h2>Where the errors are</h2>"
+        "<p>Median rotation and translation error, and misses.</p>",
         '<div class="tables">',
         _breakdown(methods, true, "Ripeness", "ripeness", [0, 0.25, 0.5, 0.75, 1]),
         _breakdown(methods, true, "Visible share", "visible", [0.1, 0.5, 0.75, 0.95, 1]),
@@ -104,6 +105,7 @@ def _card(card: Card, methods: list[str]) -> str:
         )
     return (
         f'<figure data-badness="{escape(json.dumps(badness))}">'
-        f'<img alt="{escape(card.name)}" src="data:image/jpeg;base64,{base64.b64encode(card.jpeg).decode()}">'
+        f'<img alt="{escape(card.name)}" '
+        f'src="data:image/jpeg;base64,{base64.b64encode(card.jpeg).decode()}">'
         f"<figcaption>{'<br>'.join(lines)}</figcaption></figure>"
     )

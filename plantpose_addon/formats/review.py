@@ -1,4 +1,4 @@
-"""`review.json`: every frame of an evaluation, ready to be shown without its inputs being reread."""
+"""`review.json`: every frame of an evaluation, ready to show without rereading its inputs."""
 
 from functools import lru_cache
 from pathlib import Path

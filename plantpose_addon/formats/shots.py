@@ -63,7 +63,7 @@ def ids_of(path: Path) -> tuple[int | None, int] | None:
 
 
 def bop_scenes(folder: Path) -> list[Path]:
-    """The scene folders of a BOP dataset, split or scene. A dataset gives its test split if it can."""
+    """The scene folders of a BOP dataset, split or scene. Of a dataset, a test split first."""
     for pattern in (".", "[0-9]*", "test*/[0-9]*", "val*/[0-9]*", "*/[0-9]*"):
         places = [folder] if pattern == "." else sorted(folder.glob(pattern))
         names = ("scene_gt.json", "scene_camera.json")

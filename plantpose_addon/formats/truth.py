@@ -120,7 +120,8 @@ def open_truth(folder: Path | str, camera: CameraSource | None = None) -> Truth:
         raise PlantPoseError(f"Export the annotations in {folder} first.")
     else:
         raise PlantPoseError(
-            f"{folder} holds no ground truth: no dataset, annotations, BOP scenes or YCB-Video frames."
+            f"{folder} holds no ground truth: no dataset, annotations, BOP scenes "
+            "or YCB-Video frames."
         )
     if not truth.frames:
         raise PlantPoseError(f"{folder} has no frames.")

@@ -146,5 +146,6 @@ def _enough_memory() -> Iterator[None]:
         if not isinstance(error, MemoryError) and "memory" not in str(error).lower():
             raise
         raise PlantPoseError(
-            "There is too little memory for this model. Try --low-memory, or a smaller --batch-size."
+            "There is too little memory for this model. "
+            "Try --low-memory, or a smaller --batch-size."
         ) from error

@@ -90,7 +90,8 @@ def wanted_files(names: list[str], index: str) -> tuple[str, ...]:
 
 
 def _unreachable(source: str, error: Exception) -> PlantPoseError:
+    cause = str(error).strip().partition("\n")[0]
     return PlantPoseError(
-        f"Cannot download {source}: {str(error).strip().partition(chr(10))[0]} Check its name and your "
-        "connection, or download it elsewhere and give its folder."
+        f"Cannot download {source}: {cause} Check its name and your connection, "
+        "or download it elsewhere and give its folder."
     )

@@ -193,7 +193,7 @@ class PLANTPOSE_OT_align(Operator):
 
 
 class PLANTPOSE_OT_align_pairs(PairOperator):
-    """For a hard case: click three or more points on the base mesh, and the same ones on the scan"""
+    """For a hard case: click three or more points on the base mesh, and the same on the scan"""
 
     bl_idname, bl_label = "plantpose.align_pairs", "Pick Pairs"
     prompts = ("click the base mesh", "click the same place on the scan")

@@ -114,7 +114,8 @@ class AnnotateSettings(bpy.types.PropertyGroup):
     )
     depth_scale: FloatProperty(
         name="Depth Unit (mm)",
-        description="Millimetres for each unit of depth. 0 takes whole numbers as mm and others as metres",
+        description="Millimetres for each unit of depth. "
+        "0 takes whole numbers as mm and others as metres",
         min=0,
         precision=3,
         options=set(),

@@ -48,7 +48,8 @@ class PLANTPOSE_PT_review(Panel):
         for index, row in enumerate(rows[first : first + _PAGE], first):
             value = row.errors.get(settings.order, row.errors.get("rotation_deg"))
             method = f"  {review.methods[row.method]}" if len(review.methods) > 1 else ""
-            text = f"{row.outcome if value is None else f'{value:.3g}'}  {review.names[row.frame]}{method}"
+            figure = row.outcome if value is None else f"{value:.3g}"
+            text = f"{figure}  {review.names[row.frame]}{method}"
             button = column.operator(
                 "plantpose.step_review", text=text, depress=index == settings.position
             )

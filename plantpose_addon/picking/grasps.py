@@ -33,7 +33,7 @@ _SPHERE = np.array(
 
 @dataclass(frozen=True, eq=False)
 class Grasp:
-    """`T` places the tool. `width` is the fruit's between the pads, and `quality` runs from 0 to 1."""
+    """`T` places the tool. `width` is the fruit's between the pads, and `quality` is 0 to 1."""
 
     T: Array
     width: float
@@ -166,7 +166,7 @@ def _thinned(points: Array | None, centre: Array, length: float, rng: np.random.
 def _free(
     R: Array, places: Array, widths: Array, openings: Array, table: Array | None, points: Array
 ) -> Array:
-    """Whether the open gripper is clear of the table and the points, at the grasp and on its way."""
+    """Whether the open gripper clears the table and the points, at the grasp and on its way."""
     centres, halves = boxes(openings)
     free = np.ones(len(R), bool)
     if table is not None:

@@ -1,4 +1,4 @@
-"""Slipping avoidance: a static force from the limit surface, and a dynamic one from a slip observer.
+"""Slipping avoidance: a static force from the limit surface, a dynamic one from a slip observer.
 
 It sees only the fingertips' wrenches. Forces are the sum over both fingers.
 """

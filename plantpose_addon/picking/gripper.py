@@ -12,7 +12,7 @@ from ..core.category import Category
 
 STROKE = 0.068
 FLANGE_TO_TOOL = 0.21
-# Newtons at one contact. It is the top of the fingertip sensor's range, not a measured limit of fruit.
+# Newtons at one contact: the top of the fingertip sensor's range, not a measured limit of fruit.
 BRUISING = 8.0
 # Half sizes. A pad is the end of its finger.
 PAD = np.array([0.010, 0.004, 0.010])

@@ -34,7 +34,7 @@ class Motion:
 
 
 def occupancy(points: Array) -> Array:
-    """Columns (x, y, height) under the points over the table, as what they hide may be solid too."""
+    """Columns (x, y, height) under the points over the table, as what they hide may be solid."""
     cells, which = np.unique(np.floor(points[:, :2] / CELL), axis=0, return_inverse=True)
     heights = np.zeros(len(cells))
     np.maximum.at(heights, which.ravel(), points[:, 2])
@@ -42,7 +42,7 @@ def occupancy(points: Array) -> Array:
 
 
 class Planner:
-    """It knows the table, the obstacles' points and the estimated fruit's vertices, and no truth."""
+    """It knows the table, the obstacles' points and the estimate's vertices, and no truth."""
 
     def __init__(self, robot: Robot, obstacles: Array, fruit: Array) -> None:
         util.setLogLevel(util.LOG_NONE)
@@ -70,7 +70,7 @@ class Planner:
         self.home = self._find_home()
 
     def plan(self, grasps: list[Grasp], place: Array) -> Motion | None:
-        """The first grasp whose whole sequence has a plan. The fruit is set down at `place` (x, y)."""
+        """The first grasp whose whole sequence has a plan. The fruit goes to `place` (x, y)."""
         for grasp in grasps:
             for turn in (0, np.pi):
                 T = grasp.T @ compose(rotation_about([0, 0, turn]))

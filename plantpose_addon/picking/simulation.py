@@ -42,7 +42,7 @@ class Scene:
 
 
 class Simulation:
-    """`forces` gets a row with each command: seconds, the true grip, and its static and dynamic part."""
+    """`forces` gets a row a command: seconds, the true grip, and its static and dynamic part."""
 
     def __init__(self, robot: Robot, scene: Scene, rng: np.random.Generator) -> None:
         spec, self._rng, self._gripper = robot.spec(), rng, robot.gripper
@@ -112,7 +112,7 @@ class Simulation:
         self.require_held("slipped while lifted")
 
     def follow(self, path: Array, seconds: float | None = None, stops: bool = False) -> None:
-        """With the least jerk: over the whole path or, with `stops`, from each point to the next."""
+        """With the least jerk: over the whole path or, with `stops`, from point to point."""
         for part in [path[k : k + 2] for k in range(len(path) - 1)] if stops else [path]:
             span = seconds or 0.5 + np.abs(part[-1] - part[0]).max() / _JOINT_SPEED
             t = np.linspace(0, 1, int(span * SENSOR_HZ))

@@ -138,7 +138,7 @@ class Desk:
 
 
 def send(estimate: Estimate, photo: Path | None, folder: Path, number: int) -> int:
-    """Annotate a photo with an estimate, as the scan `number` or, for 0, as a new scan of its shape."""
+    """Annotate a photo with an estimate, as the scan `number` or, for 0, as a new scan."""
     annotations = annotations_in(folder)
     frames = range(len(annotations.frames))
     index = next((k for k in frames if photo and photo.resolve() in annotations.photos_of(k)), None)

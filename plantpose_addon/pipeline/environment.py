@@ -74,7 +74,8 @@ def probe_and_inpaint(report: Report, online: bool, **arguments: Any) -> str:
         os.environ["HF_HUB_OFFLINE"] = "1"
     if missing := [name for name in _INPAINTING if importlib.util.find_spec(name) is None]:
         raise PlantPoseError(
-            f"Retexturing needs more packages. Run: {sys.executable} -m pip install {' '.join(missing)}"
+            f"Retexturing needs more packages. "
+            f"Run: {sys.executable} -m pip install {' '.join(missing)}"
         )
     from .inpaint import inpaint, preview, summary
 
@@ -86,7 +87,7 @@ def probe_and_inpaint(report: Report, online: bool, **arguments: Any) -> str:
 
 
 def create(folder: str, report: Report) -> str:
-    """Make an environment from this Python, and download what training and retexturing need into it."""
+    """Make an environment from this Python, with what training and retexturing need."""
     _run([sys.executable, "-I", "-m", "venv", folder], Progress(0, 2, "Creating"), report)
     pip = [interpreter(folder), "-I", "-m", "pip", "install", "--no-input", *PACKAGES, *_INPAINTING]
     _run(pip, Progress(1, 2, "Downloading"), report)

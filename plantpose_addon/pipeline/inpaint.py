@@ -117,7 +117,7 @@ def settings(
     low_memory: bool = False,
     download: bool = True,
 ) -> tuple[Look, Machine]:
-    """Checked settings. What must be downloaded is reported first, or refused without `download`."""
+    """Checked settings. A download is reported first, or refused without `download`."""
     given = Prompts(**prompts) if isinstance(prompts, dict) else prompts
     texts = {name: load_prompts(given, name) for name in source.manifest.categories}
     usual, strength = _FEW_STEPS if fast else _STEPS
@@ -164,7 +164,8 @@ def summary(counts: dict[str, int]) -> str:
     rejected = ", ".join(f"{known[why]} {why}" for why in ("drifted", "black", "flagged", "nan"))
     return (
         f"{known['repainted']} fruit were repainted. {known['kept']} failed every attempt and "
-        f"{known['small']} were too small, and those keep their render. Rejected attempts: {rejected}."
+        f"{known['small']} were too small, and those keep their render. "
+        f"Rejected attempts: {rejected}."
     )
 
 

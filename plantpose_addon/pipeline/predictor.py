@@ -40,7 +40,7 @@ _SAME_FRUIT = 0.7
 class Predictor:
     """`Predictor()(photo)` gives each fruit's `Estimate`, the best score first.
 
-    `model` is a folder from `train`, or a shipped model's name. `detector` is a folder from `train`.
+    `model` is a folder from `train`, or a shipped model's name. `detector` is such a folder.
     `refine` is what depth may change: all (`lattice`), all but the shape (`axes`), or the size and
     distance alone (`slide`). Only the dense method can do more than slide.
     """

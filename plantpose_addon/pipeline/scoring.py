@@ -99,7 +99,8 @@ class Scorer:
         kinds = {label: self._kind(label, by_instance) for label in labels}
         if labels and self._kinds and not any(kinds.values()):
             raise PlantPoseError(
-                f"{results.name} finds {_listed(labels)}, but the truth has {_listed(self._kinds)}. "
+                f"{results.name} finds {_listed(labels)}, "
+                f"but the truth has {_listed(self._kinds)}. "
                 "Say which object is which, as in --object 10=banana."
             )
         if not labels:

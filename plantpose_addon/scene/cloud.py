@@ -1,4 +1,4 @@
-"""A depth image as a coloured cloud in the viewport. It is drawn, so it adds nothing to the file."""
+"""A depth image as a coloured cloud in the viewport. It is drawn, and adds nothing to the file."""
 
 from typing import Any
 

@@ -122,7 +122,7 @@ def in_file_units(scan: Any, points: Array) -> Array:
 
 
 def hit(obj: Any, origin: Array, direction: Array) -> Array | None:
-    """Where a ray of the world meets an object, in the world. A point cloud gives a point near it."""
+    """Where a ray of the world meets an object, in the world. A cloud gives a point near it."""
     T = np.array(obj.matrix_world, float)
     if obj.data.polygons:
         inverse = np.linalg.inv(T)
