@@ -164,7 +164,7 @@ if __name__ == "__main__":
     figures = np.median([closed_form(sample) for sample in samples], axis=0)
     print("The closed form lies {:.4f} mm from a search of {:.0f} renders.".format(*figures[:2]))
     print(
-        "{:.1f} ms, the search {:.1f}, and {:.1f} with its first render and RANSAC.".format(
+        "It takes {:.1f} ms, the search {:.1f}, and {:.1f} with its set-up and RANSAC.".format(
             *figures[2:]
         )
     )

@@ -12,7 +12,8 @@ from plantpose_addon.core.errors import PlantPoseError
 from plantpose_addon.core.recipe import FruitRecipe, Recipe, ViewRecipe
 from plantpose_addon.core.rigid import angle, compose, random_rotation
 from plantpose_addon.formats.dataset import Dataset
-from plantpose_addon.formats.meshes import ply_bytes
+from plantpose_addon.formats.meshes import needs_blender, ply_bytes
+from plantpose_addon.pipeline.align import load_scan
 from plantpose_addon.pipeline.categories import import_category
 from plantpose_addon.pipeline.check import check
 from plantpose_addon.pipeline.generate import generate
@@ -78,6 +79,20 @@ def test_each_format_gives_the_same_fruit(blender, textured, tmp_path, name):
     assert trimesh.Trimesh(category.mesh.vertices, category.mesh.faces, process=False).is_watertight
     assert bool(category.materials) != bool(category.traits.skins)
     assert bool(category.materials) == (name not in ("a.stl", "a.ply"))
+
+
+@pytest.mark.parametrize("suffix", [".glb", ".usdz"])
+def test_draco_and_usdz_scans_come_in_their_files_frame(blender, textured, tmp_path, suffix):
+    path = tmp_path / f"packed{suffix}"
+    if suffix == ".glb":
+        blender.ops.export_scene.gltf(filepath=str(path), export_draco_mesh_compression_enable=True)
+        EXPORTS["a.glb"](blender.ops, str(tmp_path / "plain.glb"))
+        expected = load_scan(tmp_path / "plain.glb").bounds
+    else:
+        EXPORTS["a.usdz"](blender.ops, str(path))
+        expected = np.array([[-5, -30, -25], [65, 30, 25]]) / 1000
+    assert needs_blender(path)
+    assert load_scan(path).bounds == pytest.approx(expected, abs=2e-5)
 
 
 def test_a_category_keeps_its_texture_and_resumes(blender, textured, tmp_path):

@@ -143,6 +143,24 @@ def find_table(cloud: Cloud) -> Array | None:
     return np.append(up * axes[2], -up * axes[2] @ centre - 3.5 * noise)
 
 
+def main_plane(points: Array, tolerance: float) -> Array | None:
+    """The plane (4,) that holds half of the points, if one does. It is positive at the origin."""
+    if len(points) < MIN_POINTS:
+        return None
+    a, b, c = points[np.random.default_rng(0).integers(len(points), size=(3, 40))]
+    normals = np.cross(b - a, c - a)
+    heights = unit(normals) @ points.T - np.sum(unit(normals) * a, axis=1)[:, None]
+    near = (np.abs(heights) < tolerance) & normals.any(axis=1)[:, None]
+    flat = near[near.sum(axis=1).argmax()]
+    for _ in range(2):
+        if flat.mean() < 0.5:
+            return None
+        normal = principal_axes(points[flat])[2]
+        plane = np.append(normal, -normal @ points[flat].mean(axis=0))
+        flat = np.abs(points @ plane[:3] + plane[3]) < tolerance
+    return plane * np.sign(plane[3])
+
+
 def without_table(scan: Mesh) -> Mesh | None:
     """The largest thing that stands on the scan's table, or None if it has no table."""
     plane = find_table(scan_cloud(scan, 3000))

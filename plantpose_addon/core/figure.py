@@ -7,6 +7,9 @@ import numpy as np
 from .arrays import Array
 from .cloud import unit
 from .mesh import Mesh
+from .rigid import invert
+
+_OUTLINE_FACES = 30_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,17 @@ def wires(
         colour,
         1.0,
     )
+
+
+def outline(figure: Figure) -> Figure:
+    """Its rim as the photo's camera sees it. Translucent fills that overlap blend to grey."""
+    mesh = figure.mesh if len(figure.mesh.faces) < _OUTLINE_FACES else figure.mesh.thinned(100)
+    edges, faces = mesh.shared_edges()
+    sight = mesh.vertices[mesh.faces[:, 0]] - invert(figure.T)[:3, 3]
+    facing = (np.einsum("fd,fd->f", mesh.face_vectors(), sight) < 0)[faces]
+    rim = edges[facing[:, 0] != facing[:, 1]]
+    radius = 0.0012 * float(np.linalg.norm(figure.T[:3, 3]))
+    return wires(f"{figure.name} Outline", mesh.vertices, rim, figure.T, figure.colour, radius)
 
 
 def grid_edges(size: tuple[int, int, int]) -> Array:

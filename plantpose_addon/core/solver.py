@@ -15,7 +15,7 @@ from .adoption import is_elongated
 from .arrays import Array
 from .camera import Camera
 from .category import Category
-from .cloud import Cloud
+from .cloud import Cloud, main_plane
 from .estimate import Estimate
 from .fitting import PINNED, Freedom, State
 from .maps import Maps, Matches
@@ -47,6 +47,7 @@ class _Evidence:
     crop: Camera
     points: Array | None = None
     freedom: Freedom = _FIXED_SIZE
+    ground: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +154,8 @@ class Solver:
                 )
                 if points is not None:
                     terms.append(self._surface.depth_terms(state, local, points, slack))
+                if evidence.ground is not None:
+                    terms.append(self._surface.ground_terms(state, local, evidence.ground))
             J, residuals = (np.concatenate(part) for part in zip(*terms, strict=True))
             change, normal, cost = evidence.freedom.solve(state, J, residuals)
             # At most a quarter of the distance.
@@ -181,7 +184,9 @@ class Solver:
         starts = [start, *(self._tilts(start, evidence, cloud) if self._is_long else [])]
         trials = [self._fit(state, evidence, range(4)) for state in starts]
         best = min(filter(None, trials), key=lambda trial: trial.cost, default=None)
-        best = best and self._fit(best.state, evidence, range(4, 7))
+        around = cloud[::4, ::4][(maps.whole[::4, ::4] < -2) & (cloud[::4, ::4, 2] > 0)]
+        ground = main_plane(around, 2.5 * depth_spread(points))
+        best = best and self._fit(best.state, replace(evidence, ground=ground), range(4, 8))
         if best:
             gaps = self._surface.depth_gaps(best.state, self._surface.vertices(best.state), points)[
                 2

@@ -18,6 +18,8 @@ Terms = tuple[Array, Array]
 # Neighbouring pixels err together, so all of a kind weigh as this many independent ones.
 _OUTLINE_WORTH, _DEPTH_WORTH = 40.0, 80.0
 _OUTLINE_PX = 0.5
+# A share of the fruit's height, and metres.
+_GROUND_REACH, _GROUND_SPREAD = 0.2, 0.0007
 
 
 class MatchTerms:
@@ -108,6 +110,14 @@ class Surface:
         )
         rows = (normals * trust[:, None])[:, None]
         return state.jacobian(rows, local[nearest], self._modes[nearest]), gaps * trust
+
+    def ground_terms(self, state: State, local: Array, plane: Array) -> Terms:
+        """A fruit that all but touches the ground rests on it, which tells its hidden side."""
+        heights = transform(state.T, local) @ plane[:3] + plane[3]
+        lowest, size = heights.argmin(keepdims=True), np.ptp(heights)
+        trust = np.clip(1 - (heights[lowest] / (_GROUND_REACH * size)) ** 2, 0, 1) / _GROUND_SPREAD
+        rows = (plane[:3] * trust)[None, None]
+        return state.jacobian(rows, local[lowest], self._modes[lowest]), -heights[lowest] * trust
 
 
 def depth_spread(points: Array) -> float:

@@ -13,7 +13,7 @@ from ..core.arrays import Array
 from ..core.cloud import at_sites
 from ..core.drawing import AXIS_COLOURS, colour_of, contact_sheet, heat_colours
 from ..core.estimate import Estimate
-from ..core.figure import Figure, grid_edges, wires
+from ..core.figure import Figure, grid_edges, outline, wires
 from ..core.mesh import Mesh
 from ..core.names import FRAME, REVIEW
 from ..core.proxy import distances
@@ -89,7 +89,8 @@ def figures(review: Review, items: list[Item], photo: Photo, layers: Layers) -> 
             truth = items[item.truth] if layers.heat and item.truth is not None else None
             gaps = truth and _gaps(mesh, review.mesh(truth.shape), invert(np.array(truth.T)) @ T)
             heat = gaps * 1000 / layers.heat_mm if isinstance(gaps, np.ndarray) else None
-            yield Figure(name, mesh, T, colour, 0.15 if layers.heat else 0.55, heat, index)
+            solid = Figure(name, mesh, T, colour, 0.15 if layers.heat else 0.35, heat, index)
+            yield from (solid, outline(solid))
         if layers.axes or not mesh:
             ends = np.eye(3) * (0.35 * mesh.extent.max() if mesh else 0.05)
             for axis, end, tint in zip("XYZ", ends, AXIS_COLOURS, strict=True):

@@ -49,8 +49,14 @@ def show_figures(scene: Any, figures: Sequence[Figure]) -> None:
     """In place of those shown before. What the user has added to the scene stays."""
     old = [obj for obj in scene.objects if obj.get(_SHOWN) == obj.name]
     bpy.data.batch_remove([*old, *(obj.data for obj in old if obj.data.users == 1)])
+    owners: dict[bytes, Any] = {}
     for figure in figures:
         obj = add_figure(scene, figure)
+        # What is drawn in a fruit's own frame follows it when the user moves it.
+        if figure.item >= 0:
+            owners[figure.T.tobytes()] = obj
+        elif owner := owners.get(figure.T.tobytes()):
+            obj.parent, obj.matrix_basis = owner, matrix(np.eye(4))
         # By name, so that a copy which the user makes is theirs.
         obj[_SHOWN], obj[ITEM], obj.hide_select = obj.name, figure.item, figure.item < 0
 
