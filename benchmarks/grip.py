@@ -4,7 +4,7 @@ python benchmarks/grip.py
 
 The least force that holds a fruit is found by loosening the grip until it slides by 1 mm or turns
 by 3°. Its weight over the friction coefficient is less, as that leaves out the torque on the pads.
-The jolt pulls the held fruit down by its own weight again, rising and falling over 0.24 s.
+The jolt pulls the held fruit down by 1.5 times its weight, rising and falling over 0.24 s.
 """
 
 import math
@@ -64,10 +64,10 @@ def least_force(simulation):
 
 
 def survives_jolt(simulation, mass, dynamic):
-    simulation.control.use_dynamic = dynamic
+    simulation.control.use_dynamic, simulation.bruising = dynamic, math.inf
     try:
         for share in np.sin(np.linspace(0, np.pi, 24)) ** 2:
-            simulation.data.xfrc_applied[simulation.fruit, 2] = -9.81 * mass * share
+            simulation.data.xfrc_applied[simulation.fruit, 2] = -1.5 * 9.81 * mass * share
             simulation.hold(0.01)
         simulation.hold(0.5)
         simulation.require_held("dropped")

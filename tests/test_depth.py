@@ -64,6 +64,14 @@ def test_depth_gives_the_size_despite_holes_flying_pixels_and_an_occluder(scene,
     assert refine == "slide" or np.degrees(angle(invert(POSE) @ found.T_camera_fruit)) < 6
 
 
+@pytest.mark.parametrize(("gap", "within"), [(0.0, 0.0007), (0.015, 0.004)])
+def test_a_fruit_rests_on_the_ground_only_if_it_all_but_touches(scene, predictor, gap, within):
+    photo, _, mesh = scene
+    ground = mesh.bounds[1, 2] + gap
+    (found,) = predictor(photo, CAMERA, depth=wall_depth(mesh, CAMERA, ground))
+    assert ground - found.mesh().bounds[1, 2] == pytest.approx(gap, abs=within)
+
+
 @pytest.mark.parametrize(("factor", "reason"), [(0.0, "no readings"), (10.0, "check its scale")])
 def test_unusable_depth_says_so_and_keeps_the_colour_result(scene, predictor, factor, reason):
     photo, depth, _ = scene

@@ -2,20 +2,24 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import needs
+from conftest import needs, wall_depth
 
 from plantpose_addon.cli import main
+from plantpose_addon.core.camera import Camera
 from plantpose_addon.core.errors import PlantPoseError
 from plantpose_addon.core.estimate import Estimate
 from plantpose_addon.core.rigid import compose, invert, transform
 from plantpose_addon.formats.categories import load_category
+from plantpose_addon.formats.photos import open_photo, with_depth
 from plantpose_addon.picking.friction import NU, XI, Fingertip, limit_surface
 from plantpose_addon.picking.grasps import rank_grasps
 from plantpose_addon.picking.gripper import Gripper, boxes
+from plantpose_addon.pipeline.grasps import surroundings
 
 TABLE = np.array([0.0, 0, 1, 0])
 simulator = needs("mujoco")
@@ -57,6 +61,28 @@ def test_grasps_span_the_fruit_and_avoid_the_table_and_a_wall(name, rng):
             and grasp.width < grasp.opening <= gripper.open
         )
     assert not rank_grasps(fruit, Gripper(0.1), TABLE)
+
+
+def test_a_fruit_in_a_corner_is_held_by_the_pads_edges_and_more_firmly(rng):
+    fruit = lying("apple")
+    x, y, _ = fruit.mesh().bounds[1] + 0.003
+    walls = [
+        rng.uniform((x, -0.1, 0), (x, y, 0.06), (700, 3)),
+        rng.uniform((0.28, y, 0), (x, y, 0.06), (700, 3)),
+    ]
+    gripper = Gripper.for_category(fruit.category)
+    assert rank_grasps(fruit, gripper, TABLE)[0].firmness == pytest.approx(1, abs=0.01)
+    assert rank_grasps(fruit, gripper, TABLE, np.vstack(walls))[0].firmness > 1.3
+
+
+def test_a_wall_just_before_the_fruits_outline_stays_an_obstacle():
+    fruit = replace(lying("apple"), T_camera_fruit=compose(t=(0, 0, 0.4)))
+    camera, mesh = Camera.centred(400.0, 160, 120), fruit.mesh()
+    depth, edge = wall_depth(mesh, camera), int(camera.box(mesh.vertices)[2])
+    depth[:, edge + 1 : edge + 4] = 0.368
+    photo = with_depth(open_photo(np.zeros((120, 160, 3), np.uint8), camera), depth)
+    ranges = surroundings(fruit, photo)[:, 2]
+    assert np.isclose(ranges, 0.368).sum() == 3 * 120 == (ranges < 0.7).sum()
 
 
 @pytest.fixture(scope="module")

@@ -17,9 +17,16 @@ APPROACH = 0.12
 _SAMPLES, _NEAR_POINTS, _FAR_POINTS = 700, 1500, 400
 # The room between each pad and the fruit before closing: the first that is free of obstacles.
 _CLEARANCES = (0.012, 0.006, 0.003)
-_MARGIN = 0.002
+_MARGIN, _SPARE = 0.002, 0.012
 _MIN_FACING = np.cos(np.radians(32))
-_MOST = 16
+_MOST, _ENOUGH = 16, 6
+# In a corner only the pads' edges reach the fruit: the tool's shift in X and Z, and the firmness.
+_SHIFTS = (
+    (0, 0, 1), (0, -0.005, 1.3), (0.007, 0, 1.4), (-0.007, 0, 1.4), (0.007, -0.006, 1.8),
+    (-0.007, -0.006, 1.8), (0.011, -0.008, 2.6), (-0.011, -0.008, 2.6),
+)  # fmt: skip
+# A long fruit's ridges meet the pads about 8° off square, which costs this much friction.
+_RIDGED = 1.3
 _CORNERS = np.array(list(product((-1, 1), repeat=3)))
 # The paper's tilts of 30° and 45°, and straight down, all round the axis.
 _SPHERE = np.array(
@@ -33,16 +40,32 @@ _SPHERE = np.array(
 
 @dataclass(frozen=True, eq=False)
 class Grasp:
-    """`T` places the tool. `width` is the fruit's between the pads, and `quality` is 0 to 1."""
+    """`T` places the tool. `width` is the fruit's between the pads, and `quality` is 0 to 1.
+
+    `firmness` is how many times harder it must grip than one that meets the pads' middles.
+    """
 
     T: Array
     width: float
     opening: float
     quality: float
+    firmness: float = 1.0
 
     def before(self) -> Array:
         """The pre-grasp pose."""
         return self.T @ compose(t=(0, 0, -APPROACH))
+
+
+@dataclass(frozen=True, eq=False)
+class _Site:
+    """The fruit's surface, centre of mass and axis, and what stands around it."""
+
+    surface: Cloud
+    centre: Array
+    axis: Array
+    up: Array
+    table: Array | None
+    near: Array
 
 
 @one_thread
@@ -59,42 +82,63 @@ def rank_grasps(
     surface = at_sites(mesh.vertices[faces], weights)
     centre = _centre_of_mass(fruit)
     up = unit(-centre) if table is None else table[:3]
+    axis = fruit.T_camera_fruit[:3, :3] @ fruit.category.axis
     if is_elongated(fruit.category.mesh.extent):
-        R, places = _antipodal(fruit, mesh.vertices, up)
+        (R, places), least = _antipodal(fruit, mesh.vertices, up), _RIDGED
     else:
-        axis = fruit.T_camera_fruit[:3, :3] @ fruit.category.axis
         # A fruit on its side points its axis at the table's edge, so the vertical is sampled too.
         poles = (axis * np.copysign(1, axis @ up), up)
         R = np.concatenate([_frame_on(pole) @ _SPHERE for pole in poles])
-        places = np.tile(centre, (len(R), 1))
-    places, widths, facing = _close(R, places, surface)
-    # The weight's lever about the pads' axis must be held by their small torsional friction.
-    lever = np.abs(np.sum(np.cross(centre - places, up) * R[..., 1], axis=1))
-    level = 1 - np.abs(R[..., 1] @ up)
-    quality = facing**4 * level * (0.7 - 0.3 * (R[..., 2] @ up)) / (1 + (lever / 0.01) ** 2)
-    usable = (widths > gripper.closed + 0.003) & (widths + 2 * _CLEARANCES[-1] <= gripper.open)
-    usable &= (facing > _MIN_FACING) & (R[..., 2] @ up < -0.3)
+        places, least = np.tile(centre, (len(R), 1)), 1.0
+    if table is not None and obstacles is not None:
+        obstacles = obstacles[obstacles @ up + table[3] > 0]
     near = _thinned(obstacles, centre, fruit.shape().extent.max(), rng)
+    site, grasps = _Site(surface, centre, axis, up, table, near), list[Grasp]()
+    from_above = R[..., 2] @ up < -0.3
+    R, places = R[from_above], places[from_above]
+    for x, z, firmness in _SHIFTS:
+        grasps += _ranked(R, places + R @ (x, 0, z), least * firmness, gripper, site)
+        if len(grasps) >= _ENOUGH:
+            break
+    return sorted(grasps, key=lambda grasp: -grasp.quality)[:_MOST]
+
+
+def _ranked(R: Array, places: Array, least: float, gripper: Gripper, site: _Site) -> list[Grasp]:
+    places, widths, facing = _close(R, places, site.surface)
+    # The weight's lever about the pads' axis must be held by their small torsional friction.
+    lever = np.abs(np.sum(np.cross(site.centre - places, site.up) * R[..., 1], axis=1))
+    level, downward = 1 - np.abs(R[..., 1] @ site.up), -R[..., 2] @ site.up
+    quality = facing**4 * level * (0.7 + 0.3 * downward) / (1 + (lever / 0.01) ** 2)
+    # Tips and dimples give a pad little to rest on.
+    firmness = least * (1 + 0.6 * (R[..., 1] @ site.axis) ** 4)
+    quality /= firmness**2
+    usable = (widths > gripper.closed + 0.003) & (widths + 2 * _CLEARANCES[-1] <= gripper.open)
+    usable &= facing > _MIN_FACING
     grasps: list[Grasp] = []
     for clearance in _CLEARANCES:
         chosen = np.flatnonzero(usable)
-        chosen = chosen[np.argsort(-quality[chosen])][: 3 * _MOST]
+        # The tightest fit is the last chance, so every grasp gets it.
+        tried = None if clearance == _CLEARANCES[-1] and len(grasps) < _ENOUGH else 3 * _MOST
+        chosen = chosen[np.argsort(-quality[chosen])][:tried]
         openings = np.minimum(widths[chosen] + 2 * clearance, gripper.open)
-        free = _free(R[chosen], places[chosen], widths[chosen], openings, table, near)
-        worth = (clearance / _CLEARANCES[0]) ** 0.5
+        room = _room(R[chosen], places[chosen], widths[chosen], openings, site)
+        # The camera does not see all of a wall, so room to spare counts.
+        worth = np.sqrt(clearance / _CLEARANCES[0] * (room / _SPARE).clip(0, 1)) * quality[chosen]
+        free = room > _MARGIN
         grasps += [
             Grasp(
                 compose(R[k], places[k]),
                 float(widths[k]),
                 float(opening),
-                worth * float(quality[k]),
+                float(value),
+                float(firmness[k]),
             )
-            for k, opening in zip(chosen[free], openings[free], strict=True)
+            for k, opening, value in zip(chosen[free], openings[free], worth[free], strict=True)
         ]
         usable[chosen[free]] = False
         if len(grasps) >= _MOST:
             break
-    return sorted(grasps, key=lambda grasp: -grasp.quality)[:_MOST]
+    return grasps
 
 
 def _centre_of_mass(fruit: Estimate) -> Array:
@@ -163,26 +207,21 @@ def _thinned(points: Array | None, centre: Array, length: float, rng: np.random.
     ]
 
 
-def _free(
-    R: Array, places: Array, widths: Array, openings: Array, table: Array | None, points: Array
-) -> Array:
-    """Whether the open gripper clears the table and the points, at the grasp and on its way."""
+def _room(R: Array, places: Array, widths: Array, openings: Array, site: _Site) -> Array:
+    """The open gripper's distance from the points, at the grasp and on its way. 0 at the table."""
     centres, halves = boxes(openings)
-    free = np.ones(len(R), bool)
+    room, table = np.full(len(R), np.inf), site.table
     if table is not None:
         corners = (centres[:, :, None] + halves[:, None] * _CORNERS).reshape(-1, 24, 3)
         heights = (
             corners @ (table[:3] @ R)[..., None] + (places @ table[:3] + table[3])[:, None, None]
         )
-        free = heights.min(axis=(1, 2), initial=1) > _MARGIN
-    local = R.transpose(0, 2, 1) @ points.T - (places[:, None] @ R).transpose(0, 2, 1)
+        room[heights.min(axis=(1, 2), initial=1) <= _MARGIN] = 0
+    local = R.transpose(0, 2, 1) @ site.near.T - (places[:, None] @ R).transpose(0, 2, 1)
     x, y, z = np.abs(local[:, 0]), np.abs(local[:, 1]), local[:, 2]
     # The fingers sweep inward as they close, so nothing may stand between them and the fruit.
-    inner = (widths / 2, np.zeros(len(R)) - 1)
-    for part, least in zip((0, 2), inner, strict=True):
-        reach = centres[:, part] + halves[part] + _MARGIN
-        inside = (
-            (x < reach[:, :1]) & (y > least[:, None]) & (y < reach[:, 1:2]) & (z < reach[:, 2:])
-        )
-        free &= ~inside.any(axis=1)
-    return free
+    for part, swept in ((0, y > widths[:, None] / 2), (2, True)):
+        reach = centres[:, part] + halves[part]
+        gaps = np.maximum(np.maximum(x - reach[:, :1], y - reach[:, 1:2]), z - reach[:, 2:])
+        room = np.minimum(room, np.where(swept, gaps, np.inf).min(axis=1, initial=np.inf))
+    return room

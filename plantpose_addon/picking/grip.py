@@ -16,7 +16,7 @@ SENSOR_NOISE = np.array([0.067, 0.067, 0.067, 0.00033])
 MAX_DYNAMIC, MAX_FORCE = 10.0, 11.0
 # The static force rises at once, and lets go over this many seconds.
 _RELEASE = 0.6
-_MARGIN, _MIN_FORCE = 1.15, 0.3
+_MARGIN, _MIN_FORCE = 1.25, 0.3
 _QUICK_SECONDS, _SLOW_SECONDS = 0.012, 0.08
 # The LuGre observer's stiffness, viscosity and gain, and the controller's gains.
 _SIGMA, _BETA, _GAIN = 50.0, 0.02, 2350.0
@@ -28,7 +28,7 @@ _STILL = 0.05
 
 class SlipControl:
     def __init__(self, fingertip: Fingertip) -> None:
-        self.fingertip, self.use_dynamic = fingertip, True
+        self.fingertip, self.use_dynamic, self.firmness = fingertip, True, 1.0
         self._quick, self._slow = np.zeros((2, 2, 4))
         # For each finger: what its force and its torque each add to the observed load.
         self._measures = [(0.0, 0.0)] * 2
@@ -65,7 +65,7 @@ class SlipControl:
             self._measures[finger] = (_LEVER * lever / arm, _LEVER / arm)
         # A centre of rotation that has moved changes the load's measure, which is not slip.
         self._bristles += (self._load() - before) / _SIGMA
-        needed = max(_MIN_FORCE, min(_MARGIN * holding, MAX_FORCE))
+        needed = max(_MIN_FORCE, min(_MARGIN * self.firmness * holding, MAX_FORCE))
         self.static = max(needed, self.static + (needed - self.static) / (_RELEASE * COMMAND_HZ))
         self.dynamic, self._peak = min(MAX_DYNAMIC, self._peak) * self.use_dynamic, 0.0
         return min(MAX_FORCE, self.static + self.dynamic)

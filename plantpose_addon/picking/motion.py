@@ -1,11 +1,12 @@
 """Planning a whole pick before the arm moves: RRT* between places, and straight lines at them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import mujoco
 import numpy as np
 from ompl import base, geometric, util
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from ..core.arrays import Array
@@ -14,7 +15,8 @@ from ..core.rigid import compose, invert, principal_axes, rotation_about
 from .grasps import APPROACH, Grasp
 from .robot import FRUIT, ROBOT, TOOL, WORLD, Kinematics, Robot, add_solid
 
-CELL = 0.006
+# Columns are finer where the fingers go.
+_CELL, _FINE_CELL, _FINE_REACH = 0.008, 0.0025, 0.025
 _STEP = 0.01
 _DETOUR, _ITERATIONS = 0.7, 250
 _PLACE_GAP = 0.005
@@ -33,12 +35,13 @@ class Motion:
     lower: Array
 
 
-def occupancy(points: Array) -> Array:
-    """Columns (x, y, height) under the points over the table, as what they hide may be solid."""
-    cells, which = np.unique(np.floor(points[:, :2] / CELL), axis=0, return_inverse=True)
-    heights = np.zeros(len(cells))
-    np.maximum.at(heights, which.ravel(), points[:, 2])
-    return np.column_stack([(cells + 0.5) * CELL, heights])
+def occupancy(points: Array, cell: float) -> Array:
+    """Boxes (N, 2, 3) from the table up to each cell's points, as what they hide may be solid."""
+    cells, which = np.unique(np.floor(points[:, :2] / cell), axis=0, return_inverse=True)
+    low, high = np.full((len(cells), 3), np.inf), np.full((len(cells), 3), -np.inf)
+    np.minimum.at(low, which.ravel(), points * (1, 1, 0))
+    np.maximum.at(high, which.ravel(), points)
+    return np.stack([low - 1e-4, high + 1e-4], axis=1)
 
 
 class Planner:
@@ -48,14 +51,12 @@ class Planner:
         util.setLogLevel(util.LOG_NONE)
         self._robot, self._fruit = robot, fruit
         spec, box = robot.spec(), mujoco.mjtGeom.mjGEOM_BOX
-        for x, y, height in occupancy(obstacles):
-            add_solid(
-                spec.worldbody,
-                WORLD,
-                type=box,
-                size=[CELL / 2, CELL / 2, height / 2],
-                pos=[x, y, height / 2],
-            )
+        gaps = KDTree(fruit[:, :2]).query(obstacles[:, :2], distance_upper_bound=_FINE_REACH)[0]
+        for group, cell in ((np.isinf(gaps), _CELL), (np.isfinite(gaps), _FINE_CELL)):
+            for low, high in occupancy(obstacles[group], cell):
+                add_solid(
+                    spec.worldbody, WORLD, type=box, size=(high - low) / 2, pos=(high + low) / 2
+                )
         # The fruit is an obstacle until it is approached, and part of the hand once it is lifted.
         axes = principal_axes(fruit)
         low, high = (fruit @ axes.T).min(axis=0), (fruit @ axes.T).max(axis=0)
@@ -74,7 +75,7 @@ class Planner:
         for grasp in grasps:
             for turn in (0, np.pi):
                 T = grasp.T @ compose(rotation_about([0, 0, turn]))
-                if motion := self._plan(Grasp(T, grasp.width, grasp.opening, grasp.quality), place):
+                if motion := self._plan(replace(grasp, T=T), place):
                     return motion
         return None
 

@@ -24,6 +24,8 @@ ROBOT, WORLD, FRUIT = 1, 2, 4
 _GEOM = mujoco.mjtGeom
 _SERVO, _SERVO_DAMPING = 20000.0, 400.0
 _JAW_DAMPING = 15.0
+# Stiffness and damping. A swinging arm makes MuJoCo's contacts drift, by less the more they damp.
+_PAD_CONTACT = [-2500, -400]
 # Of fruit on a table: sliding, then torsional and rolling, which stand in for its flat spot.
 _FRICTION = [0.35, 0.003, 0.001]
 
@@ -108,7 +110,7 @@ class Robot:
             )
             finger.add_geom(
                 name=pad, type=_GEOM.mjGEOM_BOX, size=PAD, pos=centres[side] * (0, 1, 0), mass=0.01,
-                condim=4, priority=1, solref=[0.02, 1], rgba=[0.1, 0.1, 0.1, 1],
+                condim=4, priority=1, solref=_PAD_CONTACT, rgba=[0.1, 0.1, 0.1, 1],
             )  # fmt: skip
             spec.add_actuator(target=jaw, trntype=mujoco.mjtTrn.mjTRN_JOINT)
         coupling = spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, name1=JAWS[0], name2=JAWS[1])

@@ -71,6 +71,7 @@ class Simulation:
         self._gripping, self.wrenches, self.peak = False, np.zeros((2, 4)), 0.0
         self.forces: list[tuple[float, float, float, float]] = []
         self._frames: list[Array] = []
+        self.bruising = BRUISING
 
     def pick(self, motion: Motion) -> None:
         """Raises `Failed` unless the fruit is lifted, carried and placed, unbruised."""
@@ -106,7 +107,8 @@ class Simulation:
         self._command = _SEARCH_FORCE
         self.hold(0.2)
         # Slowly at first, while the weight passes from the table to the fingers.
-        self._gripping, self._floor = True, _SEARCH_FORCE
+        self.control.firmness = motion.grasp.firmness
+        self._gripping, self._floor = True, _SEARCH_FORCE * motion.grasp.firmness
         self.follow(motion.lift, 2.2)
         self._floor = 0.0
         self.require_held("slipped while lifted")
@@ -190,7 +192,7 @@ class Simulation:
                 raise Failed("hit the table or an obstacle")
             if kinds & FRUIT:
                 self.peak = max(self.peak, float(wrench[0]))
-                if wrench[0] > BRUISING:
+                if wrench[0] > self.bruising:
                     raise Failed("bruised")
             for side, pad in enumerate(self._pads):
                 if pad in (a, b):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from ..core.arrays import Array
@@ -18,17 +19,22 @@ from ..picking.grasps import APPROACH, Grasp, rank_grasps
 from ..picking.gripper import BRUISING, FLANGE_TO_TOOL, Gripper
 
 _FRAME = "camera_optical_frame"
+_OWN, _TRAIL = 0.005, 0.02
 
 
 def surroundings(fruit: Estimate, photo: Photo) -> Array:
     """The depth's points (N, 3) that are not the fruit's own."""
     if photo.depth is None:
         return np.zeros((0, 3))
-    drawn = depth_image(fruit.mesh(), photo.camera)
-    rim = 3 + 2 * round(0.005 * photo.camera.fx / fruit.T_camera_fruit[2, 3])
-    nearest = ndimage.minimum_filter(drawn, rim)
-    own = (photo.depth > nearest - 0.012) & (photo.depth < nearest + 0.03)
-    return photo.camera.cloud(photo.depth * ~own)
+    mesh, camera, depth = fruit.mesh(), photo.camera, photo.depth
+    drawn = depth_image(mesh, camera)
+    rim = 3 + 2 * round(_OWN * camera.fx / fruit.T_camera_fruit[2, 3])
+    farthest = ndimage.maximum_filter(np.where(np.isfinite(drawn), drawn, 0), rim)
+    # Flying pixels trail behind the outline. What lies before it may be a punnet's wall.
+    unsure = camera.cloud(depth * (depth < farthest))
+    surface = KDTree(mesh.sample(4000, np.random.default_rng(0)))
+    apart = np.isinf(surface.query(unsure, distance_upper_bound=_OWN)[0])
+    return np.vstack([unsure[apart], camera.cloud(depth * (depth > farthest + _TRAIL))])
 
 
 def grasps_of(
