@@ -175,4 +175,6 @@ def test_picks_succeed_fail_from_a_wrong_pose_and_play_back(addon, tmp_path):
     for frame in (1, scene.frame_end * 2 // 3, scene.frame_end):
         scene.frame_set(frame)
         places.append(np.array(scene.objects["Fruit"].location))
+    assert tuple(scene.objects["Jaw_0"].dimensions) == pytest.approx((0.02, 0.008, 0.12), abs=1e-4)
+    assert scene.objects["World"].dimensions.z < 0.3
     assert places[1][2] > 0.1 and np.allclose(places[2][:2], (0.02, 0.38), atol=0.04)

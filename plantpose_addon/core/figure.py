@@ -57,7 +57,7 @@ def outline(figure: Figure) -> Figure:
     sight = mesh.vertices[mesh.faces[:, 0]] - invert(figure.T)[:3, 3]
     facing = (np.einsum("fd,fd->f", mesh.face_vectors(), sight) < 0)[faces]
     rim = edges[facing[:, 0] != facing[:, 1]]
-    radius = 0.0012 * float(np.linalg.norm(figure.T[:3, 3]))
+    radius = 0.0018 * float(np.linalg.norm(figure.T[:3, 3]))
     return wires(f"{figure.name} Outline", mesh.vertices, rim, figure.T, figure.colour, radius)
 
 

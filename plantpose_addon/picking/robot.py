@@ -68,7 +68,12 @@ class Robot:
             if geom.contype or geom.conaffinity:
                 geom.contype, geom.conaffinity = ROBOT, WORLD | FRUIT
         add_solid(
-            spec.worldbody, WORLD, type=_GEOM.mjGEOM_PLANE, size=[0.7, 0.7, 0.01], name="table"
+            spec.worldbody,
+            WORLD,
+            type=_GEOM.mjGEOM_PLANE,
+            size=[0.7, 0.7, 0.01],
+            name="table",
+            rgba=[0.7, 0.65, 0.58, 1],
         )
         option = spec.option
         option.timestep, option.integrator = 1 / SENSOR_HZ, mujoco.mjtIntegrator.mjINT_IMPLICITFAST

@@ -205,7 +205,7 @@ class Simulation:
 
     def _mesh(self, geom: int) -> Mesh:
         model, kinds = self.model, mujoco.mjtGeom
-        kind, size = model.geom_type[geom], model.geom_size[geom]
+        kind, size = kinds(model.geom_type[geom]), model.geom_size[geom]
         if kind == kinds.mjGEOM_MESH:
             mesh = model.geom_dataid[geom]
             vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
