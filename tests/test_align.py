@@ -265,6 +265,10 @@ def test_annotations_export_as_bop_and_outlive_their_source(banana, frames, tmp_
     assert np.array_equal(copy.pixels, photo.pixels) and np.allclose(
         copy.depth, photo.depth, atol=1e-4
     )
+    notes.update(0, {1: POSE}, done=False)
+    notes.update(1, {1: POSE}, done=True)
+    with pytest.raises(PlantPoseError, match="its only copy"):
+        notes.export()
 
 
 @needs("bpy")

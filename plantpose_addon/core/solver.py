@@ -67,15 +67,20 @@ class Solver:
 
     @one_thread
     def solve(
-        self, maps: Maps, crop: Camera, cloud: Array | None = None, lattice: bool = True
+        self,
+        maps: Maps,
+        crop: Camera,
+        cloud: Array | None = None,
+        lattice: bool = True,
+        min_score: float = 0.0,
     ) -> Estimate | None:
-        """The fruit in the crop camera's frame, or None if the maps show none.
+        """The fruit in the crop camera's frame, or None if the maps show none that scores enough.
 
         `cloud` (S, S, 3) is each pixel's measured point. It refines the size along each axis, the
         pose and, with `lattice`, the shape.
         """
         read, half = maps.matches(), self.category.mesh.extent / 2
-        if len(read.pixels) < _MIN_MATCHES:
+        if len(read.pixels) < _MIN_MATCHES or maps.certainty() < min_score:
             return None
         matches = self._facing(
             Matches(read.pixels, read.coordinates * half, read.spread * half), crop
@@ -83,13 +88,15 @@ class Solver:
         fit, evidence = self._from_colour(matches, maps, crop, _OUTLINE_ROUNDS)
         if fit is None:
             return None
-        # The outline picks the stem's end less well than the network, so this is only offered.
-        swapped = replace(matches, coordinates=transform(self._flip, matches.coordinates))
-        other = self._from_colour(swapped, maps, crop, 2)[0]
         estimate = self._estimate(fit, sized=False)
         patch = rasterise(estimate.mesh(), crop)
         drawn, said = patch.in_frame(patch.mask, crop), maps.whole > 0
         agreement, certainty = (drawn & said).sum() / (drawn | said).sum(), maps.certainty()
+        if agreement * certainty < min_score:
+            return None
+        # The outline picks the stem's end less well than the network, so this is only offered.
+        swapped = replace(matches, coordinates=transform(self._flip, matches.coordinates))
+        other = self._from_colour(swapped, maps, crop, 2)[0]
         doubt = read.spread.sum(axis=1).mean() ** 1.5 * np.sqrt(
             (1.01 - agreement) * (1.01 - certainty)
         )

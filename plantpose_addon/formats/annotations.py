@@ -155,6 +155,13 @@ class Annotations:
         done = [index for index, frame in enumerate(self.frames) if frame.done]
         if not done:
             raise PlantPoseError("No frame is marked as done yet.")
+        for index, frame in enumerate(self.frames):
+            original, copy = self.photos_of(index)
+            if not frame.done and copy.exists() and not original.exists():
+                raise PlantPoseError(
+                    f"{frame.name} is no longer marked as done, so exporting would delete its only "
+                    f"copy. Mark it as done, or put {original} back."
+                )
         models = {number: self.model(number) for number in range(1, len(self.scans) + 1)}
         scene, targets = bop.SceneFiles(SCENE, lossless=True), []
         with tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as staging:

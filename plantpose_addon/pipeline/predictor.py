@@ -144,7 +144,9 @@ class Predictor:
         kept: list[Estimate] = []
         for detection in self.detect(image):
             taken = np.array([photo.camera.box(e.mesh().vertices) for e in kept]).reshape(-1, 4)
-            if (box_iou(detection.box[None], taken) > _WELL_AIMED).any():
+            again = (box_iou(detection.box[None], taken) > _WELL_AIMED).any()
+            # The later steps can only lower a score.
+            if again or detection.score < self.min_score:
                 continue
             estimate = self._estimate(image, photo, detection)
             if estimate and estimate.score >= self.min_score:
@@ -234,7 +236,8 @@ class Predictor:
                 mirrored = Maps(*(output[index] for output in self.model.run(pixels[:, ::-1])))
                 maps = maps.with_mirrored(mirrored, solver.mirror)
             cloud = None if self.refine == "slide" else cloud
-            found = solver.solve(maps, crop, cloud, lattice=self.refine == "lattice")
+            least = self.min_score / detection.score if detection.category else 0.0
+            found = solver.solve(maps, crop, cloud, self.refine == "lattice", least)
         return found and replace(found.turned(R_camera_crop), score=found.score * detection.score)
 
 
