@@ -1,4 +1,5 @@
 import importlib.util
+import os
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ from plantpose_addon.formats.categories import load_category
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+# Ray's workers would otherwise give way to everything else on a busy machine.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 SHARED = Path(__file__).parents[2] / "shared/data"
 SMALL = Camera.centred(150.0, 128, 96)

@@ -107,6 +107,21 @@ def test_only_the_fruit_changes_and_an_interrupted_run_resumes_alike(dataset, ti
 
 
 @diffusion
+@needs("ray")
+def test_a_cluster_paints_the_same_fruit_with_the_same_seeds(dataset, tiny, tmp_path):
+    import ray
+
+    ray.init("local", num_cpus=1, num_gpus=0, include_dashboard=False, _node_ip_address="127.0.0.1")
+    try:
+        counts = inpaint(dataset, tmp_path / "far", ray="auto", **tiny)
+    finally:
+        ray.shutdown()
+    assert counts == inpaint(dataset, tmp_path / "near", **tiny)
+    for far, near in zip(Dataset(tmp_path / "far"), Dataset(tmp_path / "near"), strict=True):
+        assert np.abs(far.photo().astype(int) - near.photo()).max() <= 2
+
+
+@diffusion
 def test_noise_is_rejected_as_drift_and_sdxl_runs(dataset, tmp_path):
     large = save_tiny_models(tmp_path, large=True)
     counts = inpaint(
