@@ -16,25 +16,25 @@ plantpose generate --preset banana --recipe mixed "${small[@]}" --scenes 40 --se
 plantpose generate --preset lemon --preset pear --preset apple --preset lime --preset tomato \
   --recipe mixed "${drafts[@]}" --scenes 70 --seed 3 --out others
 plantpose generate --preset banana --recipe mixed "${drafts[@]}" --scenes 308 --seed 4 --out drafts
-plantpose generate --preset banana --recipe wild --crops --scenes 340 --views 7 --seed 5 --out wild-crops
+plantpose generate --preset banana --recipe wild --crops --scenes 330 --views 7 --seed 5 --out wild-crops
 plantpose generate --preset banana --recipe wild "${drafts[@]}" --scenes 70 --seed 6 --out wild-frames
 plantpose generate "${round[@]}" "${drafts[@]}" --scenes 110 --views 4 --seed 7 --out round-frames
 plantpose generate "${round[@]}" --crops --scenes 170 --views 5 --seed 8 --out round-crops
-plantpose generate "${round[@]}" --crops --scenes 64 --views 7 --seed 9 --out more-round-crops
+plantpose generate --preset banana --recipe mixed --crops --scenes 200 --views 7 --seed 11 --out more-crops
 
 train() { plantpose train --batch-size 16 "$@"; }
 
 train crops others --category banana --steps 9714 --out first-banana
-train crops wild-crops wild-frames others --category banana --start-from first-banana \
-  --learning-rate 0.0018 --steps BANANA_STEPS --out banana
+train more-crops wild-crops others --category banana --start-from first-banana \
+  --learning-rate 0.0018 --steps 9500 --out banana
 
 train drafts frames others crops --method detector --category banana --steps 3200 --out first-detector
 train drafts frames others wild-frames round-frames wild-crops --method detector --category banana \
   --category apple --category lime --start-from first-detector --steps 2905 --out detector
 
 train round-crops round-frames --start-from first-banana --steps 1089 --out first-round
-train round-crops more-round-crops round-frames --start-from first-round --learning-rate 0.002 \
-  --steps 1700 --out apple-lime
+train round-crops round-frames --start-from first-round --learning-rate 0.002 \
+  --steps 1900 --out apple-lime
 
 # The baselines of benchmarks/depth.py, which trained for as long as first-round.
 train round-crops round-frames --method densefusion --start-from first-banana --steps 981 --out densefusion

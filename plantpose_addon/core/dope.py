@@ -17,7 +17,7 @@ CORNERS = np.array(
      [1, -1, -1], [-1, -1, -1], [-1, 1, -1], [1, 1, -1], [0, 0, 0]]
 )  # fmt: skip
 STRIDE = 4
-_SIGMA_CELLS, _DISC_CELLS = 1.3, 2.5
+_SIGMA_CELLS, _DISC_CELLS = 2.0, 3.5
 _MIN_CENTRE, _MIN_CORNER = 0.25, 0.04
 _MAX_BEARING = 0.5
 _MAX_PEAKS = 200
@@ -80,8 +80,8 @@ def _peaks(belief: Array, least: float) -> tuple[Array, Array]:
     rows, columns = np.nonzero((blurred == ndimage.maximum_filter(blurred, 5)) & (belief > least))
     order = np.argsort(-belief[rows, columns])[:_MAX_PEAKS]
     rows, columns = rows[order], columns[order]
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(belief.clip(0), 3), (7, 7))
-    weights, steps = windows[rows, columns] ** 2, np.arange(-3, 4)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(belief.clip(0), 4), (9, 9))
+    weights, steps = windows[rows, columns] ** 2, np.arange(-4, 5)
     shift = np.column_stack([weights.sum(axis=1) @ steps, weights.sum(axis=2) @ steps])
     places = np.column_stack([columns, rows]) + shift / weights.sum(axis=(1, 2))[:, None]
     return places, belief[rows, columns]

@@ -29,11 +29,11 @@ from .threads import one_thread
 
 _MIN_MATCHES = 6
 # Neighbouring pixels err together, so all of a crop's matches weigh as this many independent ones.
-_MATCHES_WORTH, _MATCHES_WORTH_WITH_DEPTH = 12.0, 2.0
+_MATCHES_WORTH, _MATCHES_WORTH_WITH_DEPTH = 12.0, 0.5
 _MATCH_ROUNDS, _OUTLINE_ROUNDS = 2, 6
 _DEPTH_POINTS = 250
 _FIXED_SIZE = Freedom()
-_LATTICE, _AXES = Freedom(size=0.3, axes=0.02), Freedom(size=0.3, axes=0.1, modes=PINNED)
+_LATTICE, _AXES = Freedom(size=0.3, axes=0.02, modes=0.8), Freedom(size=0.3, axes=0.1, modes=PINNED)
 # Set on held-out renders: the cost of a fit whose covariance is right as it stands, and the doubt
 # at which half of the rotations are over 30° off.
 _EXPECTED_COST = 10.0

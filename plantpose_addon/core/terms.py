@@ -16,10 +16,10 @@ from .rigid import transform
 Terms = tuple[Array, Array]
 
 # Neighbouring pixels err together, so all of a kind weigh as this many independent ones.
-_OUTLINE_WORTH, _DEPTH_WORTH = 40.0, 80.0
+_OUTLINE_WORTH, _DEPTH_WORTH = 40.0, 20.0
 _OUTLINE_PX = 0.5
 # A share of the fruit's height, and metres.
-_GROUND_REACH, _GROUND_SPREAD = 0.2, 0.0007
+_GROUND_REACH, _GROUND_SPREAD = 0.2, 0.0012
 
 
 class MatchTerms:

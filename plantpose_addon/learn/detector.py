@@ -11,7 +11,7 @@ from ..core.drawing import draw_boxes
 from .corpus import Corpus
 from .networks import Pyramid, block
 from .task import Batch, picture
-from .windows import Window, Windows
+from .windows import Framing, Window, Windows
 
 WIDTHS = (96, 80, 48)
 
@@ -34,7 +34,7 @@ class DetectorNetwork(nn.Module):
 
 class DetectorTask:
     def __init__(self, corpus: Corpus, backbone: str, pretrained: bool, side: int) -> None:
-        self.source = Windows(corpus, side, self._label, mirror=True)
+        self.source = Windows(corpus, side, self._label, Framing(1 / 2, (0.75, 1.2), 0.5, True))
         self.network = DetectorNetwork(backbone, pretrained, len(corpus.categories))
 
     def _label(self, window: Window) -> dict[str, Array]:

@@ -14,13 +14,15 @@ from .corpus import Corpus
 from .detector import WIDTHS
 from .networks import Pyramid, block
 from .task import Batch, picture
-from .windows import Window, Windows
+from .windows import Framing, Window, Windows
 
 _STAGES = 2
 _MAPS = 9 + 16
 # Nearly all cells are empty, so those on a peak count this much more.
 _PEAK_WEIGHT = 8.0
 _BELIEFS, _AFFINITIES = 100.0, 1.0
+# The corners lie well outside the fruit, and a mirror would swap their names.
+_FRAMING = Framing(1 / 3, (1.2, 2.2), 0.85, mirror=False)
 
 
 class DopeNetwork(nn.Module):
@@ -53,8 +55,7 @@ class DopeNetwork(nn.Module):
 
 class DopeTask:
     def __init__(self, corpus: Corpus, backbone: str, pretrained: bool, side: int) -> None:
-        # A mirror would swap the corners' names.
-        self.source = Windows(corpus, side, self._label, mirror=False)
+        self.source = Windows(corpus, side, self._label, _FRAMING)
         self.network = DopeNetwork(backbone, pretrained, len(corpus.categories))
 
     def _label(self, window: Window) -> dict[str, Array]:

@@ -34,15 +34,31 @@ class Window:
         return np.linalg.solve(self.affine[:, :2], (pixels - self.affine[:, 2]).T).T
 
 
+@dataclass(frozen=True)
+class Framing:
+    """A window's share of a frame's width, the range of its share of a crop's, and how often it
+    is aimed at a fruit.
+    """
+
+    frame: float
+    crop: tuple[float, float]
+    aimed: float
+    mirror: bool
+
+
 class Windows:
-    """They are half a frame wide, to train fast, and come at many zooms. `label` makes targets."""
+    """Parts of frames, to train fast, at many zooms. `label` makes their targets."""
 
     def __init__(
-        self, corpus: Corpus, side: int, label: Callable[[Window], dict[str, Array]], mirror: bool
+        self,
+        corpus: Corpus,
+        side: int,
+        label: Callable[[Window], dict[str, Array]],
+        framing: Framing,
     ) -> None:
-        self.corpus, self.frame_side, self._label = corpus, side, label
-        self._handedness = [-1, 1] if mirror else [1]
-        self.side = max(64, side // 64 * 32)
+        self.corpus, self.frame_side, self._label, self._framing = corpus, side, label, framing
+        self._handedness = [-1, 1] if framing.mirror else [1]
+        self.side = max(64, round(side * framing.frame) // 32 * 32)
         # Frames are worth several crops each, because they hold several windows.
         repeats = np.where(corpus.from_crops, 1, 8)
         self.items = np.repeat(np.arange(len(repeats)), repeats)
@@ -69,11 +85,11 @@ class Windows:
         camera, side = self.corpus.samples[item].camera, self.side
         size = np.array([camera.width, camera.height])
         if self.corpus.from_crops[item]:
-            span = size[0] * rng.uniform(0.75, 1.2)
+            span = size[0] * rng.uniform(*self._framing.crop)
         else:
             span = side * size.max() / self.frame_side * np.exp(rng.uniform(-0.55, 0.55))
         centre = size / 2 + np.abs(size - span) * rng.uniform(-0.55, 0.55, 2)
-        if fruit and not self.corpus.from_crops[item] and rng.random() < 0.5:
+        if fruit and not self.corpus.from_crops[item] and rng.random() < self._framing.aimed:
             x, y, width, height = fruit[rng.integers(len(fruit))].info.bbox_visib
             centre = np.array([x + width / 2, y + height / 2]) + span * rng.uniform(-0.3, 0.3, 2)
         turn = rng.uniform(-np.pi, np.pi) if rng.random() < 0.3 else rng.normal(0, 0.1)

@@ -37,7 +37,7 @@ _DEFAULTS = {
     "plantpose": ("vit_small_patch32_224.augreg_in21k", 224, 1.5e-3),
     "detector": ("mobilenetv4_conv_small.e2400_r224_in1k", 320, 1.5e-3),
     "yolo": ("yolo11n", 640, 1e-3),
-    "dope": ("mobilenetv4_conv_small.e2400_r224_in1k", 320, 2e-3),
+    "dope": ("mobilenetv4_conv_small.e2400_r224_in1k", 480, 2e-3),
     "densefusion": ("mobilenetv3_large_100.ra_in1k", 128, 2e-3),
 }
 
