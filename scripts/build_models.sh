@@ -36,8 +36,10 @@ train round-crops round-frames --start-from first-banana --steps 1089 --out firs
 train round-crops round-frames --start-from first-round --learning-rate 0.002 \
   --steps 1900 --out apple-lime
 
-# The baselines of benchmarks/depth.py, which trained for as long as first-round.
+# The baselines of benchmarks/depth.py. DenseFusion trains for as long as first-round, and DOPE for
+# as long as both stages of apple-lime.
 train round-crops round-frames --method densefusion --start-from first-banana --steps 981 --out densefusion
-train round-crops round-frames --method dope --start-from detector --steps 950 --out dope
+train round-crops round-frames --method dope --start-from detector --learning-rate 0.003 \
+  --steps 2933 --out dope
 
 python "$scripts/ship_models.py" banana=banana apple-lime=apple-lime detector=detector

@@ -158,6 +158,17 @@ def test_a_plan_goes_round_a_tower_and_there_is_none_to_a_blocked_place(rng):
 
 
 @simulator
+def test_a_fruit_under_an_overhang_is_drawn_out_sideways_first(rng):
+    from plantpose_addon.picking.motion import way_out
+
+    vertices = lying("apple").mesh().vertices
+    edge = vertices[:, 1].max() - 0.012
+    roof = rng.uniform((0.3, edge, 0.1), (0.46, 0.1, 0.1), (8000, 3))
+    assert (vertices + way_out(vertices, roof))[:, 1].max() < edge + 0.001
+    assert not way_out(vertices, roof + np.array([0, 0.02, 0])).any()
+
+
+@simulator
 @needs("bpy")
 def test_picks_succeed_fail_from_a_wrong_pose_and_play_back(addon, tmp_path):
     def run(name, *options):

@@ -9,7 +9,7 @@ from .category import Category
 from .estimate import Estimate
 from .mesh import Mesh
 from .pnp import rough_pose, solve_pnp
-from .rigid import compose, rotation_between
+from .rigid import compose, rotation_between, transform
 
 # The signs of the model's x, y and z at DOPE's corners 0 to 7, and its centre.
 CORNERS = np.array(
@@ -21,6 +21,8 @@ _SIGMA_CELLS, _DISC_CELLS = 2.0, 3.5
 _MIN_CENTRE, _MIN_CORNER = 0.25, 0.04
 _MAX_BEARING = 0.5
 _MAX_PEAKS = 200
+# Shares of the corners' radius in the picture: PnP's largest error, and the ring of a turning box.
+_COHERENT, _RING = 0.2, 0.72
 
 
 def cuboid(mesh: Mesh) -> Array:
@@ -68,6 +70,13 @@ def decode(category: Category, camera: Camera, beliefs: Array, affinities: Array
         R = rotation_between(np.array([0.0, 0, 1]), rays[-1])
         seen = (rays @ R)[:, :2] / (rays @ R)[:, 2:]
         T = solve_pnp(box[known], seen, rough_pose(box[known], seen, np.ones(len(seen))))
+        posed, radius = transform(T, box[known]), np.linalg.norm(seen[:-1], axis=1).mean()
+        if np.linalg.norm(posed[:, :2] / posed[:, 2:] - seen, axis=1).mean() > _COHERENT * radius:
+            # Where the network cannot tell how a round fruit is turned, its corners lie anywhere
+            # on a ring. PnP would shrink that, so the centre and the ring give the position.
+            turned = box @ T[:3, :3].T
+            distance = np.linalg.norm(turned[0] - turned[8]) / max(radius, 1e-3)
+            T[:3, 3] = (0, 0, _RING * distance) - turned[8]
         if T[2, 3] > category.length:
             offsets = np.zeros((category.space.lattice.count, 3))
             found.append(Estimate(category, compose(R) @ T, offsets, score))

@@ -17,9 +17,9 @@ APPROACH = 0.12
 _SAMPLES, _NEAR_POINTS, _FAR_POINTS = 700, 1500, 400
 # The room between each pad and the fruit before closing: the first that is free of obstacles.
 _CLEARANCES = (0.012, 0.006, 0.003)
-_MARGIN, _SPARE = 0.002, 0.012
+_MARGIN, _SPARE, _FLOOR = 0.002, 0.012, 0.008
 _MIN_FACING = np.cos(np.radians(32))
-_MOST, _ENOUGH = 16, 6
+_MOST, _ENOUGH, _GOOD = 16, 6, 0.35
 # In a corner only the pads' edges reach the fruit: the tool's shift in X and Z, and the firmness.
 _SHIFTS = (
     (0, 0, 1), (0, -0.005, 1.3), (0.007, 0, 1.4), (-0.007, 0, 1.4), (0.007, -0.006, 1.8),
@@ -90,15 +90,18 @@ def rank_grasps(
         poles = (axis * np.copysign(1, axis @ up), up)
         R = np.concatenate([_frame_on(pole) @ _SPHERE for pole in poles])
         places, least = np.tile(centre, (len(R), 1)), 1.0
-    if table is not None and obstacles is not None:
-        obstacles = obstacles[obstacles @ up + table[3] > 0]
+    if table is not None:
+        # A fruit that is a little above the table lies on something, such as a punnet's floor.
+        table = table - (0, 0, 0, np.clip((mesh.vertices @ up).min() + table[3], 0, _FLOOR))
+        obstacles = None if obstacles is None else obstacles[obstacles @ up + table[3] > 0]
     near = _thinned(obstacles, centre, fruit.shape().extent.max(), rng)
     site, grasps = _Site(surface, centre, axis, up, table, near), list[Grasp]()
     from_above = R[..., 2] @ up < -0.3
     R, places = R[from_above], places[from_above]
     for x, z, firmness in _SHIFTS:
         grasps += _ranked(R, places + R @ (x, 0, z), least * firmness, gripper, site)
-        if len(grasps) >= _ENOUGH:
+        best = max((grasp.quality for grasp in grasps), default=0)
+        if len(grasps) >= _ENOUGH and best * (least * firmness) ** 2 > _GOOD:
             break
     return sorted(grasps, key=lambda grasp: -grasp.quality)[:_MOST]
 
@@ -136,7 +139,10 @@ def _ranked(R: Array, places: Array, least: float, gripper: Gripper, site: _Site
             for k, opening, value in zip(chosen[free], openings[free], worth[free], strict=True)
         ]
         usable[chosen[free]] = False
-        if len(grasps) >= _MOST:
+        # A tighter fit is still worth trying for a grasp that is much better.
+        if len(grasps) >= _MOST and quality[usable].max(initial=0) < 2 * max(
+            g.quality for g in grasps
+        ):
             break
     return grasps
 

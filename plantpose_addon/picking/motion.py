@@ -1,6 +1,7 @@
 """Planning a whole pick before the arm moves: RRT* between places, and straight lines at them."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import mujoco
@@ -11,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from ..core.arrays import Array
 from ..core.errors import PlantPoseError
-from ..core.rigid import compose, invert, principal_axes, rotation_about
+from ..core.rigid import compose, direction, invert, principal_axes, rotation_about, transform
 from .grasps import APPROACH, Grasp
 from .robot import FRUIT, ROBOT, TOOL, WORLD, Kinematics, Robot, add_solid
 
@@ -19,15 +20,19 @@ from .robot import FRUIT, ROBOT, TOOL, WORLD, Kinematics, Robot, add_solid
 _CELL, _FINE_CELL, _FINE_REACH = 0.008, 0.0025, 0.025
 _STEP = 0.01
 _DETOUR, _ITERATIONS = 0.7, 250
-_PLACE_GAP = 0.005
+_PLACE_GAP, _HEADROOM = 0.005, 0.04
 _HOME = compose(np.diag([-1.0, 1, -1]), (0.33, 0, 0.25))
 
 
 @dataclass(frozen=True, eq=False)
 class Motion:
-    """Each part is a list of joint positions (N, joints) that starts where the last one ended."""
+    """Each part is a list of joint positions (N, joints) that starts where the last one ended.
+
+    `place` (x, y) is where the fruit's centre is to be.
+    """
 
     grasp: Grasp
+    place: Array
     reach: Array
     approach: Array
     lift: Array
@@ -44,12 +49,36 @@ def occupancy(points: Array, cell: float) -> Array:
     return np.stack([low - 1e-4, high + 1e-4], axis=1)
 
 
+def way_out(fruit: Array, obstacles: Array) -> Array:
+    """The shortest sideways move, barely off the ground, that leaves the least over the fruit."""
+    points = fruit[:: 1 + len(fruit) // 300]
+    over = obstacles[obstacles[:, 2] > np.median(points[:, 2])]
+    tree = KDTree(over[:, :2])
+
+    def covered(move: Array) -> int:
+        return int(
+            np.isfinite(tree.query(points[:, :2] + move[:2], distance_upper_bound=0.002)[0]).sum()
+        )
+
+    ways = [direction(turn, 0) for turn in np.radians(np.arange(0, 360, 20))]
+    moves = [
+        np.zeros(3),
+        *(way * far + (0, 0, 0.004) for far in (0.01, 0.02, 0.035, 0.05) for way in ways),
+    ]
+    at_first = covered(moves[0])
+    return (
+        min((move for move in moves if covered(move / 2) <= at_first), key=covered)
+        if at_first
+        else moves[0]
+    )
+
+
 class Planner:
     """It knows the table, the obstacles' points and the estimate's vertices, and no truth."""
 
     def __init__(self, robot: Robot, obstacles: Array, fruit: Array) -> None:
         util.setLogLevel(util.LOG_NONE)
-        self._robot, self._fruit = robot, fruit
+        self._robot, self._fruit, self._centre = robot, fruit, fruit.mean(axis=0)
         spec, box = robot.spec(), mujoco.mjtGeom.mjGEOM_BOX
         gaps = KDTree(fruit[:, :2]).query(obstacles[:, :2], distance_upper_bound=_FINE_REACH)[0]
         for group, cell in ((np.isinf(gaps), _CELL), (np.isfinite(gaps), _FINE_CELL)):
@@ -68,6 +97,7 @@ class Planner:
         self._arm = Kinematics(spec.compile())
         near = np.linalg.norm(obstacles[:, :2] - self._T_box[:2, 3], axis=1) < half[0] + 0.05
         self._rise = float(np.clip(obstacles[near, 2].max(initial=0) + 0.03, APPROACH, 0.2))
+        self._way_out = way_out(fruit, obstacles[near])
         self.home = self._find_home()
 
     def plan(self, grasps: list[Grasp], place: Array) -> Motion | None:
@@ -83,21 +113,21 @@ class Planner:
         arm = self._arm
         arm.data.qpos[arm.count :] = (grasp.opening - self._robot.gripper.closed) / 2
         self._use("")
-        approach = self._line(grasp.before(), grasp.T, self.home)
+        # Walls go on outside the picture, so the arm arrives well above those that it knows.
+        above = compose(t=(0, 0, self._rise + _HEADROOM - APPROACH)) @ grasp.before()
+        approach = self._lines([above, grasp.before(), grasp.T], self.home)
         if approach is None:
             return None
-        rise = compose(t=(0, 0, self._rise))
-        lift = self._line(grasp.T, rise @ grasp.T, approach[-1])
+        rise, out = compose(t=(0, 0, self._rise)), compose(t=self._way_out) @ grasp.T
+        lift = self._lines([grasp.T, out, rise @ out], approach[-1])
+        if lift is None:
+            lift = self._lines([grasp.T, rise @ grasp.T], approach[-1])
         # Turned with the arm's base, so that the wrist does as it did at the pick.
         turn = np.arctan2(place[1], place[0]) - np.arctan2(grasp.T[1, 3], grasp.T[0, 3])
         T_place = compose(rotation_about([0, 0, turn])) @ grasp.T
-        T_place[:3, 3] = (
-            *place,
-            grasp.T[2, 3]
-            - min(self._fruit[:, 2].min(), grasp.T[2, 3] - 0.012).clip(0)
-            + _PLACE_GAP,
-        )
-        lower = None if lift is None else self._line(rise @ T_place, T_place, lift[-1])
+        T_place[:2, 3] += place - transform(T_place @ invert(grasp.T), self._centre)[:2]
+        T_place[2, 3] += _PLACE_GAP - min(self._fruit[:, 2].min(), grasp.T[2, 3] - 0.012).clip(0)
+        lower = None if lift is None else self._lines([rise @ T_place, T_place], lift[-1])
         if lift is None or lower is None:
             return None
         self._use("waiting")
@@ -109,7 +139,7 @@ class Planner:
         return (
             None
             if reach is None or carry is None
-            else Motion(grasp, reach, approach, lift, carry, lower)
+            else Motion(grasp, place, reach, approach, lift, carry, lower)
         )
 
     def _use(self, fruit: str) -> None:
@@ -124,11 +154,14 @@ class Planner:
         mujoco.mj_collision(arm.model, arm.data)
         return all(self._ignored.intersection(pair) for pair in arm.data.contact.geom.tolist())
 
-    def _line(self, start: Array, end: Array, near: Array) -> Array | None:
-        count = int(np.linalg.norm(end[:3, 3] - start[:3, 3]) / _STEP) + 2
-        path: list[Array] = []
-        for share in np.linspace(0, 1, count):
-            joints = self._arm.reach(start + share * (end - start), path[-1] if path else near)
+    def _lines(self, corners: list[Array], near: Array) -> Array | None:
+        """Straight from each pose to the next. All are turned alike."""
+        poses, path = corners[:1], list[Array]()
+        for start, end in pairwise(corners):
+            count = int(np.ceil(np.linalg.norm(end[:3, 3] - start[:3, 3]) / _STEP))
+            poses += list(np.linspace(start, end, count + 1)[1:])
+        for T in poses:
+            joints = self._arm.reach(T, path[-1] if path else near)
             if (
                 joints is None
                 or not self._is_free(joints)

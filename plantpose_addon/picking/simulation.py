@@ -81,11 +81,10 @@ class Simulation:
         # The table's push would read as slip, so the force stays as it is.
         self._gripping, self._command = False, min(1.2 * self._command, MAX_FORCE)
         self.follow(motion.lower, 1.4)
-        target = self.data.site(TOOL).xpos[:2].copy()
         self.require_held("dropped while lowered")
         self._command = -4.0
         self.hold(0.4)
-        if np.linalg.norm(self.data.xipos[self.fruit, :2] - target) > _PLACED_WITHIN:
+        if np.linalg.norm(self.data.xipos[self.fruit, :2] - motion.place) > _PLACED_WITHIN:
             raise Failed("rolled away when placed")
         self.follow(motion.lower[::-1], 0.7)
 
@@ -96,7 +95,7 @@ class Simulation:
         self.data.qpos[: self._count + 2] = [*motion.reach[0], gap, gap]
         self.data.ctrl[: self._count] = motion.reach[0]
         self.follow(motion.reach, stops=True)
-        self.follow(motion.approach, 0.9)
+        self.follow(motion.approach, 1.1)
         # An off-centre fruit meets one finger first, which must push it over to the other.
         for self._command in np.linspace(_SEARCH_FORCE, 7, 20).tolist():
             self.hold(0.1)

@@ -31,13 +31,12 @@ from ..picking.gripper import Gripper
 from .child import POLL_SECONDS, Child
 from .extras import require, require_blender
 from .grasps import surroundings
-from .pick_scenes import conditions, scene_path
+from .pick_scenes import PLACE, conditions, scene_path
 from .predictor import Predictor
 from .progress import Progress, Report, silent
 from .workers import core_count
 
 MAX_TRIALS = 10_000
-PLACE = np.array([0.02, 0.38])
 # A fruit is known to be there, so the best find is taken even if it is a doubtful one.
 _MIN_SCORE = 0.1
 _DENSITY = 900.0

@@ -1,11 +1,14 @@
 """The scenes of picking trials. A trial's number decides its place, its light and its punnet."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from ..core.arrays import Array
 from ..core.job import Job
+from ..core.plan import Body
 from ..core.recipe import DistractorRecipe, FruitRecipe, Recipe, SensorRecipe, ViewRecipe
 from ..core.rigid import compose, transform
 from ..core.sensor import develop, dimmed, measure_depth
@@ -17,6 +20,8 @@ from .scenes import compose_scene, start_engine
 
 # Where the fruit lies on the table, in metres from the arm's base.
 LOCATIONS = ((0.38, 0.0), (0.33, 0.1), (0.42, 0.1), (0.33, -0.16), (0.4, -0.14))
+# Where it is to be put. The camera does not look there, so that much around it is kept clear.
+PLACE, _CLEAR = np.array([0.02, 0.38]), 0.13
 _SENSOR = SensorRecipe(depth_noise=1.0)
 
 
@@ -40,12 +45,14 @@ def render_settings(
             location, poor, punnet = conditions(trial)
             job, rng = Job(_recipe(punnet), camera, seed, 1), np.random.default_rng([seed, trial])
             plan, (view,), _ = compose_scene(job, [category], [], trial, engine.settle)
-            frame, (body,) = next(engine.render(plan, [view])), plan.fruit
+            (body,) = plan.fruit
+            shift = np.append(LOCATIONS[location] - body.T_world_body[:2, 3], 0)
+            kept = [b for b in plan.bodies if b.fruit or _is_clear(b, PLACE - shift[:2])]
+            frame = next(engine.render(replace(plan, bodies=kept), [view]))
             assert body.fruit is not None
             photo = develop(frame.light, _SENSOR, rng)
-            shift = np.append(LOCATIONS[location] - body.T_world_body[:2, 3], 0)
             T_robot_world = compose(t=shift)
-            others = (other for other in plan.bodies if not other.fruit)
+            others = (other for other in kept if not other.fruit)
             setting = Setting(
                 dimmed(photo, rng) if poor else photo,
                 measure_depth(frame.depth, camera, _SENSOR.depth_noise, rng),
@@ -61,6 +68,12 @@ def render_settings(
             )
             save_setting(setting, scene_path(Path(folder), trial))
             report(Progress(trial, len(trials)))
+
+
+def _is_clear(body: Body, place: Array) -> bool:
+    """Only what was dropped on the table can be in the way."""
+    low, high = body.world_mesh().bounds[:, :2]
+    return not body.loose or np.linalg.norm(place - place.clip(low, high)) > _CLEAR
 
 
 def _recipe(punnet: bool) -> Recipe:
