@@ -30,7 +30,6 @@ Refinement = Literal["lattice", "axes", "slide"]
 SHIPPED = presets.FOLDER / "models"
 MIN_SCORE = 0.5
 
-_MIN_DETECTION = 0.4
 _AIMS = 4
 _MIN_CERTAINTY = 0.8
 _WELL_AIMED = 0.8
@@ -144,9 +143,7 @@ class Predictor:
         kept: list[Estimate] = []
         for detection in self.detect(image):
             taken = np.array([photo.camera.box(e.mesh().vertices) for e in kept]).reshape(-1, 4)
-            again = (box_iou(detection.box[None], taken) > _WELL_AIMED).any()
-            # The later steps can only lower a score.
-            if again or detection.score < self.min_score:
+            if (box_iou(detection.box[None], taken) > _WELL_AIMED).any():
                 continue
             estimate = self._estimate(image, photo, detection)
             if estimate and estimate.score >= self.min_score:
@@ -181,8 +178,9 @@ class Predictor:
             )
             found += [replace(detection, box=detection.box / scale - 0.5) for detection in boxes]
         known = self.model.description.categories
+        # The later steps can only lower a score.
         return distinct(
-            [d for d in found if d.score >= _MIN_DETECTION and d.category in known], 0.6
+            [d for d in found if d.score >= self.min_score and d.category in known], 0.6
         )
 
     @cached_property
