@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import needs, shared
+from conftest import contents, needs, shared
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial import KDTree
@@ -184,6 +184,16 @@ def test_sliding_onto_the_depth_undoes_a_wrong_distance(dataset, tmp_path):
         write_csv(tmp_path / "far.csv", rows), dataset, tmp_path / "out", refine=True
     )["methods"].values()
     assert far["along_mm"]["median"] > 60 and slid["along_mm"]["median"] < 10
+
+
+def test_frames_that_are_shared_among_processes_score_alike(dataset, tmp_path, monkeypatch):
+    sources = [write_csv(tmp_path / "a.csv", bop_rows(dataset, 1))]
+    options = {"refine": True, "objects": {1: "banana"}, "camera": "kinect-v1"}
+    evaluate(sources, dataset, tmp_path / "one", **options)
+    monkeypatch.setattr("plantpose_addon.pipeline.score_frames._FRAMES_PER_PROCESS", 2)
+    monkeypatch.setattr("plantpose_addon.pipeline.score_frames.core_count", lambda: 3)
+    evaluate(sources, dataset, tmp_path / "three", **options)
+    assert contents(tmp_path / "one") == contents(tmp_path / "three")
 
 
 @pytest.fixture(scope="module")

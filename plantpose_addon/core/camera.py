@@ -44,7 +44,11 @@ class Camera:
 
     def project(self, points: Array) -> Array:
         """Pixels (..., 2) of points (..., 3) in the camera's frame."""
-        return points[..., :2] / points[..., 2:] * (self.fx, self.fy) + (self.cx, self.cy)
+        # An axis at a time, since NumPy broadcasts slowly over rows of two.
+        x, y, z = points[..., 0], points[..., 1], points[..., 2]
+        pixels = np.empty((*z.shape, 2))
+        pixels[..., 0], pixels[..., 1] = x / z * self.fx + self.cx, y / z * self.fy + self.cy
+        return pixels
 
     def rays(self, pixels: Array) -> Array:
         """The points (..., 3) at depth 1 behind pixels (..., 2)."""

@@ -58,20 +58,27 @@ def errors(
         return found, T_near
     own, other = true.samples, said.samples
     radii = true.proxy.radius, said.proxy.radius
-    moves = transform(T_near - T_said, true.vertices)
-    found["add_mm"] = 1000 * float(np.sqrt(np.einsum("nd,nd->n", moves, moves)).mean())
+    here, there = transform(T_near, true.vertices), transform(T_said, true.vertices)
+    moves = np.sqrt(_squares(here - there))
+    found["add_mm"] = 1000 * float(moves.mean())
     T_said_true = invert(T_said) @ T_true
     found["chamfer_mm"] = 1000 * chamfer(own, other, T_said_true, radii)
     found["deformation_mm"] = 1000 * chamfer(own, other, invert(T_near) @ T_true, radii)
     found["adds_mm"] = 1000 * mean_distance(
         transform(T_said_true, own.points[:QUERIES]), own, radii[0]
     )
-    equals = T_near @ symmetry.steps
-    found["mssd_mm"] = 1000 * _least_worst(true.vertices, equals, T_said, lambda points: points)
-    posed = transform(T_true, true.vertices), transform(T_said, said.vertices)
+    equals, alone = T_near @ symmetry.steps, len(symmetry.steps) == 1
+    worst = moves.max() if alone else _least_worst(true.vertices, equals, there, lambda p: p)
+    found["mssd_mm"] = 1000 * float(worst)
+    posed = here if alone else transform(T_true, true.vertices), transform(T_said, said.vertices)
     if camera and min(points[:, 2].min() for points in posed) > NEAR:
-        found["mspd_px"] = _least_worst(true.vertices, equals, T_said, camera.project)
-        found["iou"] = _iou([true.proxy, said.proxy], [camera.project(p) for p in posed], camera)
+        pixels, moved = [camera.project(points) for points in posed], camera.project(there)
+        found["mspd_px"] = (
+            float(np.sqrt(_squares(pixels[0] - moved).max()))
+            if alone
+            else _least_worst(true.vertices, equals, moved, camera.project)
+        )
+        found["iou"] = _iou([true.proxy, said.proxy], pixels, camera)
     elif camera:
         found["iou"] = 0.0
     return found, T_near
@@ -103,33 +110,34 @@ def match(true: Array, reaches: Array, said: Array, scores: Sequence[float]) -> 
 
 
 def _least_worst(
-    vertices: Array, poses: Array, T_said: Array, view: Callable[[Array], Array]
+    vertices: Array, poses: Array, said: Array, view: Callable[[Array], Array]
 ) -> float:
-    """The least, over the poses, of the farthest that any vertex lies from its estimated place.
+    """The least, over the poses, of the farthest that any vertex lies from its place in `said`.
 
     Each pose's worst vertex bounds all others from below, so few poses need all the vertices.
     """
-    said = view(transform(T_said, vertices))
     bounds, best, index = np.zeros(len(poses)), np.inf, 0
     while bounds[index] < best:
-        moves = view(transform(poses[index], vertices)) - said
-        squares = np.einsum("nd,nd->n", moves, moves)
+        squares = _squares(view(transform(poses[index], vertices)) - said)
         worst = squares.argmax()
-        if len(poses) == 1:
-            return float(np.sqrt(squares[worst]))
         best = min(best, squares[worst])
         others = view(poses[:, :3] @ np.append(vertices[worst], 1)) - said[worst]
-        bounds = np.maximum(bounds, np.einsum("nd,nd->n", others, others))
+        bounds = np.maximum(bounds, _squares(others))
         bounds[index] = np.inf
         index = int(bounds.argmin())
     return float(np.sqrt(best))
+
+
+def _squares(vectors: Array) -> Array:
+    return vectors**2 @ np.ones(vectors.shape[1])
 
 
 def _iou(proxies: list[Proxy], pixels: list[Array], camera: Camera) -> float:
     both = np.concatenate(pixels).T.copy()
     low = np.floor(both.min(axis=1)).clip(0, camera.size)
     width, height = (np.ceil(both.max(axis=1) + 1).clip(0, camera.size) - low).astype(int)
+    parts = np.split(both - low[:, None], [len(pixels[0])], axis=1)
     a, b = (
-        proxy.silhouette(p - low, height, width) for proxy, p in zip(proxies, pixels, strict=True)
+        proxy.silhouette(x, y, height, width) for proxy, (x, y) in zip(proxies, parts, strict=True)
     )
     return np.count_nonzero(a & b) / max(np.count_nonzero(a | b), 1)

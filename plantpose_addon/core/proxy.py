@@ -1,6 +1,7 @@
 """What makes comparing two meshes quick: fixed, even samples, and outlines from edges alone."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from .arrays import Array
 from .cloud import Cloud, at_sites, disc_gaps
@@ -28,35 +29,36 @@ class Proxy:
         self.radius = 1.3 * float(np.sqrt(gaps.max()))
         self._corners = mesh.faces.T.copy()
         directed = mesh.directed_edges()
-        keys, self._edge_of = np.unique(
+        keys, edge_of = np.unique(
             np.sort(directed, axis=1) @ [len(mesh.vertices), 1], return_inverse=True
         )
         self._edges = np.array(np.divmod(keys, len(mesh.vertices)))
-        self._forward = np.where(directed[:, 0] < directed[:, 1], 1.0, -1.0)
+        forward = np.where(directed[:, 0] < directed[:, 1], 1.0, -1.0)
+        self._borders = csr_array((forward, (edge_of, np.arange(len(directed)) // 3)))
 
     def samples(self, vertices: Array) -> Cloud:
         return at_sites(vertices.take(self._faces, axis=0), self._weights)
 
-    def silhouette(self, pixels: Array, height: int, width: int) -> Array:
-        """The pixels that the mesh covers, from its vertices' places (N, 2).
+    def silhouette(self, px: Array, py: Array, height: int, width: int) -> Array:
+        """The pixels that the mesh covers, from its vertices' columns and rows.
 
         With all faces wound one way, the edges between neighbours cancel and the rims remain.
         """
-        px, py = pixels.T.copy()
         x, y = px.take(self._corners), py.take(self._corners)
         winding = np.sign((x[1] - x[0]) * (y[2] - y[0]) - (x[2] - x[0]) * (y[1] - y[0]))
-        counts = np.bincount(self._edge_of, winding.repeat(3) * self._forward)
-        rims = np.flatnonzero(counts)
-        x, y = px[self._edges[:, rims]], py[self._edges[:, rims]]
-        first, last = np.ceil(np.sort(y, axis=0)).clip(0, height).astype(int)
+        counts = self._borders @ winding
+        rims = np.flatnonzero(counts != 0)
+        ends = self._edges.take(rims, axis=1)
+        x, y = px.take(ends), py.take(ends)
+        first, last = np.ceil([np.minimum(*y), np.maximum(*y)]).clip(0, height).astype(int)
         rim = np.repeat(np.arange(len(rims)), last - first)
         rows = np.arange(len(rim)) + (last - np.cumsum(last - first))[rim]
-        (x0, x1), (y0, y1) = x[:, rim], y[:, rim]
+        (x0, x1), (y0, y1) = x.take(rim, axis=1), y.take(rim, axis=1)
         columns = np.ceil(x0 + (rows - y0) * (x1 - x0) / (y1 - y0)).clip(0, width).astype(int)
-        steps = np.bincount(
-            rows * (width + 1) + columns, counts[rims][rim] * np.sign(y1 - y0), height * (width + 1)
-        )
-        return np.cumsum(steps).reshape(height, width + 1)[:, :width] != 0
+        steps = np.zeros(height * (width + 1), np.int32)
+        turns = (counts[rims][rim] * np.sign(y1 - y0)).astype(np.int32)
+        np.add.at(steps, rows * (width + 1) + columns, turns)
+        return np.cumsum(steps, dtype=np.int32).reshape(height, width + 1)[:, :width] != 0
 
 
 def mean_distance(points: Array, surface: Cloud, radius: float) -> float:
@@ -70,6 +72,8 @@ def distances(points: Array, surface: Cloud, radius: float) -> Array:
     targets[:3], queries[:, :3] = surface.points.T, 2 * points
     targets[3] = -np.einsum("dn,dn->n", targets[:3], targets[:3])
     parts = [(queries[k : k + 64] @ targets).argmax(axis=1) for k in range(0, len(queries), 64)]
-    near = surface[np.concatenate(parts)]
-    gaps = disc_gaps(points - near.points, near.normals, radius)
+    near = np.concatenate(parts)
+    gaps = disc_gaps(
+        points - surface.points.take(near, axis=0), surface.normals.take(near, axis=0), radius
+    )
     return np.sqrt(np.einsum("nd,nd->n", gaps, gaps))

@@ -1,29 +1,24 @@
 """Evaluating methods against ground truth, into tables, a report and a review for Blender."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..core import statistics
-from ..core.errors import PlantPoseError
 from ..core.names import ERRORS
 from ..core.threads import one_thread
 from ..formats import tables
-from ..formats.cameras import CameraSource
+from ..formats.cameras import CameraSource, load_lens
 from ..formats.files import FORMAT_VERSION, claim_folder, exclusive, json_bytes, write_file
 from ..formats.report import report_bytes
-from ..formats.results import Results, read_results
-from ..formats.review import FrameRecord, Item, Review, Row, write_review
-from ..formats.shots import Shot
-from ..formats.truth import Frame, Truth, open_truth
+from ..formats.review import Review, Row, write_review
 from .figures import gallery
 from .progress import Progress, Report, silent
-from .scoring import Method, Scorer
+from .score_frames import Inputs, score_frames
+from .scoring import Method
 
 MARKER = "metrics.json"
 REPORT = "report.html"
@@ -48,25 +43,22 @@ def evaluate(
     With no `truth`, our own predictions are only made ready for viewing.
     """
     report(Progress(0, 1, "Reading"))
-    folder, results = Path(out), _read(predictions, dope_units)
-    known = _without_truth(results) if truth is None else open_truth(truth, camera)
-    scorer = Scorer(known, {int(number): name for number, name in (objects or {}).items()})
-    methods = [scorer.method(one) for one in results]
-    if refine:
-        if not any(frame.shot.depth for frame in known.frames):
-            raise PlantPoseError("The true frames have no depth to refine with.")
-        methods += [
-            replace(m, name=f"{m.name} + depth", refine=True, skipped=Counter()) for m in methods
-        ]
+    sources = [predictions] if isinstance(predictions, Source) else predictions
+    named = {int(number): name for number, name in (objects or {}).items()}
+    lens = None if camera is None else load_lens(camera)
+    inputs = Inputs(
+        [str(s) for s in sources],
+        None if truth is None else str(truth),
+        named,
+        lens,
+        dope_units,
+        refine,
+    )
+    folder, (scorer, methods) = Path(out), inputs.open()
+    known = scorer.truth
     claim_folder(folder, MARKER)
     with exclusive(folder):
-        rows, records = list[Row](), list[bytes]()
-        for index, frame in enumerate(known.frames):
-            items, own = scorer.score(index, methods)
-            rows += own
-            records.append(_record(frame.shot, items, folder))
-            if index % 50 == 0:
-                report(Progress(index, len(known.frames), "Scoring"))
+        rows, records = score_frames(inputs, scorer, methods, folder, report)
         summaries = {
             m.name: _summary(m, [r for r in rows if r.method == k]) for k, m in enumerate(methods)
         }
@@ -82,39 +74,6 @@ def evaluate(
         report(Progress(0, 1, "Drawing"))
         write_file(folder / REPORT, report_bytes(metrics, rows, gallery(Review(folder))))
     return metrics
-
-
-def _read(sources: Source | Sequence[Source], dope_units: str | None) -> list[Results]:
-    results: list[Results] = []
-    for source in [sources] if isinstance(sources, Source) else sources:
-        given, _, path = str(source).partition("=")
-        if not path or Path(source).exists():
-            given, path = "", str(source)
-        one, taken = read_results(Path(path), dope_units), {other.name for other in results}
-        names = (f"{given or one.name} {k}".removesuffix(" 1") for k in range(1, len(taken) + 2))
-        results.append(replace(one, name=next(name for name in names if name not in taken)))
-    if not results:
-        raise PlantPoseError("Give the predictions of at least one method.")
-    return results
-
-
-def _without_truth(results: list[Results]) -> Truth:
-    shots = {image: shot for one in results for image, shot in one.shots.items()}
-    if not shots:
-        raise PlantPoseError(
-            "These results do not say which photos they are of. Give the truth too."
-        )
-    frames = [Frame(shot, (-1, -1), [], Path(str(image))) for image, shot in shots.items()]
-    return Truth(frames, ["There is no ground truth, so nothing is matched."])
-
-
-def _record(shot: Shot, items: list[Item], folder: Path) -> bytes:
-    """Files that lie beside the evaluation are named relative to it, so both can move together."""
-    home = str(folder.absolute().parent) + os.sep
-    paths = (str(path.absolute()) if path else None for path in (shot.photo, shot.depth))
-    photo, depth = (f"../{p[len(home) :]}" if p and p.startswith(home) else p for p in paths)
-    camera, distortion = (shot.lens.camera, shot.lens.distortion) if shot.lens else (None, ())
-    return json_bytes(FrameRecord(photo, camera, distortion, depth, shot.depth_scale, items), 0)
 
 
 def _summary(method: Method, rows: list[Row]) -> dict[str, Any]:

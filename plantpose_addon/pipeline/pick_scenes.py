@@ -73,7 +73,7 @@ def render_settings(
 def _is_clear(body: Body, place: Array) -> bool:
     """Only what was dropped on the table can be in the way."""
     low, high = body.world_mesh().bounds[:, :2]
-    return not body.loose or np.linalg.norm(place - place.clip(low, high)) > _CLEAR
+    return not body.loose or float(np.linalg.norm(place - place.clip(low, high))) > _CLEAR
 
 
 def _recipe(punnet: bool) -> Recipe:

@@ -59,8 +59,11 @@ class Scorer:
 
     def __init__(self, truth: Truth, objects: Mapping[int, str]) -> None:
         self.truth, self._objects = truth, objects
-        self.categories: list[Category] = []
         self._things = {p.thing.number: p.thing for frame in truth.frames for p in frame.objects}
+        # Numbered before any frame is scored, so that processes which share the frames agree.
+        self.categories = list(
+            dict.fromkeys(t.category for t in self._things.values() if t.category)
+        )
         self._kinds = {thing.kind: thing for thing in self._things.values()}
         self._proxy, self._fruit_frame = cache(_proxy), cache(_fruit_frame)
         # Neighbouring frames show the same objects.
@@ -107,6 +110,8 @@ class Scorer:
             kinds = {kind: kind for kind in self._kinds}
         if others := set(self._kinds) - set(kinds.values()):
             notes.append(f"It never names {_listed(others)}, so those objects are not scored.")
+        said = (g.estimate.category for found in guesses.values() for g in found if g.estimate)
+        self.categories = list(dict.fromkeys([*self.categories, *said]))
         return Method(results.name, guesses, kinds, by_instance, notes)
 
     def score(self, index: int, methods: list[Method]) -> tuple[list[Item], list[Row]]:
@@ -244,8 +249,6 @@ class Scorer:
     def _shape(
         self, category: Category, offsets: Array | None = None, scale: Array | None = None
     ) -> Shape:
-        if category not in self.categories:
-            self.categories.append(category)
         packed = None if offsets is None else offsets.astype("<f4").tobytes()
         sizes = (1.0, 1.0, 1.0) if scale is None else tuple(scale.tolist())
         return Shape(None, self.categories.index(category), packed, sizes)
