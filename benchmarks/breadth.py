@@ -103,6 +103,23 @@ def operators():
         timed("step_review")
         timed("export_figure", filepath=str(Path("figure.png").absolute()))
         timed("load_trial", filepath=str(Path(f"picks{scenes // 2}/trials/000000.npz").absolute()))
+        bpy.ops.wm.read_factory_settings(use_empty=True)
+        bpy.ops.wm.ply_import(filepath=scan)
+        timed("adopt")
+        for seed in (1, 2):
+            ops.randomise(seed=seed)
+            ops.keep_example()
+        for name in (
+            "randomise", "apply_correction", "keep_example", "recall_example", "derive_variation",
+            "reset_lattice", "show_gallery", "clear_gallery",
+        ):  # fmt: skip
+            timed(name)
+        timed("resize_lattice", size=(12, 5, 4))
+        timed("save_category", directory=str(Path("adopted").absolute()))
+        timed("preview_scene")
+        timed("close_preview")
+        timed("load_category", filepath=str(Path(f"adopted/{level}/category.json").absolute()))
+        timed("add_preset", preset="banana")
     for name, figures in times.items():
         print(f"| `{name}` | {' | '.join(figures)} |")
 

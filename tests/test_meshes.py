@@ -86,6 +86,8 @@ def test_draco_and_usdz_scans_come_in_their_files_frame(blender, textured, tmp_p
     path = tmp_path / f"packed{suffix}"
     if suffix == ".glb":
         blender.ops.export_scene.gltf(filepath=str(path), export_draco_mesh_compression_enable=True)
+        if blender.app.version >= (5, 0) and b"KHR_draco" not in path.read_bytes():
+            pytest.skip("this bpy wheel has no Draco library, so it cannot write the file")
         EXPORTS["a.glb"](blender.ops, str(tmp_path / "plain.glb"))
         expected = load_scan(tmp_path / "plain.glb").bounds
     else:

@@ -60,7 +60,10 @@ def import_file(path: Path) -> Any:
         lines = [
             line for line in str(error).splitlines() if line and not line.startswith("Location")
         ]
-        raise PlantPoseError(f"Cannot read {path}: {lines[-1]}") from error
+        cause = lines[-1]
+        if "_draco" in cause and "OSError" in cause:
+            cause = "this Blender has no Draco library. Save it without Draco compression."
+        raise PlantPoseError(f"Cannot read {path}: {cause}") from error
     data = merge(
         [obj for obj in bpy.context.scene.objects if obj.visible_get() and not obj.hide_render]
     )
