@@ -18,7 +18,7 @@ from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.photos import open_photo, with_depth
 from plantpose_addon.picking.friction import NU, XI, Fingertip, limit_surface
 from plantpose_addon.picking.grasps import rank_grasps
-from plantpose_addon.picking.gripper import Gripper, boxes
+from plantpose_addon.picking.gripper import BRUISING, Gripper, boxes
 from plantpose_addon.pipeline.grasps import surroundings
 
 TABLE = np.array([0.0, 0, 1, 0])
@@ -102,11 +102,10 @@ def test_the_steady_grip_is_near_the_least_that_holds(bench, mass):
 
 @simulator
 def test_only_the_full_controller_survives_a_jolt(bench):
-    outcomes = [
-        bench.survives_jolt(bench.lifted(lying("apple"), 0.2), 0.2, dynamic)
-        for dynamic in (False, True)
-    ]
+    runs = {dynamic: bench.lifted(lying("apple"), 0.2) for dynamic in (False, True)}
+    outcomes = [bench.survives_jolt(run, 0.2, dynamic) for dynamic, run in runs.items()]
     assert outcomes == ["dropped", "held"]
+    assert runs[True].peak <= BRUISING
 
 
 @simulator
