@@ -142,7 +142,13 @@ def _train(option: Any) -> None:
     option("--batch-size", type=int, default=32, metavar="N")
     option("--learning-rate", type=float, metavar="RATE")
     option("--category", action="append", default=[], metavar="NAME", help="learn only these")
-    option("--start-from", type=Path, metavar="DIR", help="begin with another run's weights")
+    option("--start-from", type=Path, metavar="DIR", help="another model, or a shipped one's name")
+    option(
+        "--sketches",
+        type=float,
+        metavar="SHARE",
+        help="of each batch, drawn on the spot; 0.9 suits a GPU (default: 0)",
+    )
     option("--seed", type=int, default=0)
 
 

@@ -139,7 +139,7 @@ def train(arguments: Namespace) -> None:
     from .pipeline.train import train
 
     options = _given(
-        arguments, "minutes steps backbone side batch_size learning_rate seed start_from"
+        arguments, "minutes steps backbone side batch_size learning_rate seed start_from sketches"
     )
     with progress_bar("Training") as report:
         figures = train(

@@ -9,8 +9,7 @@ each one ships with the presets' usual sizes.
 import sys
 
 from plantpose_addon.formats.categories import load_category
-from plantpose_addon.formats.models import NETWORK, Model, save_model
-from plantpose_addon.pipeline.predictor import SHIPPED
+from plantpose_addon.formats.models import NETWORK, SHIPPED, Model, save_model
 
 if __name__ == "__main__":
     for name, _, run in (argument.partition("=") for argument in sys.argv[1:]):

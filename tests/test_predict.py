@@ -18,11 +18,11 @@ from plantpose_addon.core.raster import depth_image
 from plantpose_addon.core.rigid import angle, compose, invert, rotation_about
 from plantpose_addon.formats.files import json_bytes
 from plantpose_addon.formats.meshes import read_mesh
+from plantpose_addon.formats.models import SHIPPED
 from plantpose_addon.formats.predictions import read_predictions
 from plantpose_addon.formats.truth import open_truth
 from plantpose_addon.pipeline.check import check
 from plantpose_addon.pipeline.predict import predict
-from plantpose_addon.pipeline.predictor import SHIPPED
 
 CAMERA = Camera.centred(400.0, 320, 240)
 POSE = compose(rotation_about([0, 0, 0.4]) @ rotation_about([2.9, 0, 0]), [0.03, -0.02, 0.5])

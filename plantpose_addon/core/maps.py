@@ -9,6 +9,9 @@ from scipy import ndimage
 from .arrays import Array
 from .detection import sigmoid
 
+# `confidence` is the chance that a rotation is less far off than this.
+FAR_OFF = np.radians(30)
+
 _MAX_OUTLINE = 160
 
 
@@ -39,6 +42,7 @@ class Maps:
     masks: Array
     coordinates: Array = field(default_factory=lambda: np.zeros((3, 1, 1)))
     log_spread: Array = field(default_factory=lambda: np.zeros((3, 1, 1)))
+    rotation: Array | None = None
 
     @cached_property
     def whole(self) -> Array:

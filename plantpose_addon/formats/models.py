@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta, Struct
 
+from .. import presets
 from ..core.arrays import Array
 from ..core.category import Category
 from ..core.errors import PlantPoseError
@@ -18,6 +19,7 @@ from .files import json_bytes, read_document, reading, write_file
 MARKER = "model.json"
 NETWORK = "network.onnx"
 CHECKPOINT = "checkpoint.safetensors"
+SHIPPED = presets.FOLDER / "models"
 
 Method = Literal["dense", "plantpose", "detector", "yolo", "dope", "densefusion"]
 DETECTORS = ("detector", "yolo")
@@ -32,6 +34,14 @@ class Description(Struct):
     side: Annotated[int, Meta(ge=32, le=2048)]
     categories: list[str]
     training: dict[str, Any]
+
+
+def model_folder(source: Path | str) -> Path:
+    """A shipped model's folder for its name, unless the user has a model or a run of that name."""
+    own = Path(source)
+    if str(source) not in presets.MODELS or any((own / f).exists() for f in (MARKER, CHECKPOINT)):
+        return own
+    return SHIPPED / presets.MODELS[str(source)]
 
 
 class Model:

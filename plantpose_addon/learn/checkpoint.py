@@ -4,13 +4,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from google.protobuf.message import DecodeError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
 
 from ..core.errors import PlantPoseError
 from ..formats.files import reading, write_file
-from ..formats.models import CHECKPOINT
+from ..formats.models import CHECKPOINT, NETWORK
+from .export import weights_in
 
 
 def save_checkpoint(
@@ -26,38 +28,53 @@ def save_checkpoint(
 
 
 def load_checkpoint(folder: Path, network: nn.Module, optimiser: Any) -> tuple[int, float]:
-    """Restore a run, and return its steps and seconds so far. Zeros if it has no checkpoint."""
+    """Restore a run, and return its steps and seconds so far. Zeros if it has no checkpoint.
+
+    Parts that the network has gained since keep their first weights, and the optimiser starts anew.
+    """
     if not (folder / CHECKPOINT).exists():
         return 0, 0.0
     with reading(folder / CHECKPOINT, SafetensorError, RuntimeError, KeyError):
         tensors = load_file(folder / CHECKPOINT)
         step, seconds = tensors.pop("clock").tolist()
-        weights, state = {}, dict[int, dict[str, Any]]()
+        weights = network.state_dict()
+        stored = {k.removeprefix("network."): v for k, v in tensors.items() if "network." in k}
+        network.load_state_dict(weights | stored)
+        if len(stored) < len(weights):
+            return int(step), seconds
+        state = dict[int, dict[str, Any]]()
         parameters = [p for group in optimiser.param_groups for p in group["params"]]
         for key, value in tensors.items():
-            kind, name = key.split(".", 1)
-            if kind == "network":
-                weights[name] = value
+            if not key.startswith("optimiser."):
                 continue
-            index, name = name.split(".")
+            _, index, name = key.split(".")
             if value.dim():
                 # The fused optimiser pairs values by their place in memory, not by their index.
                 value = torch.empty_like(parameters[int(index)]).copy_(value)
             state.setdefault(int(index), {})[name] = value
-        network.load_state_dict(weights)
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
     return int(step), seconds
 
 
 def load_weights(folder: Path, network: nn.Module) -> None:
-    """Take over those weights of another run that fit the network. Its whole backbone must."""
-    with reading(folder / CHECKPOINT, SafetensorError):
-        stored = load_file(folder / CHECKPOINT)
+    """Take over those weights of another model that fit the network. Its whole backbone must."""
+    if (folder / CHECKPOINT).exists():
+        with reading(folder / CHECKPOINT, SafetensorError):
+            stored = {
+                name.removeprefix("network."): value
+                for name, value in load_file(folder / CHECKPOINT).items()
+            }
+    else:
+        with reading(folder / NETWORK, DecodeError, ValueError, TypeError):
+            stored = weights_in((folder / NETWORK).read_bytes())
     weights = network.state_dict()
     for name, value in weights.items():
-        other = stored.get(f"network.{name}")
+        other = stored.get(name)
         if other is not None and other.shape == value.shape:
             weights[name] = other
-        elif "backbone." in name:
-            raise PlantPoseError(f"The run in {folder} has another backbone. Give that --backbone.")
+        elif "backbone." in name and value.dim():
+            raise PlantPoseError(
+                f"The model in {folder} has another backbone, or was made for prediction alone. "
+                "Give its --backbone, or start from a folder with a checkpoint."
+            )
     network.load_state_dict(weights)

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
 from torch.nn import functional
 
 from ..core.arrays import Array
@@ -21,10 +20,12 @@ from ..core.symmetry import facing_turn, mirror_axis, rotation_error, turned_off
 from ..core.views import CROP_MARGIN
 from ..formats.dataset import Instance, Sample
 from .augment import chance, photometric, replace_background, uniform
+from .batched import pixel_rays, rotation
 from .corpus import Corpus
+from .parallel import in_parallel
 from .task import Batch, picture
 
-_MIN_VISIBLE = 0.25
+MIN_VISIBLE = 0.25
 _MIN_PIXELS = 30
 _PLANES = 8
 
@@ -44,7 +45,7 @@ class Crops:
                 self.items.append((sample, None, True))
             for instance in sample.instances:
                 info = instance.info
-                usable = info.visib_fract >= _MIN_VISIBLE and info.px_count_visib >= _MIN_PIXELS
+                usable = info.visib_fract >= MIN_VISIBLE and info.px_count_visib >= _MIN_PIXELS
                 wanted = negatives or corpus.index_of(instance.category) >= 0
                 if usable and wanted and (not is_crop or instance.obj_id == sample.target):
                     self.items.append((sample, instance, is_crop))
@@ -52,14 +53,18 @@ class Crops:
             raise PlantPoseError("The datasets show no fruit large and clear enough to train on.")
         self.held_out = np.array([sample.held_out for sample, _, _ in self.items])
         self.mirrors = [mirror_axis(category) for category in corpus.categories]
-        self._count = max(category.space.lattice.count for category in corpus.categories)
+        self._signs = torch.tensor(
+            [[1.0 - 2 * (axis == flipped) for axis in range(3)] for flipped in [*self.mirrors, 0]]
+        )
+        self._grey = torch.tensor(GREY).view(3, 1, 1) / 255
+        self.control_points = max(category.space.lattice.count for category in corpus.categories)
         self._record = np.dtype(
             [
                 ("planes", np.uint8, (_PLANES, side, side)),
                 ("category", np.int64),
                 ("focal", np.float32),
                 ("pose", np.float32, (3, 4)),
-                ("offsets", np.float32, (self._count, 3)),
+                ("offsets", np.float32, (self.control_points, 3)),
                 ("ranges", np.float32, (1, side * depth, side)),
             ]
         )
@@ -72,8 +77,8 @@ class Crops:
             return
         partial = path.with_suffix(".part")
         with partial.open("wb") as file:
-            for index, item in enumerate(self.items):
-                file.write(self._cut(*item).tobytes())
+            for index, record in enumerate(in_parallel(self._cut, len(self.items))):
+                file.write(record.tobytes())
                 tick(index + 1, len(self.items))
         partial.replace(path)
 
@@ -81,7 +86,8 @@ class Crops:
         records = np.memmap(self._path, self._record, "r")[indices]
         return {name: torch.from_numpy(records[name].copy()) for name in self._record.names or ()}
 
-    def _cut(self, sample: Sample, instance: Instance | None, is_crop: bool) -> Array:
+    def _cut(self, index: int) -> Array:
+        sample, instance, is_crop = self.items[index]
         record: Array = np.zeros((), self._record)
         camera = sample.camera
         if is_crop or instance is None:
@@ -125,38 +131,24 @@ class Crops:
         planes, category = batch["planes"].float() / 255, batch["category"]
         count, device = len(planes), planes.device
         zoom = torch.full((count,), CROP_MARGIN / MARGIN, device=device)
-        turn = torch.zeros(count, 3, device=device)
+        aside, roll = torch.zeros(2, count, 3, device=device)
         mirrored = torch.zeros(count, dtype=torch.bool, device=device)
-        mirror = torch.tensor(
-            [
-                [-1.0 if axis == flipped else 1.0 for axis in range(3)]
-                for flipped in [*self.mirrors, 0]
-            ],
-            device=device,
-        )[category]
+        self._signs, self._grey = self._signs.to(device), self._grey.to(device)
+        mirror = self._signs[category]
         if augment:
             zoom = zoom * torch.exp(0.1 * torch.randn_like(zoom).clamp(-2.5, 2))
-            turn[:, :2] = 0.06 * torch.randn_like(turn[:, :2]) / batch["focal"][:, None]
+            aside[:, :2] = 0.06 * torch.randn_like(aside[:, :2]) / batch["focal"][:, None]
             # Most photos are upright, and knowing where down is settles the tilt of a lying fruit.
-            turn[:, 2] = uniform(planes, -1, 1).flatten() * torch.where(
+            roll[:, 2] = uniform(planes, -1, 1).flatten() * torch.where(
                 chance(planes, 0.35).flatten(), np.pi, 0.3
             )
             mirrored = chance(planes, 0.5).flatten() & (mirror.prod(dim=1) < 0)
-        R = _rotation(turn * turn.new_tensor([1, 1, 0])) @ _rotation(
-            turn * turn.new_tensor([0, 0, 1])
-        )
-        R[mirrored, :, 0] *= -1
+        R = rotation(aside) @ rotation(roll)
+        R[:, :, 0] *= 1 - 2 * mirrored[:, None]
         signs = torch.where(mirrored[:, None], mirror, 1.0)
         focal = batch["focal"] * zoom
 
-        ruler = (torch.arange(self.side, device=device) + 0.5) / self.side * 2 - 1
-        pixels = torch.stack(
-            [
-                *torch.meshgrid(ruler, ruler, indexing="xy"),
-                torch.ones(self.side, self.side, device=device),
-            ],
-            -1,
-        )
+        pixels = pixel_rays(self.side, device).view(self.side, self.side, 3)
         H = R * torch.stack([1 / focal, 1 / focal, torch.ones_like(focal)], 1)[:, None]
         rays = (pixels.view(-1, 3) @ H.transpose(1, 2)).view(count, self.side, self.side, 3)
         grid = rays[..., :2] * (batch["focal"].view(-1, 1, 1, 1) / rays[..., 2:])
@@ -171,7 +163,7 @@ class Crops:
             normal = functional.normalize(torch.randn(count, 2, device=device), dim=1)
             reach = (pixels[..., :2] @ normal.T).permute(2, 0, 1)[:, None]
             outside = (reach > uniform(image, 0.2, 1.0)) & chance(image, 0.2)
-            image = torch.where(outside, image.new_tensor(GREY).view(3, 1, 1) / 255, image)
+            image = torch.where(outside, self._grey, image)
             visible = visible * ~outside
         pose = R.transpose(1, 2) @ batch["pose"]
         pose[:, :, :3] *= signs[:, None]
@@ -210,8 +202,3 @@ class Crops:
         camera = self.camera(float(batch["focal"][index]))
         overlay = draw_fruit(image, camera, estimate.shape(), estimate.T_camera_fruit, BLUE)
         return overlay, {"rotation_deg": float(np.degrees(error))}
-
-
-def _rotation(vectors: Tensor) -> Tensor:
-    axes = torch.eye(3, device=vectors.device).expand(len(vectors), 3, 3)
-    return torch.linalg.matrix_exp(torch.cross(axes, vectors[:, None].expand(-1, 3, -1), dim=2))

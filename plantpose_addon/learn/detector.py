@@ -33,38 +33,22 @@ class DetectorNetwork(nn.Module):
 
 
 class DetectorTask:
-    def __init__(self, corpus: Corpus, backbone: str, pretrained: bool, side: int) -> None:
-        self.source = Windows(corpus, side, self._label, Framing(1 / 2, (0.75, 1.2), 0.5, True))
-        self.network = DetectorNetwork(backbone, pretrained, len(corpus.categories))
+    graphable = True
 
-    def _label(self, window: Window) -> dict[str, Array]:
-        cells = window.side // STRIDE
-        cover = np.zeros((len(self.source.corpus.categories), cells, cells), np.float32)
-        distances = np.ones((4, cells, cells), np.float32)
-        weight, best = np.zeros((2, cells, cells), np.float32)
-        across, down = np.meshgrid(*[(np.arange(cells) + 0.5) * STRIDE] * 2)
-        for category, _, mask in window.fruit:
-            share = mask.reshape(cells, STRIDE, cells, STRIDE).mean(axis=(1, 3))
-            cover[category] = np.maximum(cover[category], (2 * share).clip(0, 1))
-            rows, columns = (np.flatnonzero(mask.any(axis=axis)) for axis in (1, 0))
-            own = (share > best) & (share > 0.25)
-            sides = np.stack(
-                [across - columns[0], down - rows[0], columns[-1] + 1 - across, rows[-1] + 1 - down]
-            )
-            distances[:, own], weight[own] = sides[:, own].clip(0.5), 1 / np.sqrt(max(own.sum(), 1))
-            best = np.maximum(best, share)
-        return {"cover": cover, "distances": distances, "weight": weight}
+    def __init__(self, corpus: Corpus, backbone: str, pretrained: bool, side: int) -> None:
+        self.source = Windows(corpus, side, _label, Framing(1 / 2, (0.75, 1.2), 0.5, True))
+        self.network = DetectorNetwork(backbone, pretrained, len(corpus.categories))
 
     def losses(self, outputs: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         logits, distances = outputs
-        truth, weight = batch["distances"], batch["weight"]
+        cover, truth, weight = _targets(batch["owners"], logits.shape[1])
 
         def area(sides: Tensor) -> Tensor:
             return (sides[:, 0] + sides[:, 2]) * (sides[:, 1] + sides[:, 3])
 
         shared = area(torch.minimum(distances, truth))
         iou = shared / (area(distances) + area(truth) - shared)
-        cells = functional.binary_cross_entropy_with_logits(logits, batch["cover"])
+        cells = functional.binary_cross_entropy_with_logits(logits, cover)
         return {
             "cells": 10 * logits.shape[1] * cells,
             "boxes": (-weight * torch.log(iou + 0.05)).sum() / weight.sum().clamp(min=1),
@@ -75,8 +59,48 @@ class DetectorTask:
     ) -> tuple[Array, dict[str, float]]:
         names = [category.name for category in self.source.corpus.categories]
         found = boxes_from_votes(outputs[0], outputs[1], names)
-        said, true = outputs[0] > 0, batch["cover"][index].numpy() > 0.5
+        cover = _targets(batch["owners"][index, None], len(names))[0]
+        said, true = outputs[0] > 0, cover[0].numpy() > 0.5
         errors = (
             {"cell_iou": float((said & true).sum() / (said | true).sum())} if true.any() else {}
         )
         return draw_boxes(picture(batch, index), [detection.box for detection in found]), errors
+
+
+def _label(window: Window) -> dict[str, Array]:
+    """For each pixel: its fruit's number and 1 + that fruit's category, or zeros."""
+    owners = np.zeros((2, window.side, window.side), np.uint8)
+    for number, (category, _, mask) in enumerate(window.fruit, 1):
+        owners[:, mask] = [[number], [1 + category]]
+    return {"owners": owners}
+
+
+def _targets(owners: Tensor, categories: int) -> tuple[Tensor, Tensor, Tensor]:
+    """For each cell: its cover by each category, its distances to its fruit's box, and a weight."""
+    numbers, kinds = owners.long().split(1, dim=1)
+    is_kind = kinds == torch.arange(1, categories + 1, device=owners.device).view(-1, 1, 1)
+    shares = functional.avg_pool2d(is_kind.float(), STRIDE)
+    middle = numbers[..., STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
+    number = torch.where(middle > 0, middle, functional.max_pool2d(numbers.float(), STRIDE).long())
+    number = (number * (shares.sum(dim=1, keepdim=True) > 0.25)).flatten(1)
+
+    def places(count: int, step: int) -> Tensor:
+        ruler = (torch.arange(count, device=owners.device) + 0.5) * step
+        x, y = (plane.flatten() for plane in torch.meshgrid(ruler, ruler, indexing="xy"))
+        return torch.stack([x, y, -x, -y])
+
+    count, side = len(owners), owners.shape[-1]
+    pixels, index = places(side, 1).expand(count, 4, -1), numbers.flatten(2).expand(-1, 4, -1)
+    # The background goes to many spare places, since a GPU writes to one place in turn.
+    spare = 256 + torch.arange(side * side, device=owners.device) % 256
+    edges = pixels.new_full((count, 4, 512), side)
+    edges.scatter_reduce_(2, torch.where(index > 0, index, spare), pixels - 0.5, "amin")
+    distances = places(side // STRIDE, STRIDE) - edges.gather(2, number[:, None].expand(-1, 4, -1))
+    sizes = torch.zeros_like(edges[:, 0]).scatter_add_(1, number, torch.ones_like(distances[:, 0]))
+    weight = (number > 0) / sizes.gather(1, number).sqrt()
+    cells = shares.shape[2:]
+    return (
+        (2 * shares).clamp(max=1),
+        distances.clamp(min=0.5).unflatten(2, cells),
+        weight.unflatten(1, cells),
+    )

@@ -54,6 +54,8 @@ class DopeNetwork(nn.Module):
 
 
 class DopeTask:
+    graphable = True
+
     def __init__(self, corpus: Corpus, backbone: str, pretrained: bool, side: int) -> None:
         self.source = Windows(corpus, side, self._label, _FRAMING)
         self.network = DopeNetwork(backbone, pretrained, len(corpus.categories))

@@ -8,11 +8,11 @@ from torch.nn import functional
 from ..core.arrays import Array
 from ..core.estimate import Estimate
 from ..core.rigid import compose
+from .batched import rotation_from_6d
 from .corpus import Corpus
 from .crops import Crops
 from .dense import STRIDE, WIDTHS, mask_head, mask_loss
 from .networks import Pyramid
-from .paper import rotation_from_6d
 from .task import Batch
 
 _POINTS, _MODEL_POINTS, _ITERATIONS = 128, 32, 2
@@ -94,6 +94,8 @@ class FusionNetwork(nn.Module):
 
 
 class FusionTask:
+    graphable = False
+
     def __init__(self, corpus: Corpus, backbone: str, pretrained: bool, side: int) -> None:
         self.source = Crops(corpus, side, negatives=True, depth=True)
         self.network = FusionNetwork(backbone, pretrained, len(corpus.categories), side)

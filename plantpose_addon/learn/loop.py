@@ -23,7 +23,9 @@ from ..core.drawing import contact_sheet
 from ..core.errors import PlantPoseError
 from ..formats.files import write_file
 from ..formats.images import jpeg_bytes
+from .batched import reseed
 from .checkpoint import load_checkpoint, save_checkpoint
+from .sketch.supply import Sketches
 from .task import Batch, Source, Task
 
 OVERLAYS = "validation.jpg"
@@ -33,6 +35,7 @@ _CHECKPOINT_SECONDS = (30, 240)
 _VALIDATION_ITEMS = 128
 _OVERLAYS = 24
 _WARM_UP = 0.03
+_LOG_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,7 @@ def fit(
     learning_rate: float,
     seed: int,
     tick: Callable[[float, float], None],
+    sketches: Sketches | None = None,
 ) -> dict[str, float]:
     """Train until the budget is spent, and return the run's figures.
 
@@ -132,16 +136,24 @@ def fit(
     ]
     optimiser = torch.optim.AdamW(groups, learning_rate, betas=(0.9, 0.98), fused=True)
     step, seconds = load_checkpoint(folder, network, optimiser)
-    shared = network if team.size == 1 else torch.nn.parallel.DistributedDataParallel(network)
+    on_cuda = device.type == "cuda"
+    shared = (
+        _graphed(network, batch_size, task.source.side) if task.graphable and on_cuda else network
+    )
+    if team.size > 1:
+        shared = torch.nn.parallel.DistributedDataParallel(shared)
+    if sketches:
+        sketches.prepare(device)
     loaders = 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) // team.size)
     batches = DataLoader(
-        Steps(task.source, batch_size, seed, team),
+        Steps(task.source, batch_size - (sketches.count if sketches else 0), seed, team),
         None,
         sampler=range(step, 2**31),
         num_workers=loaders,
+        pin_memory=on_cuda,
     )
     log = SummaryWriter(folder / "logs", purge_step=step + 1) if team.rank == 0 else None
-    saved, recent = seconds, defaultdict[str, list[float]](list)
+    saved, recent = seconds, list[torch.Tensor]()
     began = time.monotonic() - seconds
 
     def save() -> None:
@@ -156,26 +168,34 @@ def fit(
         rate = learning_rate * min(0.02 + spent / _WARM_UP, 1, (1 - spent) / 0.7 + 0.005)
         for group in optimiser.param_groups:
             group["lr"] = rate * group["share"]
-        torch.manual_seed(np.random.SeedSequence([seed, step, team.rank]).generate_state(1)[0])
+        loaded = {name: value.to(device, non_blocking=True) for name, value in loaded.items()}
+        if sketches:
+            drawn = sketches.batch(step, team.rank)
+            loaded = {k: torch.cat([loaded[k], v]) if loaded else v for k, v in drawn.items()}
+        reseed(seed, step, team.rank)
         network.train()
-        losses = _forward(task, shared, loaded, device, augment=True)[2]
-        total = torch.stack(list(losses.values())).sum()
-        if not torch.isfinite(total):
-            raise PlantPoseError(f"The loss diverged at step {step}. Lower --learning-rate.")
+        losses = _forward(task, shared, loaded, augment=True)[2]
+        terms = torch.stack(list(losses.values()))
         optimiser.zero_grad()
-        total.backward()
+        terms.sum().backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
         optimiser.step()
         step, seconds = step + 1, team.agree(time.monotonic() - began)
+        recent.append(terms.detach())
+        # Reading the loss makes the CPU wait for a GPU, which then waits for its next work.
+        if device.type != "cpu" and step % _LOG_STEPS and budget.spent(step, seconds) < 1:
+            continue
 
-        for name, value in losses.items():
-            recent[name].append(value.item())
-        if log and step % 20 == 0:
-            for name, values in recent.items():
-                log.add_scalar(f"training/{name}", np.mean(values[-20:]), step)
+        total = float(recent[-1].sum())
+        if not math.isfinite(total):
+            raise PlantPoseError(f"The loss diverged by step {step}. Lower --learning-rate.")
+        if step % _LOG_STEPS == 0:
+            for name, mean in zip(losses, torch.stack(recent).mean(dim=0).tolist(), strict=True):
+                if log:
+                    log.add_scalar(f"training/{name}", mean, step)
             recent.clear()
         try:
-            tick(budget.spent(step, seconds), total.item())
+            tick(budget.spent(step, seconds), total)
         except BaseException:
             save()
             raise
@@ -199,13 +219,32 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, 2**30)
 
 
+def _graphed(network: Any, batch_size: int, side: int) -> Any:
+    """The network as a CUDA graph. Launching its small kernels takes longer than running them."""
+    torch.backends.cudnn.benchmark = True
+    buffers = [buffer.clone() for buffer in network.train().buffers()]
+    example = torch.rand(batch_size, 3, side, side, device=buffers[0].device)
+    with _autocast(example.device):
+        graphed = torch.cuda.make_graphed_callables(
+            torch.nn.Sequential(network), (example,), allow_unused_input=True
+        )
+    # The trial runs have moved the batch norms' statistics.
+    for buffer, before in zip(network.buffers(), buffers, strict=True):
+        buffer.copy_(before)
+    return graphed
+
+
 def _forward(
-    task: Task, network: Any, loaded: Batch, device: torch.device, augment: bool
+    task: Task, network: Any, loaded: Batch, augment: bool
 ) -> tuple[Batch, list[torch.Tensor], dict[str, torch.Tensor]]:
-    batch = task.source.view({name: value.to(device) for name, value in loaded.items()}, augment)
-    with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
+    batch = task.source.view(loaded, augment)
+    with _autocast(batch["image"].device):
         outputs = network(batch["image"])
     return batch, outputs, task.losses([output.float() for output in outputs], batch)
+
+
+def _autocast(device: torch.device) -> Any:
+    return torch.autocast(device.type, torch.bfloat16, _has_bfloat16(device), cache_enabled=False)
 
 
 def _has_bfloat16(device: torch.device) -> bool:
@@ -226,7 +265,8 @@ def _validate(
     figures, overlays = defaultdict[str, list[float]](list), list[Array]()
     for start in range(0, len(items), 16):
         loaded = task.source.load(items[start : start + 16], None)
-        batch, outputs, losses = _forward(task, task.network, loaded, device, augment=False)
+        loaded = {name: value.to(device) for name, value in loaded.items()}
+        batch, outputs, losses = _forward(task, task.network, loaded, augment=False)
         batch = {name: value.cpu() for name, value in batch.items()}
         for name, value in losses.items():
             figures[f"{name}_loss"].append(value.item())

@@ -10,6 +10,7 @@ from ..core import paper
 from ..core.arrays import Array
 from ..core.errors import PlantPoseError
 from ..core.shapes import deform
+from .batched import rotation_from_6d
 from .corpus import Corpus
 from .crops import Crops
 from .networks import Backbone
@@ -58,14 +59,9 @@ class PaperNetwork(nn.Module):
         return [rotation_from_6d(six), translation, offsets, six]
 
 
-def rotation_from_6d(six: Tensor) -> Tensor:
-    """The matrices (B, 3, 3) whose first two columns are these, made orthonormal."""
-    a = functional.normalize(six[:, :3], dim=1)
-    b = functional.normalize(six[:, 3:] - (a * six[:, 3:]).sum(1, keepdim=True) * a, dim=1)
-    return torch.stack([a, b, torch.cross(a, b, dim=1)], dim=2)
-
-
 class PaperTask:
+    graphable = True
+
     def __init__(self, corpus: Corpus, backbone: str, pretrained: bool, side: int) -> None:
         if len(corpus.categories) > 1:
             raise PlantPoseError(
@@ -86,6 +82,9 @@ class PaperTask:
     def losses(self, outputs: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         R, t, offsets, six = outputs
         length = self.category.length
+        self._points, self._basis, self._signs, self._mirror_order = (
+            x.to(R.device) for x in (self._points, self._basis, self._signs, self._mirror_order)
+        )
         true_offsets = self.true_offsets(batch) / length
         true_R, true_t = batch["pose"][:, :, :3], batch["pose"][:, :, 3] / length
         seen = batch["focal"][:, None, None] * self._project(true_R, true_t, true_offsets)
@@ -100,11 +99,11 @@ class PaperTask:
 
     def true_offsets(self, batch: Batch) -> Tensor:
         offsets = batch["offsets"]
-        mirror_image = offsets[:, self._mirror_order] * self._signs.to(offsets.device)
+        mirror_image = offsets[:, self._mirror_order] * self._signs
         return torch.where(batch["mirrored"][:, None, None], mirror_image, offsets)
 
     def _project(self, R: Tensor, t: Tensor, offsets: Tensor) -> Tensor:
-        points = deform(self._points.to(R.device), self._basis.to(R.device), offsets)
+        points = deform(self._points, self._basis, offsets)
         posed = points @ R.transpose(1, 2) + t[:, None]
         return posed[..., :2] / posed[..., 2:].clamp(min=0.1)
 

@@ -14,6 +14,7 @@ Batch = dict[str, Tensor]
 
 class Source(Protocol):
     held_out: Array
+    side: int
 
     def prepare(self, path: Path, tick: Callable[[int, int], None]) -> None:
         """Do the work that is the same in every epoch, keeping it in the file `path`."""
@@ -26,8 +27,11 @@ class Source(Protocol):
 
 
 class Task(Protocol):
+    """A `graphable` network takes RGB, and runs the same kernels whatever it sees."""
+
     source: Source
     network: nn.Module
+    graphable: bool
 
     def losses(self, outputs: list[Tensor], batch: Batch) -> dict[str, Tensor]:
         """The terms to be summed, already weighted."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
+from torch.utils.data import default_collate
 
 from ..core.arrays import Array
 from ..core.crop import GREY
@@ -70,7 +70,7 @@ class Windows:
     def load(self, indices: Array, rng: np.random.Generator | None) -> Batch:
         rng = rng or np.random.default_rng(indices)
         rows = [self._window(int(item), rng) for item in self.items[indices]]
-        return {name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in rows[0]}
+        return default_collate(rows) if rows else {}
 
     def view(self, batch: Batch, augment: bool) -> Batch:
         image = batch["image"].permute(0, 3, 1, 2).contiguous().float() / 255
@@ -120,4 +120,4 @@ class Windows:
                 fruit.append((category, instance, mask))
         image = cut(photo, Image.Resampling.BILINEAR, GREY)
         labels = self._label(Window(sample, side, affine, fruit))
-        return {"image": image, "foreground": foreground} | labels
+        return {"image": image.copy(), "foreground": foreground} | labels

@@ -22,12 +22,11 @@ from ..core.raster import depth_image
 from ..core.rigid import compose
 from ..core.solver import Solver
 from ..formats.cameras import CameraSource
-from ..formats.models import DETECTORS, MARKER, Model
+from ..formats.models import DETECTORS, SHIPPED, Model, model_folder
 from ..formats.photos import Photo, open_photo, with_depth
 
 Refinement = Literal["lattice", "axes", "slide"]
 
-SHIPPED = presets.FOLDER / "models"
 MIN_SCORE = 0.5
 
 _AIMS = 4
@@ -56,8 +55,8 @@ class Predictor:
                 f"Refine must be one of {', '.join(get_args(Refinement))}, not {refine!r}."
             )
         name = str(model or "banana")
-        shipped = name in presets.MODELS and not (model and Path(name, MARKER).exists())
-        self.model = Model(SHIPPED / presets.MODELS[name] if shipped else name)
+        self.model = Model(model_folder(model) if model else SHIPPED / name)
+        shipped = self.model.folder.parent == SHIPPED
         if self.model.description.method in DETECTORS:
             self.model, detector = Model(SHIPPED / "banana"), detector or model
         known = self.model.description.categories

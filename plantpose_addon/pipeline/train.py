@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from ..core.errors import PlantPoseError
-from ..core.settings import Settings
+from ..core.settings import Settings, Share
 from ..formats.dataset import Dataset
 from ..formats.files import (
     FORMAT_VERSION,
@@ -23,7 +23,15 @@ from ..formats.files import (
     read_document,
     write_file,
 )
-from ..formats.models import CHECKPOINT, DETECTORS, NETWORK, Description, Method, save_model
+from ..formats.models import (
+    CHECKPOINT,
+    DETECTORS,
+    NETWORK,
+    Description,
+    Method,
+    model_folder,
+    save_model,
+)
 from ..learn.corpus import Corpus, gather
 from .extras import require
 from .progress import Progress, Report, silent
@@ -54,6 +62,7 @@ class Run(Settings, frozen=True):
     learning_rate: Annotated[float, Meta(gt=0, le=1)]
     seed: Annotated[int, Meta(ge=0)]
     categories: tuple[str, ...]
+    sketches: Share = 0.0
 
 
 def train(
@@ -71,12 +80,14 @@ def train(
     categories: Sequence[str] = (),
     seed: int = 0,
     start_from: Path | str | None = None,
+    sketches: float = 0.0,
     report: Report = silent,
 ) -> dict[str, Any]:
     """Train a model into the folder `out`, or go on with the run there, and return its figures.
 
     `minutes` and `steps` count the whole run, earlier parts included. `start_from` is another
-    run's folder, whose weights a new run begins with.
+    model's folder or a shipped model's name, whose weights a new run begins with. `sketches` is
+    the share of each batch that is drawn on the spot, which only pays on a GPU.
     """
     if method not in _DEFAULTS:
         raise PlantPoseError(f"The method must be one of {', '.join(_DEFAULTS)}, not {method!r}.")
@@ -90,9 +101,11 @@ def train(
     default_rate /= 5 if "vit" in backbone else 1
     run = Run(
         FORMAT_VERSION, method, backbone, pretrained, side or default_side, batch_size,
-        default_rate if learning_rate is None else learning_rate, seed, tuple(categories),
+        default_rate if learning_rate is None else learning_rate, seed, tuple(categories), sketches,
     )  # fmt: skip
     run = checked(run)
+    if sketches and method not in ("dense", "plantpose", "detector"):
+        raise PlantPoseError("Only the methods dense, plantpose and detector train on sketches.")
     sources = [Dataset(d) for d in ([datasets] if isinstance(datasets, Path | str) else datasets)]
     require("timm", "train")
     if method == "yolo":
@@ -124,6 +137,7 @@ def _train(
     from ..learn.export import onnx_bytes
     from ..learn.fusion import FusionTask
     from ..learn.paper import PaperTask
+    from ..learn.sketch.supply import Sketches
 
     resuming = (folder / CHECKPOINT).exists()
     torch.manual_seed(run.seed)
@@ -132,7 +146,9 @@ def _train(
     download = run.pretrained and not resuming and not start_from
     task = tasks[run.method](corpus, run.backbone, download, run.side)
     if start_from and not resuming:
-        checkpoint.load_weights(Path(start_from), task.network)
+        checkpoint.load_weights(model_folder(start_from), task.network)
+    count = round(run.sketches * run.batch_size)
+    sketches = Sketches(task.source, count, run.seed) if count else None
     contents = [(d.folder.resolve(), d.manifest, d.scenes()) for d in corpus.datasets]
     cache = folder / "cache" / hashlib.sha256(json_bytes([contents, run])).hexdigest()[:16]
 
@@ -164,7 +180,7 @@ def _train(
 
         budget = loop.Budget(steps, minutes)
         figures = loop.fit(
-            task, folder, team, budget, run.batch_size, run.learning_rate, run.seed, tick
+            task, folder, team, budget, run.batch_size, run.learning_rate, run.seed, tick, sketches
         )
         team.wait()
         if leading:
