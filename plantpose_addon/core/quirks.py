@@ -70,6 +70,8 @@ class Quirks:
         if recipe.correct_pose:
             vertices = transform(umeyama(vertices, rest), vertices)
         along = self._along + 0.02 * np.sin(np.pi * self._along) * _wave(self._along, 4, rng)
+        # On some, the stem's colour runs down the neck.
+        along += np.sin(np.pi * self._along**3) * max(0, rng.uniform(-0.25, 0.1))
         return Individual(
             vertices, np.column_stack([along, around]), self._refit @ (vertices - rest)
         )
@@ -90,7 +92,7 @@ class Quirks:
         )
         canvas = Canvas(SHAPE, (0, 0, 0))
         canvas.planes[:] = paint_skin(skin, float(ripeness), rng).transpose(2, 0, 1)
-        canvas.shade(rng.normal(1, (0.04, 0.04, 0.25))[:, None, None].astype(np.float32))
+        canvas.shade(rng.normal(1, (0.04, 0.055, 0.3))[:, None, None].astype(np.float32))
         if rng.random() < 0.15:
             rows, columns = np.indices(SHAPE) - rng.uniform(0.2, 0.8, (2, 1, 1)) * [
                 [[192]],

@@ -17,8 +17,8 @@ from .task import Batch
 
 WIDTHS = (128, 96, 64, 32)
 STRIDE = 4
-_CONTEXT, _CONTEXT_BLOCKS = 192, 3
-_COORDINATES, _MASKS, _ROTATION, _SPREAD = 5.0, 4.0, 2.0, 0.05
+_CONTEXT, _CONTEXT_BLOCKS = 192, 4
+_COORDINATES, _MASKS, _ROTATION, _SPREAD = 5.0, 4.0, 4.0, 0.08
 
 
 def mask_head(categories: int) -> nn.Module:

@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -137,11 +138,11 @@ def fit(
     optimiser = torch.optim.AdamW(groups, learning_rate, betas=(0.9, 0.98), fused=True)
     step, seconds = load_checkpoint(folder, network, optimiser)
     on_cuda = device.type == "cuda"
-    shared = (
-        _graphed(network, batch_size, task.source.side) if task.graphable and on_cuda else network
-    )
+    shared = network
     if team.size > 1:
-        shared = torch.nn.parallel.DistributedDataParallel(shared)
+        shared = torch.nn.parallel.DistributedDataParallel(network)
+    elif on_cuda and task.graphable:
+        shared = _graphed(network, batch_size, task.source.side)
     if sketches:
         sketches.prepare(device)
     loaders = 0 if device.type == "cpu" else min(8, (os.cpu_count() or 1) // team.size)
@@ -222,6 +223,8 @@ def _keep_freed_memory() -> None:
 def _graphed(network: Any, batch_size: int, side: int) -> Any:
     """The network as a CUDA graph. Launching its small kernels takes longer than running them."""
     torch.backends.cudnn.benchmark = True
+    # Graphs are recorded on a stream of their own, which torch takes for a mistake.
+    warnings.filterwarnings("ignore", "The AccumulateGrad node's stream")
     buffers = [buffer.clone() for buffer in network.train().buffers()]
     example = torch.rand(batch_size, 3, side, side, device=buffers[0].device)
     with _autocast(example.device):

@@ -99,6 +99,8 @@ def arrange(stock: Stock, view: ViewRecipe, aimed: bool, dice: Dice) -> Scenes:
     pose = R_camera_world @ torch.cat([R, (t - eye)[..., None]], dim=2)
 
     has_fruit = ~dice.chance(_EMPTY_CROPS if aimed else _EMPTY_WINDOWS)
+    # A batch with no triangle at all would have nothing to index.
+    has_fruit[0] = True
     skins = dice.pick(stock.textures["skin"], 1 + _NEIGHBOURS)
     others, there, in_bunch = _neighbours(stock, shapes[:, 1:], fruit, R, t, dice)
     skins[:, 1:] = torch.where(in_bunch[:, None], skins[:, :1], skins[:, 1:])

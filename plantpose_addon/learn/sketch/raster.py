@@ -9,7 +9,7 @@ from ..batched import pixel_rays, unit
 from .arrange import Scenes, Things
 
 _NEAR = 0.02
-_NOTHING = 2**62
+_NOTHING, _FACE = 2**62, 2**32 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ def rasterise(scenes: Scenes, side: int, coordinates: Tensor) -> Seen:
 
     def interpolate(keys: Tensor, values: Tensor) -> Tensor:
         scene, pixel = (keys < _NOTHING).nonzero(as_tuple=True)
-        corners = soup.faces[keys[scene, pixel] & 0xFFFFFFFF]
+        corners = soup.faces[keys[scene, pixel] & _FACE]
         weights = _weights(screen[corners], pixel, side)
         weights = weights / weights.sum(dim=1, keepdim=True)
         result = values.new_zeros(*keys.shape, values.shape[1])
@@ -88,7 +88,7 @@ def rasterise(scenes: Scenes, side: int, coordinates: Tensor) -> Seen:
         return result
 
     front = nearest.amin(dim=0)
-    values = interpolate(front, torch.column_stack([soup.values, soup.texture, soup.fruit]))
+    values, corner = interpolate(front, soup.values), soup.faces[:, 0][front & _FACE]
     around = torch.atan2(values[..., 5], values[..., 4]) / (2 * torch.pi)
     rays = pixel_rays(side, keys.device).repeat(count, 1, 1)
     rays[..., :2] /= scenes.focal[:, None, None]
@@ -97,8 +97,8 @@ def rasterise(scenes: Scenes, side: int, coordinates: Tensor) -> Seen:
         torch.where(front < _NOTHING, (front >> 32).int().view(torch.float32), torch.inf),
         unit(values[..., :3]),
         torch.stack([values[..., 3], around], dim=-1),
-        values[..., 6].round().long(),
-        values[..., 7].round().long(),
+        soup.texture[corner],
+        soup.fruit[corner] * (front < _NOTHING),
         nearest[0] < _NOTHING,
         interpolate(nearest[0], coordinates),
     )

@@ -16,8 +16,8 @@ from .raster import rasterise
 from .stock import Stock
 
 # Drawing a sketch costs more than training on it, so each serves a few times, augmented anew.
-_POOL_BATCHES, _USES = 12, 4
-_SUPERSAMPLING = 1.5
+_POOL_BATCHES, _USES = 16, 7
+_SUPERSAMPLING = 1.25
 
 
 class Sketches:
