@@ -3,6 +3,7 @@
     python benchmarks/accuracy.py scans DATA --out DIR [--model DIR] [--boxes] [--depth]
     python benchmarks/accuracy.py ycb DATA [--model DIR] [--boxes] [--depth]
     python benchmarks/accuracy.py photos DATA [--model DIR]
+    python benchmarks/accuracy.py pasted DATA [--model DIR]
 
 `scans` renders its 320 frames into DIR once. `--boxes` gives the true boxes in place of detection.
 `--depth` adds the real depth, or the rendered one with a stereo camera's noise.
@@ -15,6 +16,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageFilter
 
 from plantpose_addon.core.alignment import Aligner
 from plantpose_addon.core.detection import box_iou
@@ -23,7 +25,7 @@ from plantpose_addon.core.proxy import Proxy
 from plantpose_addon.core.raster import depth_image
 from plantpose_addon.core.recipe import FruitRecipe, Recipe, ViewRecipe
 from plantpose_addon.core.rigid import invert
-from plantpose_addon.core.sensor import measure_depth
+from plantpose_addon.core.sensor import dimmed, measure_depth
 from plantpose_addon.core.symmetry import Symmetry
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.dataset import Dataset
@@ -156,11 +158,44 @@ def photos(predictor, arguments):
         print(f"{path.name}: {len(predictor(path))} found")
 
 
+def pasted(predictor, arguments):
+    """The same bananas, cut out and turned at random, over the cluttered frames without one."""
+    rng = np.random.default_rng(0)
+    grounds = sorted(arguments.data.glob("photos/no-banana-ycb-video/*.png"))
+    for kind, width in {"cluttered": 260, "dim": 260, "far": 90, "very close": 720}.items():
+        rows = []
+        for path in sorted(arguments.data.glob("photos/solymos-ripening/*.png")) * 2:
+            cut = Image.fromarray(open_photo(path, None).pixels)
+            mask = Image.fromarray(np.uint8(255) * (np.min(cut, axis=2) < 245))
+            cut.putalpha(mask.filter(ImageFilter.MinFilter(3)))
+            cut, turn = cut.crop(mask.getbbox()), rng.uniform(0, 360)
+            cut = cut.resize((width, width * cut.height // cut.width), Image.Resampling.LANCZOS)
+            cut = cut.rotate(turn, Image.Resampling.BICUBIC, expand=True)
+            scene = Image.open(rng.choice(grounds)).convert("RGBA")
+            corner = np.subtract(scene.size, cut.size) // 2 + rng.integers(-90, 90, 2)
+            layer = Image.new("RGBA", scene.size)
+            layer.paste(cut, tuple(corner.tolist()))
+            pixels = np.asarray(Image.alpha_composite(scene, layer).convert("RGB"))
+            photo = open_photo(dimmed(pixels, rng) if kind == "dim" else pixels, None)
+            found, true = predictor(photo), np.asarray(layer)[..., 3] > 127
+            drawn = [np.isfinite(depth_image(e.mesh(), photo.camera)) for e in found]
+            ious = [(true & mask).sum() / (true | mask).sum() for mask in drawn]
+            hit = max(ious, default=0) > 0.5
+            left = np.array([-np.cos(np.radians(turn)), np.sin(np.radians(turn))])
+            stem = hit and found[np.argmax(ious)].T_camera_fruit[:2, 0] @ left > 0
+            rows.append((hit, stem, len(found) - hit, max(ious) if hit else np.nan))
+        hit, stem, false, iou = np.array(rows, float).T
+        print(
+            f"{kind}: {hit.sum():.0f} of {len(rows)} found, stem right in {stem.sum():.0f}, "
+            f"{false.sum():.0f} false, outline IoU {np.nanmean(iou):.2f}"
+        )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("measure", choices=["scans", "ycb", "photos"])
+    parser.add_argument("measure", choices=["scans", "ycb", "photos", "pasted"])
     parser.add_argument("data", type=Path)
     for option in ("--out", "--model", "--detector"):
         parser.add_argument(option, type=Path)

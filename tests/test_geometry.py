@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,7 +13,7 @@ from plantpose_addon.core.camera import Camera, aim
 from plantpose_addon.core.crop import MARGIN, warp
 from plantpose_addon.core.detection import STRIDE, boxes_from_votes
 from plantpose_addon.core.lens import Lens
-from plantpose_addon.core.maps import Maps
+from plantpose_addon.core.maps import Maps, Turn
 from plantpose_addon.core.mesh import Mesh
 from plantpose_addon.core.pnp import rough_pose, solve_pnp
 from plantpose_addon.core.raster import depth_image, interpolate, rasterise
@@ -161,6 +163,35 @@ def test_the_solver_recovers_pose_and_outline_from_true_maps(banana, solver, see
     # One picture cannot tell size from distance.
     spreads, directions = np.linalg.eigh(found.covariance[3:, 3:])
     assert spreads[0] > 0 and abs(directions[:, 2] @ T[:3, 3]) > 0.99 * np.linalg.norm(T[:3, 3])
+
+
+def turn_at(R, spread, confidence=0.9):
+    return Turn(R[:3, :2].T, np.full(2, spread), confidence)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_networks_rotation_counts_by_how_sure_it_is(banana, solver, seed):
+    rng = np.random.default_rng(seed)
+    T, offsets = side_on(rng), banana.variation.sample(rng)
+    crop, R = aim(CAMERA, CAMERA.box(banana.instance(offsets).moved(T).vertices), 128, MARGIN)
+    maps = true_maps(banana, offsets, compose(R.T) @ T, crop)
+    alone = solver.solve(maps, crop).T_camera_fruit
+    rolled = alone @ compose(rotation_about([0.3, 0, 0]))
+    sure, unsure = (solver.solve(replace(maps, turn=turn_at(rolled, s)), crop) for s in (0.005, 9))
+    assert angle(invert(rolled) @ sure.T_camera_fruit) < 0.03 and sure.confidence == 0.9
+    assert angle(invert(alone) @ unsure.T_camera_fruit) < 0.01
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_a_mirrored_reading_confirms_a_rotation_or_puts_it_in_doubt(axis):
+    R = rotation_about(np.random.default_rng(axis).normal(size=3))
+    maps = Maps(np.ones((2, 8, 8)), np.ones((3, 2, 2)), np.zeros((3, 2, 2)), turn_at(R, 0.1))
+    in_mirror = np.diag([-1, 1, 1]) @ R @ np.diag(1 - 2 * np.eye(3)[axis])
+    same = maps.with_mirrored(replace(maps, turn=turn_at(in_mirror, 0.1)), axis).turn
+    assert angle(same.R.T @ R) < 1e-9 and same.confidence == pytest.approx(0.9)
+    other = replace(maps, turn=turn_at(in_mirror @ rotation_about([0, 3, 0]), 0.3))
+    torn = maps.with_mirrored(other, axis).turn
+    assert angle(torn.R.T @ R) < 1e-9 and torn.confidence < 0.5
 
 
 def test_empty_maps_give_no_fruit(solver):

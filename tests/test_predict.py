@@ -43,6 +43,13 @@ def test_the_shipped_models_are_small_and_know_the_preset(banana, predictor):
     assert np.allclose(predictor.model.categories[0].mesh.vertices, banana.mesh.vertices, atol=1e-6)
 
 
+def test_a_far_banana_is_found_once(banana, predictor):
+    camera = Camera.centred(600.0, 1280, 960)
+    T = compose(POSE[:3, :3], [0.3, 0.2, 1.7])
+    (found,) = predictor(drawn_banana(banana, T, camera), camera)
+    assert np.abs(camera.project(found.T_camera_fruit[:3, 3]) - camera.project(T[:3, 3])).max() < 8
+
+
 def test_the_command_writes_every_output(photo, banana, tmp_path):
     (tmp_path / "000007/rgb").mkdir(parents=True)
     Image.fromarray(photo).save(tmp_path / "000007/rgb/000003.PNG")
@@ -154,8 +161,7 @@ def test_the_banana_in_a_real_frame_is_found_and_depth_settles_it(predictor):
     photo, scan = frame.shot.open(), placed.thing.mesh()
     refined = predictor(photo)[0]
     truth = placed.T_camera_model @ Aligner(scan, refined.category, 1.0).finish("rigid").T
-    # The long axis only: the model card has this frame's known error about that axis.
-    assert truth[:3, 0] @ refined.unrefined.T_camera_fruit[:3, 0] > np.cos(np.radians(30))
+    assert np.degrees(angle(invert(truth) @ refined.unrefined.T_camera_fruit)) < 25
     label = np.asarray(Image.open(str(frame.shot.photo).replace("color", "label"))) == 10
     assert iou(np.isfinite(depth_image(refined.unrefined.mesh(), photo.camera)), label) > 0.8
     assert np.degrees(angle(invert(truth) @ refined.T_camera_fruit)) < 10

@@ -16,14 +16,16 @@ TINY = {"backbone": "test_resnet", "pretrained": False, "side": 64, "batch_size"
 
 
 @pytest.mark.parametrize("name", ["banana", "apple", "pear"])
-def test_individuals_hide_no_pose_and_their_offsets_come_close(name):
+def test_individuals_hide_no_pose_and_their_offsets_fit_them(name):
     category, rng = load_category(name), np.random.default_rng(0)
     quirks, hidden = Quirks(category), []
     for _ in range(10):
         one = quirks.individual(FruitRecipe(), rng)
         assert angle(umeyama(category.mesh.vertices, one.vertices)) < 1e-9
-        gaps = np.linalg.norm(category.space.deform(one.offsets) - one.vertices, axis=1)
-        assert np.median(gaps) < 0.015 * category.length
+        # The least-squares fit: what is left is all but unrelated to any move of the lattice.
+        left = category.space.basis.T @ (one.vertices - category.space.deform(one.offsets))
+        whole = category.space.basis.T @ (one.vertices - category.mesh.vertices)
+        assert np.linalg.norm(left) < 0.01 * np.linalg.norm(whole)
         loose = quirks.individual(FruitRecipe(correct_pose=False), rng)
         hidden.append(angle(umeyama(category.mesh.vertices, loose.vertices)))
     assert max(hidden) > np.radians(1)

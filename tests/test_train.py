@@ -5,11 +5,12 @@ import sys
 import numpy as np
 import pytest
 from conftest import DATASET, needs
+from PIL import Image
 
 from plantpose_addon.core.errors import PlantPoseError
 from plantpose_addon.core.raster import interpolate, rasterise
 from plantpose_addon.formats.dataset import Dataset
-from plantpose_addon.formats.models import Model
+from plantpose_addon.formats.models import SHIPPED, Model
 from plantpose_addon.pipeline.predictor import Predictor
 from plantpose_addon.pipeline.train import train
 
@@ -68,6 +69,7 @@ def test_resuming_is_exact_and_the_export_equals_the_network(dataset, tmp_path):
     import torch
     from safetensors.torch import load_file
 
+    from plantpose_addon.learn.checkpoint import load_weights
     from plantpose_addon.learn.dense import DenseNetwork
 
     def stop_halfway(progress):
@@ -90,12 +92,46 @@ def test_resuming_is_exact_and_the_export_equals_the_network(dataset, tmp_path):
     )
 
     network = DenseNetwork("test_resnet", False, 1).eval()
-    network.load_state_dict({k[8:]: v for k, v in whole.items() if k.startswith("network.")})
+    (tmp_path / "whole/checkpoint.safetensors").unlink()
+    load_weights(tmp_path / "whole", network)
+    for name, value in network.state_dict().items():
+        if value.dim():
+            assert torch.allclose(value, whole[f"network.{name}"], rtol=1e-3, atol=1e-7)
     image = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
     expected = network(torch.tensor(image).permute(2, 0, 1)[None] / 255)
     for output, tensor in zip(Model(tmp_path / "whole").run(image), expected, strict=True):
         np.testing.assert_allclose(output, tensor[0].detach(), atol=1e-3)
     assert b"plantpose_addon" not in (tmp_path / "whole/network.onnx").read_bytes()
+
+
+def test_a_run_of_0_2_resumes_and_reads_the_same_maps(tmp_path):
+    """Its network had no context and no rotation."""
+    import torch
+
+    from plantpose_addon.core.maps import Maps
+    from plantpose_addon.learn.checkpoint import load_checkpoint, save_checkpoint
+    from plantpose_addon.learn.dense import DenseNetwork
+
+    old, new = (DenseNetwork("test_resnet", False, 1).eval() for _ in range(2))
+    del old.context, old.informed, old.rotation
+    image, optimiser = torch.rand(1, 3, 64, 64), torch.optim.AdamW(old.parameters())
+    old.fine(old.pyramid(image)[-1]).sum().backward()
+    optimiser.step()
+    save_checkpoint(tmp_path, old, optimiser, 7, 3.0)
+    assert load_checkpoint(tmp_path, new, torch.optim.AdamW(new.parameters())) == (7, 3.0)
+    with torch.no_grad():
+        *_, coarse, fine = old.pyramid(image)
+        maps = Maps.read([output[0].numpy() for output in new(image)], 0)
+        expected = (old.coarse(coarse) + old.fine(fine))[0, :3]
+    np.testing.assert_allclose(maps.coordinates, expected, atol=1e-6)
+    assert maps.turn is None
+
+
+def test_a_run_starts_from_the_shipped_banana(dataset, tmp_path):
+    train(dataset, tmp_path, start_from="banana", steps=1, batch_size=2, learning_rate=1e-6)
+    image = np.asarray(Image.fromarray(next(iter(Dataset(dataset))).photo()).resize((128, 128)))
+    tuned, shipped = (Model(folder).run(image)[1] for folder in (tmp_path, SHIPPED / "banana"))
+    assert np.corrcoef(tuned.ravel(), shipped.ravel())[0, 1] > 0.9
 
 
 def test_the_papers_method_learns_and_predicts_from_a_box(dataset, tmp_path):
@@ -160,8 +196,6 @@ def test_two_processes_train_one_detector_for_two_categories(dataset, apples, tm
 
 @needs("ultralytics")
 def test_yolo_trains_and_loads_as_a_detector(dataset, tmp_path):
-    from PIL import Image
-
     train(dataset, tmp_path, "yolo", steps=2, pretrained=False, side=64, batch_size=4)
     assert Model(tmp_path).run(np.zeros((64, 64, 3), np.uint8))[0].shape == (5, 84)
     assert Predictor(detector=tmp_path).detect(Image.new("RGB", (128, 96))) == []

@@ -1,6 +1,7 @@
 """The dense network's maps of one crop, as the evidence that the solver fits."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import ndimage
 
 from .arrays import Array
 from .detection import sigmoid
+from .rigid import angle, nearest_rotation
 
 # `confidence` is the chance that a rotation is less far off than this.
 FAR_OFF = np.radians(30)
@@ -34,6 +36,41 @@ class Outline:
 
 
 @dataclass(frozen=True, eq=False)
+class Turn:
+    """The network's own reading of the rotation: the fruit's X and Y axes (2, 3) in the crop
+    camera's frame, their expected errors (2,), and the chance that it is not `FAR_OFF`.
+    """
+
+    axes: Array
+    spread: Array
+    confidence: float
+
+    @classmethod
+    def read(cls, values: Array) -> "Turn | None":
+        """A network that cannot tell, or has not learnt to, gives axes of almost no length."""
+        values = values.astype(float)
+        if np.linalg.norm(values[:6]) < 0.2:
+            return None
+        return cls(values[:6].reshape(2, 3), np.exp(values[6:8]), float(sigmoid(values[8])))
+
+    @cached_property
+    def R(self) -> Array:
+        return nearest_rotation(np.column_stack([*self.axes / self.spread[:, None], np.zeros(3)]))
+
+    def mirrored(self, axis: int) -> "Turn":
+        return replace(self, axes=self.axes * np.outer(1 - 2 * np.eye(3)[axis, :2], [-1, 1, 1]))
+
+    def merged(self, other: "Turn") -> "Turn":
+        gap = np.linalg.norm(other.R - self.R, axis=0)[:2]
+        share = self.spread**2 / (self.spread**2 + other.spread**2)
+        return Turn(
+            self.axes + share[:, None] * (other.axes - self.axes),
+            np.hypot(self.spread + share * (other.spread - self.spread), gap / 2),
+            np.sqrt(self.confidence * other.confidence),
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Maps:
     """Logits (2, S, S) of the visible and the whole mask, and coarser maps (3, s, s) of the
     coordinates, from -1 to 1 over the base mesh's box, and of the logarithm of their error.
@@ -42,7 +79,13 @@ class Maps:
     masks: Array
     coordinates: Array = field(default_factory=lambda: np.zeros((3, 1, 1)))
     log_spread: Array = field(default_factory=lambda: np.zeros((3, 1, 1)))
-    rotation: Array | None = None
+    turn: Turn | None = None
+
+    @classmethod
+    def read(cls, outputs: Sequence[Array], category: int) -> "Maps":
+        """One category's part of a dense network's outputs. Not every model gives a rotation."""
+        masks, coordinates, log_spread, *rest = (output[category] for output in outputs)
+        return cls(masks, coordinates, log_spread, Turn.read(rest[0]) if rest else None)
 
     @cached_property
     def whole(self) -> Array:
@@ -77,14 +120,20 @@ class Maps:
         coordinates, log_spread = other.coordinates[..., ::-1].copy(), other.log_spread[..., ::-1]
         if np.sum(self._cover() * coordinates[axis] * self.coordinates[axis]) < 0:
             coordinates[axis] *= -1
+        masks, turn = (self.masks + other.masks[..., ::-1]) / 2, None
+        if self.turn and other.turn:
+            own, back = self.turn, other.turn.mirrored(axis)
+            if angle(own.R.T @ back.R) > 2 * FAR_OFF:
+                # Between two readings that are far apart lies no pose, so the surer one stands.
+                doubted = own.confidence * back.confidence / 2
+                if own.spread.sum() < back.spread.sum():
+                    coordinates, log_spread, back = self.coordinates, self.log_spread, own
+                return Maps(masks, coordinates, log_spread, replace(back, confidence=doubted))
+            turn = own.merged(back)
         share = sigmoid(2 * (self.log_spread - log_spread))
         gap = coordinates - self.coordinates
         spread = np.hypot(np.exp(self.log_spread + share * (log_spread - self.log_spread)), gap / 2)
-        return Maps(
-            (self.masks + other.masks[..., ::-1]) / 2,
-            self.coordinates + share * gap,
-            np.log(spread),
-        )
+        return Maps(masks, self.coordinates + share * gap, np.log(spread), turn)
 
     def _cover(self) -> Array:
         """The share of each coarse cell that lies on the fruit."""

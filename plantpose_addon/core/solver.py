@@ -18,20 +18,21 @@ from .category import Category
 from .cloud import Cloud, main_plane
 from .estimate import Estimate
 from .fitting import PINNED, Freedom, State
-from .maps import Maps, Matches
+from .maps import Maps, Matches, Turn
 from .pnp import rough_pose
 from .prior import Prior
 from .raster import rasterise
 from .rigid import angle, compose, invert, rotation_about, transform, umeyama
 from .symmetry import end_for_end, mirror_axis
-from .terms import MatchTerms, Surface, depth_spread
+from .terms import MatchTerms, Surface, depth_spread, turn_terms
 from .threads import one_thread
 
 _MIN_MATCHES = 6
 # Neighbouring pixels err together, so all of a crop's matches weigh as this many independent ones.
 _MATCHES_WORTH, _MATCHES_WORTH_WITH_DEPTH = 12.0, 0.5
+_TURN_WORTH, _TURN_WORTH_WITH_DEPTH = 12.0, 0.1
 _MATCH_ROUNDS, _OUTLINE_ROUNDS = 2, 6
-_DEPTH_POINTS = 250
+_DEPTH_POINTS, _ENDS_FAVOURED = 250, 10
 _FIXED_SIZE = Freedom()
 _LATTICE, _AXES = Freedom(size=0.3, axes=0.02, modes=0.8), Freedom(size=0.3, axes=0.1, modes=PINNED)
 # Set on held-out renders: the cost of a fit whose covariance is right as it stands, and the doubt
@@ -44,6 +45,7 @@ _EVEN_DOUBT = 0.032
 class _Evidence:
     matches: MatchTerms
     maps: Maps
+    turn: Turn | None
     crop: Camera
     points: Array | None = None
     freedom: Freedom = _FIXED_SIZE
@@ -80,30 +82,29 @@ class Solver:
         pose and, with `lattice`, the shape.
         """
         read, half = maps.matches(), self.category.mesh.extent / 2
-        if len(read.pixels) < _MIN_MATCHES or maps.certainty() < min_score:
+        certainty = maps.certainty()
+        if len(read.pixels) < _MIN_MATCHES or certainty < min_score:
             return None
         matches = self._facing(
             Matches(read.pixels, read.coordinates * half, read.spread * half), crop
         )
-        fit, evidence = self._from_colour(matches, maps, crop, _OUTLINE_ROUNDS)
+        turn = maps.turn
+        fit, evidence = self._from_colour(matches, maps, turn, crop, _OUTLINE_ROUNDS)
         if fit is None:
             return None
         estimate = self._estimate(fit, sized=False)
         patch = rasterise(estimate.mesh(), crop)
         drawn, said = patch.in_frame(patch.mask, crop), maps.whole > 0
-        agreement, certainty = (drawn & said).sum() / (drawn | said).sum(), maps.certainty()
+        agreement = (drawn & said).sum() / (drawn | said).sum()
         if agreement * certainty < min_score:
             return None
         # The outline picks the stem's end less well than the network, so this is only offered.
         swapped = replace(matches, coordinates=transform(self._flip, matches.coordinates))
-        other = self._from_colour(swapped, maps, crop, 2)[0]
-        doubt = read.spread.sum(axis=1).mean() ** 1.5 * np.sqrt(
-            (1.01 - agreement) * (1.01 - certainty)
-        )
+        other = self._from_colour(swapped, maps, None, crop, 1)[0]
         estimate = replace(
             estimate,
             score=float(agreement * certainty),
-            confidence=float(1 / (1 + (doubt / _EVEN_DOUBT) ** 2)),
+            confidence=turn.confidence if turn else _trust(read, agreement, certainty),
             T_camera_flipped=other.state.T if other else None,
         )
         if cloud is None:
@@ -142,9 +143,9 @@ class Solver:
         return replace(matches, coordinates=points * (1 - 2 * away * np.eye(3)[self.mirror]))
 
     def _from_colour(
-        self, matches: Matches, maps: Maps, crop: Camera, rounds: int
+        self, matches: Matches, maps: Maps, turn: Turn | None, crop: Camera, rounds: int
     ) -> tuple[_Fit | None, _Evidence]:
-        evidence = _Evidence(MatchTerms(self.category, self.prior, matches, crop), maps, crop)
+        evidence = _Evidence(MatchTerms(self.category, self.prior, matches, crop), maps, turn, crop)
         state = State(_start(matches, crop), np.ones(3), np.zeros(len(self.prior.modes)))
         return self._fit(state, evidence, range(-_MATCH_ROUNDS, rounds)), evidence
 
@@ -152,8 +153,11 @@ class Solver:
         """Steps below 0 use the matches alone, and those below 2 are lenient."""
         points = evidence.points
         worth = _MATCHES_WORTH if points is None else _MATCHES_WORTH_WITH_DEPTH
+        turn_worth = _TURN_WORTH if points is None else _TURN_WORTH_WITH_DEPTH
         for step in steps:
             terms = [evidence.matches(state, worth)]
+            if evidence.turn:
+                terms.append(turn_terms(state, evidence.turn, turn_worth))
             if step >= 0:
                 local, slack = self._surface.vertices(state), max(1, 3 - step)
                 terms.append(
@@ -183,7 +187,7 @@ class Solver:
         )
         size = sizing.plausible(distance / near, "the depth", "its scale")
         points = points[np.abs(points[:, 2] - distance) < 0.6 * length * size]
-        points = np.random.default_rng(0).permutation(points)[:_DEPTH_POINTS]
+        points = _chosen(points, _ENDS_FAVOURED * self._is_long)
         evidence = replace(evidence, points=points)
         start = fit.state.slid(size)
         if evidence.freedom is _AXES:
@@ -191,13 +195,13 @@ class Solver:
         starts = [start, *(self._tilts(start, evidence, cloud) if self._is_long else [])]
         trials = [self._fit(state, evidence, range(4)) for state in starts]
         best = min(filter(None, trials), key=lambda trial: trial.cost, default=None)
-        around = cloud[::4, ::4][(maps.whole[::4, ::4] < -2) & (cloud[::4, ::4, 2] > 0)]
-        ground = main_plane(around, 2.5 * depth_spread(points))
-        best = best and self._fit(best.state, replace(evidence, ground=ground), range(4, 8))
         if best:
-            gaps = self._surface.depth_gaps(best.state, self._surface.vertices(best.state), points)[
-                2
-            ]
+            around = cloud[::4, ::4][(maps.whole[::4, ::4] < -2) & (cloud[::4, ::4, 2] > 0)]
+            ground = main_plane(around, 2.5 * depth_spread(points))
+            best = self._fit(best.state, replace(evidence, ground=ground), range(4, 8))
+        if best:
+            local = self._surface.vertices(best.state)
+            *_, gaps = self._surface.depth_gaps(best.state, local, points)
             if np.median(np.abs(gaps)) < max(2.5 * depth_spread(points), 0.03 * length):
                 return best
         raise sizing.Unusable("the depth does not have the fruit's shape")
@@ -224,6 +228,20 @@ class Solver:
         poses = np.linalg.inv(poses[np.argsort(distances.mean(axis=1))])
         kept = icp.distinct_poses(poses, lambda a, b: angle(invert(a) @ b) > 0.5, 2)
         return [State(poses[k], np.ones(3), 0 * start.weights).slid(size) for k in kept]
+
+
+def _chosen(points: Array, favour: float) -> Array:
+    """Some of the points, with more from the ends: they are few, and tell the most about roll."""
+    out = np.linalg.norm(points[:, :2] - points[:, :2].mean(axis=0), axis=1)
+    chances = 1 + favour * (out / out.max()) ** 4
+    count = min(len(points), _DEPTH_POINTS)
+    return np.random.default_rng(0).choice(points, count, False, chances / chances.sum())
+
+
+def _trust(read: Matches, agreement: float, certainty: float) -> float:
+    """The confidence for a model that does not judge its own rotation."""
+    doubt = read.spread.sum(axis=1).mean() ** 1.5 * np.sqrt((1.01 - agreement) * (1.01 - certainty))
+    return float(1 / (1 + (doubt / _EVEN_DOUBT) ** 2))
 
 
 def _start(matches: Matches, crop: Camera) -> Array:

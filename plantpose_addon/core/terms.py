@@ -8,7 +8,7 @@ from .arrays import Array
 from .camera import Camera
 from .category import Category
 from .fitting import State
-from .maps import Maps, Matches, sample
+from .maps import Maps, Matches, Turn, sample
 from .pnp import projection_jacobian
 from .prior import Prior
 from .rigid import transform
@@ -42,6 +42,14 @@ class MatchTerms:
         trust = np.sqrt(worth / len(local) / (1 + np.sum(residuals**2, axis=1) / 6))
         J = state.jacobian(whiten @ rows * trust[:, None, None], local, self._modes)
         return J, (residuals * trust[:, None]).ravel()
+
+
+def turn_terms(state: State, turn: Turn, worth: float) -> Terms:
+    """How far the fruit's X and Y axes are from where the network reads them."""
+    axes, trust = state.T[:3, :2].T, np.sqrt(worth) / turn.spread[:, None]
+    J = np.zeros((2, 3, 9 + len(state.weights)))
+    J[..., :3] = np.cross(axes[:, None], np.eye(3)) * trust[..., None]
+    return J.reshape(6, -1), ((turn.R[:, :2].T - axes) * trust).ravel()
 
 
 class Surface:

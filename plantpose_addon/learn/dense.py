@@ -57,7 +57,7 @@ class _Context(nn.Module):
 class DenseNetwork(nn.Module):
     """For each of C categories: mask logits (C, 2, S, S), for the visible and the whole fruit, and
     at a quarter of that size the coordinates (C, 3, …), from -1 to 1 over the base mesh's box, and
-    the logarithm of their expected error, and the rotation (C, 9) that `Maps` describes.
+    the logarithm of their expected error, and the rotation (C, 9) that `Turn` reads.
     """
 
     def __init__(self, backbone: str, pretrained: bool, categories: int) -> None:
@@ -77,8 +77,11 @@ class DenseNetwork(nn.Module):
         self.rotation = nn.Sequential(
             nn.Linear(2 * _CONTEXT, 384), nn.ReLU(), nn.Linear(384, categories * 9)
         )
-        for layer in (self.coarse[1], self.fine, self.informed[0], self.rotation[2]):
+        for layer in (self.coarse[1], self.fine):
             layer.weight.data *= 0.1
+        # From zero, so that weights without these parts give the same maps, and no rotation.
+        for parameter in (*self.informed.parameters(), *self.rotation[2].parameters()):
+            nn.init.zeros_(parameter)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         top, second, coarse, fine = self.pyramid(images)
@@ -133,7 +136,7 @@ class DenseTask:
         self, outputs: list[Array], batch: Batch, index: int
     ) -> tuple[Array, dict[str, float]]:
         category = int(batch["category"][index])
-        maps = Maps(*(output[category] for output in outputs))
+        maps = Maps.read(outputs, category)
         crop = self.source.camera(float(batch["focal"][index]))
         return self.source.review(self._solvers[category].solve(maps, crop), batch, index)
 

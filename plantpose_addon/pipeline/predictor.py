@@ -1,5 +1,6 @@
 """From a photo to poses: detect, aim a crop, run the network, fit."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +18,8 @@ from ..core.crop import MARGIN, warp, warp_points
 from ..core.detection import box_iou, boxes_from_votes, boxes_from_yolo, distinct, letterbox
 from ..core.errors import PlantPoseError
 from ..core.estimate import Detection, Estimate
+from ..core.finds import Finds
 from ..core.maps import Maps
-from ..core.raster import depth_image
 from ..core.rigid import compose
 from ..core.solver import Solver
 from ..formats.cameras import CameraSource
@@ -30,9 +31,12 @@ Refinement = Literal["lattice", "axes", "slide"]
 MIN_SCORE = 0.5
 
 _AIMS = 4
-_MIN_CERTAINTY = 0.8
-_WELL_AIMED = 0.8
-_SAME_FRUIT = 0.7
+# Low, because in a bunch the first crop leaves open which fruit is meant.
+_MIN_CERTAINTY = 0.6
+_WELL_AIMED = 0.87
+# Our detector learns on half frames, so it sees the largest fruit only when scaled down.
+_ZOOMS, _CLOSE_ZOOMS = (1, 1 / 2, 1 / 3), (2,)
+_COARSE_TRUST = 0.95
 
 
 class Predictor:
@@ -123,8 +127,7 @@ class Predictor:
         aimed = aim(photo.camera, box, description.side, MARGIN)
         pixels = warp(Image.fromarray(photo.pixels), photo.camera, *aimed)
         outputs = self.model.run(pixels)
-        index = self._category_index(outputs[0])
-        return pixels, Maps(*(output[index] for output in outputs))
+        return pixels, Maps.read(outputs, self._category_index(outputs[0]))
 
     def _dope(self, image: Image.Image, camera: Camera) -> list[Estimate]:
         pixels, scale = letterbox(image, self.model.description.side)
@@ -136,18 +139,19 @@ class Predictor:
                     category, seen, maps[:9], maps[9:].reshape(8, 2, *maps.shape[1:])
                 )
         # Its peaks are lower than the other methods' scores.
-        return _distinct_fruit([e for e in found if 2 * e.score >= self.min_score], camera)
+        return Finds(camera, (e for e in found if 2 * e.score >= self.min_score)).distinct()
 
     def _detected(self, image: Image.Image, photo: Photo) -> list[Estimate]:
-        kept: list[Estimate] = []
-        for detection in self.detect(image):
-            taken = np.array([photo.camera.box(e.mesh().vertices) for e in kept]).reshape(-1, 4)
-            if (box_iou(detection.box[None], taken) > _WELL_AIMED).any():
-                continue
-            estimate = self._estimate(image, photo, detection)
-            if estimate and estimate.score >= self.min_score:
-                kept.append(estimate)
-        return _distinct_fruit(kept, photo.camera)
+        found = Finds(photo.camera)
+        # Looking closely takes longer than all else, so it is kept for photos that seem empty.
+        for zooms in (_ZOOMS, _CLOSE_ZOOMS):
+            for detection in self.detect(image, zooms):
+                estimate = self._estimate(image, photo, detection, found)
+                if estimate and estimate.score >= self.min_score:
+                    found.add(estimate)
+            if (fruit := found.distinct()) or self.detector.description.method == "yolo":
+                break
+        return fruit
 
     @cached_property
     def detector(self) -> Model:
@@ -162,20 +166,21 @@ class Predictor:
             )
         return detector
 
-    def detect(self, image: Image.Image) -> list[Detection]:
+    def detect(self, image: Image.Image, zooms: Sequence[float] = _ZOOMS) -> list[Detection]:
         description = self.detector.description
         names, is_yolo = description.categories, description.method == "yolo"
         found = []
-        # Our detector learns on half frames, so it sees the largest fruit only when scaled down.
-        for side in [description.side] if is_yolo else [description.side // k for k in (1, 2, 3)]:
-            pixels, scale = letterbox(image, side, square=is_yolo)
+        for zoom in [1.0] if is_yolo else zooms:
+            pixels, scale = letterbox(image, int(zoom * description.side), square=is_yolo)
             outputs = self.detector.run(pixels)
             boxes = (
                 boxes_from_yolo(outputs[0], names)
                 if is_yolo
                 else boxes_from_votes(outputs[0], outputs[1], names)
             )
-            found += [replace(detection, box=detection.box / scale - 0.5) for detection in boxes]
+            # A box from a smaller picture is rougher, so the same fruit's finer one goes first.
+            trust = 1 if zoom >= 1 else _COARSE_TRUST
+            found += [Detection(d.box / scale - 0.5, trust * d.score, d.category) for d in boxes]
         known = self.model.description.categories
         # The later steps can only lower a score.
         return distinct(
@@ -193,11 +198,16 @@ class Predictor:
             np.where(np.isin(self.model.description.categories, self.wanted), areas, -1).argmax()
         )
 
-    def _estimate(self, image: Image.Image, photo: Photo, detection: Detection) -> Estimate | None:
+    def _estimate(
+        self, image: Image.Image, photo: Photo, detection: Detection, known: Finds | None = None
+    ) -> Estimate | None:
+        """None if it shows no fruit, or leads to one that is `known`."""
         description, box, camera = self.model.description, detection.box, photo.camera
         # A box from the user holds a fruit for sure; a detection that looks unlike one is dropped.
         least_certainty = _MIN_CERTAINTY if detection.category else 0.5
         for attempt in range(1, _AIMS + 1):
+            if known and known.has_box(box):
+                return None
             crop, R_camera_crop = aim(camera, box, description.side, MARGIN)
             pixels = warp(image, camera, crop, R_camera_crop)
             cloud = (
@@ -211,13 +221,15 @@ class Predictor:
                 return replace(direct.turned(R_camera_crop), score=detection.score)
             index = self._category_index(outputs[0])
             # DenseFusion has masks too, which are all that aiming needs.
-            maps = Maps(
-                outputs[0][index], *(o[index] for o in outputs[1:] if description.method == "dense")
-            )
+            dense = description.method == "dense"
+            maps = Maps.read(outputs, index) if dense else Maps(outputs[0][index])
             if maps.certainty() < least_certainty:
                 return None
             # The network learnt on boxes around the whole fruit, hidden parts included.
-            aimed, box = box, camera.box(crop.rays(maps.extent()) @ R_camera_crop.T)
+            rays = crop.rays(maps.extent()) @ R_camera_crop.T
+            if known and known.covers(rays):
+                return None
+            aimed, box = box, camera.box(rays)
             if attempt == _AIMS or box_iou(aimed[None], box[None]) > _WELL_AIMED:
                 break
         if description.method == "densefusion":
@@ -230,24 +242,9 @@ class Predictor:
         else:
             solver = self._solvers[index]
             if solver.mirror is not None:
-                mirrored = Maps(*(output[index] for output in self.model.run(pixels[:, ::-1])))
+                mirrored = Maps.read(self.model.run(pixels[:, ::-1]), index)
                 maps = maps.with_mirrored(mirrored, solver.mirror)
             cloud = None if self.refine == "slide" else cloud
             least = self.min_score / detection.score if detection.category else 0.0
             found = solver.solve(maps, crop, cloud, self.refine == "lattice", least)
         return found and replace(found.turned(R_camera_crop), score=found.score * detection.score)
-
-
-def _distinct_fruit(estimates: list[Estimate], camera: Camera) -> list[Estimate]:
-    """Two boxes on one fruit lead to overlapping meshes. Boxes would not tell that from a bunch."""
-    if len(estimates) < 2:
-        return estimates
-    small = camera.resized(160, max(4, round(160 * camera.height / camera.width)))
-    kept: list[tuple[Estimate, Array]] = []
-    for estimate in sorted(estimates, key=lambda estimate: -estimate.score):
-        mask = np.isfinite(depth_image(estimate.mesh(), small))
-        if all(
-            (mask & other).sum() <= _SAME_FRUIT * min(mask.sum(), other.sum()) for _, other in kept
-        ):
-            kept.append((estimate, mask))
-    return [estimate for estimate, _ in kept]

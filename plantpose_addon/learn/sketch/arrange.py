@@ -40,7 +40,8 @@ class Things:
         """From arrays whose first two axes are the scene and a place in it."""
         scene, place = kept.nonzero(as_tuple=True)
         uv = uv.expand(*vertices.shape[:-1], 2)
-        return cls(scene, place, *(x[scene, place] for x in (vertices, uv, texture)), faces)
+        at = scene, place
+        return cls(scene, place, vertices[at], uv[at], texture[at], faces)
 
 
 @dataclass(frozen=True, eq=False)
