@@ -10,10 +10,10 @@ from msgspec import structs
 
 from .arrays import Array
 from .bounds import Bounds
-from .lattice import Lattice, Size
+from .lattice import Size
 from .mesh import Mesh, wrapped_uv
 from .settings import Axis, Settings
-from .shapes import ShapeSpace
+from .shapes import ShapeSpace, space_of
 from .skin import Skin
 from .variation import Variation
 
@@ -67,7 +67,7 @@ class Category:
 
     @cached_property
     def space(self) -> ShapeSpace:
-        return ShapeSpace(self.mesh.vertices, Lattice(self.traits.lattice, self.mesh.bounds))
+        return space_of(self.mesh.vertices, self.traits.lattice)
 
     @cached_property
     def variation(self) -> Variation:

@@ -8,10 +8,13 @@ from .mesh import Mesh
 from .rigid import principal_axes
 
 _SLICES = 6
+_FINE_FACES = 100_000
 
 
 def convex_pieces(mesh: Mesh) -> list[Array]:
     """Point sets whose hulls make up the mesh: one if it is nearly convex, else slices of it."""
+    if len(mesh.faces) > _FINE_FACES:
+        mesh = mesh.thinned(100)
     whole = _extremes(mesh.vertices, 320)
     along = mesh.vertices[mesh.faces].mean(axis=1) @ principal_axes(whole)[0]
     slot = ((along - along.min()) / np.ptp(along) * _SLICES).astype(int).clip(0, _SLICES - 1)

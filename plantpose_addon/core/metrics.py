@@ -67,16 +67,13 @@ def errors(
     found["adds_mm"] = 1000 * mean_distance(
         transform(T_said_true, own.points[:QUERIES]), own, radii[0]
     )
-    equals, alone = T_near @ symmetry.steps, len(symmetry.steps) == 1
-    worst = moves.max() if alone else _least_worst(true.vertices, equals, there, lambda p: p)
-    found["mssd_mm"] = 1000 * float(worst)
-    posed = here if alone else transform(T_true, true.vertices), transform(T_said, said.vertices)
+    equals = T_near @ symmetry.steps
+    found["mssd_mm"] = 1000 * _least_worst(true.vertices, equals, there, lambda points: points)
+    posed = transform(T_true, true.vertices), transform(T_said, said.vertices)
     if camera and min(points[:, 2].min() for points in posed) > NEAR:
-        pixels, moved = [camera.project(points) for points in posed], camera.project(there)
-        found["mspd_px"] = (
-            float(np.sqrt(_squares(pixels[0] - moved).max()))
-            if alone
-            else _least_worst(true.vertices, equals, moved, camera.project)
+        pixels = [camera.project(points) for points in posed]
+        found["mspd_px"] = _least_worst(
+            true.vertices, equals, camera.project(there), camera.project
         )
         found["iou"] = _iou([true.proxy, said.proxy], pixels, camera)
     elif camera:

@@ -71,9 +71,12 @@ def dressed(category: Category, offsets: Array, ripeness: float, rng: np.random.
     mesh = category.instance(offsets)
     if category.materials:
         return Body(mesh, category.materials, fruit=Fruit(category, offsets, None))
+    return Body(mesh, skin_paint(category, ripeness, rng), fruit=Fruit(category, offsets, ripeness))
+
+
+def skin_paint(category: Category, ripeness: float, rng: np.random.Generator) -> Paint:
     skin = _pick(category.traits.skins, rng)
-    paint = Paint(paint_skin(skin, ripeness, rng), rng.uniform(*skin.roughness))
-    return Body(mesh, paint, fruit=Fruit(category, offsets, ripeness))
+    return Paint(paint_skin(skin, ripeness, rng), rng.uniform(*skin.roughness))
 
 
 def _distractor(

@@ -72,8 +72,6 @@ def distances(points: Array, surface: Cloud, radius: float) -> Array:
     targets[:3], queries[:, :3] = surface.points.T, 2 * points
     targets[3] = -np.einsum("dn,dn->n", targets[:3], targets[:3])
     parts = [(queries[k : k + 64] @ targets).argmax(axis=1) for k in range(0, len(queries), 64)]
-    near = np.concatenate(parts)
-    gaps = disc_gaps(
-        points - surface.points.take(near, axis=0), surface.normals.take(near, axis=0), radius
-    )
+    near = surface[np.concatenate(parts)]
+    gaps = disc_gaps(points - near.points, near.normals, radius)
     return np.sqrt(np.einsum("nd,nd->n", gaps, gaps))

@@ -23,13 +23,7 @@ def invert(T: Array) -> Array:
 
 def transform(T: Array, points: Array) -> Array:
     """Map points (..., 3)."""
-    moved = points @ T[:3, :3].T
-    if moved.size < 1500:
-        return moved + T[:3, 3]
-    # NumPy broadcasts slowly over rows of three.
-    for axis in range(3):
-        moved[..., axis] += T[axis, 3]
-    return moved
+    return points @ T[:3, :3].T + T[:3, 3]
 
 
 def is_rigid(T: Array) -> bool:

@@ -1,18 +1,22 @@
 """The shapes that one base mesh can take under its lattice, and the Umeyama correction."""
 
+from collections import deque
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
 from .arrays import Array
-from .lattice import Lattice
+from .lattice import Lattice, Size
 from .rigid import compose, invert, nearest_rotation, transform
 
 AnyArray = TypeVar("AnyArray")
 
 # Control points far from the mesh barely move it. This much pull keeps them where they were.
 _RIDGE = 1e-5
+
+# Building a shape space takes a second on a dense mesh, so the latest few are kept.
+_latest = deque["ShapeSpace"](maxlen=4)
 
 
 def deform(points: AnyArray, basis: AnyArray, offsets: AnyArray) -> AnyArray:
@@ -108,3 +112,17 @@ class ShapeSpace:
         constraints = rows.reshape(6, -1)
         pulled = (self._inverse_normal @ rows).reshape(6, -1).T
         return constraints, pulled @ np.linalg.inv(constraints @ pulled)
+
+
+def space_of(vertices: Array, size: Size) -> ShapeSpace:
+    """The shapes under a lattice of this size over the vertices' box."""
+    for space in _latest:
+        if space.lattice.size == size and np.array_equal(space.vertices, vertices):
+            return space
+    bounds = np.array([vertices.min(axis=0), vertices.max(axis=0)])
+    _latest.append(space := ShapeSpace(vertices, Lattice(size, bounds)))
+    return space
+
+
+def forget() -> None:
+    _latest.clear()

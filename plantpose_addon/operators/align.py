@@ -37,12 +37,16 @@ def scan_of(context: Any) -> Any:
     return obj if usable and FIT not in obj else None
 
 
+def stated_size(fields: Any) -> tuple[str | None, float | None]:
+    """A scan's units or else its length in millimetres, from fields that may hold both."""
+    units = None if fields.units == "auto" or fields.length_mm else fields.units
+    return units, fields.length_mm or None
+
+
 def _opened(context: Any, mesh: Any) -> tuple[Any, Any]:
     from ..pipeline.align import open_scan
 
-    settings = context.scene.plantpose.align
-    units = None if settings.units == "auto" or settings.length_mm else settings.units
-    return open_scan(mesh, category_of(context), units, settings.length_mm or None)
+    return open_scan(mesh, category_of(context), *stated_size(context.scene.plantpose.align))
 
 
 class Session:

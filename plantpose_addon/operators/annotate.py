@@ -10,7 +10,7 @@ from bpy.props import IntProperty
 from ..core.errors import PlantPoseError
 from ..core.names import ANNOTATIONS, FRAME, SCAN
 from . import jobs
-from .base import FileOperator, Operator, absolute, orbit, select, show_scene
+from .base import FileOperator, Operator, absolute, chosen_model, orbit, select, show_scene
 from .pairs import MARKS, PairOperator
 
 _SAVE_SECONDS = 0.4
@@ -133,14 +133,11 @@ class PLANTPOSE_OT_add_scan_file(_DeskOperator, FileOperator):
 
     def run(self, context: Any) -> str:
         from ..pipeline.align import aligned_scan
-        from .align import category_of
+        from .align import category_of, stated_size
 
         path, desk = absolute(self.filepath, "a scan"), desk_of(context.scene)
-        settings = context.scene.plantpose.align
-        units = None if settings.units == "auto" or settings.length_mm else settings.units
-        name, mesh, alignment = aligned_scan(
-            path, category_of(context), units, settings.length_mm or None
-        )
+        size = stated_size(context.scene.plantpose.align)
+        name, mesh, alignment = aligned_scan(path, category_of(context), *size)
         context.scene.plantpose.annotate.number = number = desk.annotations.add_scan(
             name, mesh, alignment
         )
@@ -171,10 +168,8 @@ class PLANTPOSE_OT_place_by_prediction(_DeskOperator):
 
     def run(self, context: Any) -> None:
         desk, settings = desk_of(context.scene), context.scene.plantpose
-        model, detector = (
-            absolute(p, "the model") if p else None
-            for p in (settings.photo_model, settings.photo_detector)
-        )
+        model, detector = chosen_model(settings.photo_model), settings.photo_detector
+        detector = absolute(detector, "the detector") if detector else None
         _present(context, desk, desk.place_by_prediction(self.number(context), model, detector))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import bpy
 
+from .. import presets
 from ..core.errors import PlantPoseError
 
 
@@ -47,6 +48,21 @@ class FileOperator(Operator):
         return {"RUNNING_MODAL"}
 
 
+class SaveOperator(FileOperator):
+    """Asks for a file's name, which gets the `suffix`, and warns if it exists."""
+
+    suffix = ""
+    filepath: bpy.props.StringProperty(subtype="FILE_PATH", options={"SKIP_SAVE", "HIDDEN"})
+    check_existing: bpy.props.BoolProperty(default=True, options={"HIDDEN"})
+
+    def check(self, context: Any) -> bool:
+        before, self.filepath = self.filepath, bpy.path.ensure_ext(self.filepath, self.suffix)
+        return bool(before != self.filepath)
+
+    def path(self) -> Path:
+        return absolute(bpy.path.ensure_ext(self.filepath, self.suffix), "a file")
+
+
 def active_fruit(context: Any) -> Any:
     """The active object if it is a fruit, the fruit that it belongs to, or the scene's latest."""
     obj = context.object
@@ -74,6 +90,13 @@ def absolute(path: str, what: str) -> Path:
         raise PlantPoseError(f"Save the .blend file first, or give a full path for {what}.")
     # Not resolved: a virtual environment's Python is a link that must be run by its own name.
     return Path(os.path.abspath(Path(bpy.path.abspath(path.strip())).expanduser()))  # noqa: PTH100
+
+
+def chosen_model(text: str) -> Path | str | None:
+    """What a Model field holds: a shipped model's name, a folder, or nothing."""
+    if text.strip() in presets.MODELS:
+        return text.strip()
+    return absolute(text, "the model") if text.strip() else None
 
 
 def show_scene(context: Any, scene: Any, view: str = "CAMERA") -> None:

@@ -5,11 +5,19 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import bpy
 from bpy.props import EnumProperty, StringProperty
 
 from . import jobs
-from .base import FileOperator, FruitOperator, Operator, absolute, active_fruit, select, show_scene
+from .base import (
+    FileOperator,
+    FruitOperator,
+    Operator,
+    SaveOperator,
+    absolute,
+    active_fruit,
+    select,
+    show_scene,
+)
 from .fruit_settings import preset_items
 from .job_settings import read_recipe, write_recipe
 
@@ -69,20 +77,16 @@ class PLANTPOSE_OT_load_recipe(_RecipeFile):
         )
 
 
-class PLANTPOSE_OT_save_recipe(_RecipeFile):
+class PLANTPOSE_OT_save_recipe(_RecipeFile, SaveOperator):
     """Save the recipe as a TOML file, which the command line reads too"""
 
     bl_idname, bl_label, bl_options = "plantpose.save_recipe", "Save Recipe", set[str]()
-    check_existing: bpy.props.BoolProperty(default=True, options={"HIDDEN"})
-
-    def check(self, context: Any) -> bool:
-        before, self.filepath = self.filepath, bpy.path.ensure_ext(self.filepath, ".toml")
-        return bool(before != self.filepath)
+    suffix = ".toml"
 
     def run(self, context: Any) -> str:
         from ..formats.recipes import save_recipe
 
-        path = absolute(bpy.path.ensure_ext(self.filepath, ".toml"), "a file")
+        path = self.path()
         save_recipe(read_recipe(context.scene.plantpose.recipe), path)
         return f"Saved {path}"
 

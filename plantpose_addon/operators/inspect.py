@@ -7,10 +7,10 @@ from typing import Any
 import bpy
 from bpy.props import EnumProperty, FloatProperty, StringProperty
 
-from .. import presets
 from ..core.errors import PlantPoseError
 from . import jobs
-from .base import FileOperator, absolute, show_scene
+from .align import stated_size
+from .base import FileOperator, absolute, chosen_model, show_scene
 
 
 def _show(context: Any, path: Path, name: str = "") -> str:
@@ -41,15 +41,11 @@ class PLANTPOSE_OT_predict(FileOperator):
 
     def run(self, context: Any) -> None:
         settings = context.scene.plantpose
-        paths = {
-            key: getattr(settings, f"photo_{key}")
-            for key in ("camera", "depth", "model", "detector")
-        }
+        paths = {key: getattr(settings, f"photo_{key}") for key in ("camera", "depth", "detector")}
         arguments: dict[str, Any] = {
             key: absolute(path, f"the {key}") for key, path in paths.items() if path
         }
-        if settings.photo_model in presets.MODELS:
-            arguments["model"] = settings.photo_model
+        arguments["model"] = chosen_model(settings.photo_model)
         arguments["depth_scale"] = settings.annotate.depth_scale or None
         arguments["inputs"] = absolute(self.filepath, "a photo")
         arguments["out"] = out = Path(tempfile.mkdtemp(prefix="plantpose-"))
@@ -103,9 +99,7 @@ class PLANTPOSE_OT_import_scan(FileOperator):
 
         path, settings = absolute(self.filepath, "a scan"), context.scene.plantpose
         scan = read_mesh(path)
-        scale = metres_per_unit(
-            scan, None if self.units == "auto" else self.units, self.length_mm or None
-        )
+        scale = metres_per_unit(scan, *stated_size(self))
         pose = None
         if settings.true_pose:
             pose = read_pose(

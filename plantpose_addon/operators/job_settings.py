@@ -143,6 +143,19 @@ class JobSettings(bpy.types.PropertyGroup):
         default=True,
         options=set(),
     )
+    start_from: path_property(
+        "Start From",
+        "Begin with the weights of a model's folder, or type banana for the shipped dense model, "
+        "which is a good start for any fruit",
+    )
+    sketches: FloatProperty(
+        name="Sketches",
+        description="Share of the pictures that are drawn anew while training. 0.9 suits a GPU",
+        min=0,
+        max=1,
+        subtype="FACTOR",
+        options=set(),
+    )
 
     photo_camera: path_property(
         "Camera", "The photo's camera file. Without one, distances are approximate", "FILE_PATH"

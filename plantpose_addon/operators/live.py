@@ -90,6 +90,6 @@ def stop() -> None:
     for hook, handler in _handlers():
         hook.remove(handler)
     annotate.stop_saving()
-    for name in ("rig", "overlay", "cloud"):
-        if module := sys.modules.get(f"{str(__package__).rpartition('.')[0]}.scene.{name}"):
+    for name in ("core.shapes", "scene.overlay", "scene.cloud"):
+        if module := sys.modules.get(f"{str(__package__).rpartition('.')[0]}.{name}"):
             module.forget()

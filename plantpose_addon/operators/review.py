@@ -14,7 +14,7 @@ from ..core.errors import PlantPoseError
 from ..core.names import FRAME, ITEM, REVIEW
 from . import jobs, pictures
 from .annotate import desks
-from .base import FileOperator, Operator, absolute, orbit, show_scene
+from .base import FileOperator, Operator, SaveOperator, absolute, chosen_model, orbit, show_scene
 
 MAPS = "maps"
 
@@ -78,8 +78,7 @@ def show(context: Any, scene: Any = None) -> None:
         mesh = review.mesh(item.shape)
         orbit(context, (T_WORLD_CAMERA @ item.T)[:3, 3], mesh.extent.max() if mesh else 0.2)
         if mesh and settings.maps:
-            model = scene.plantpose.photo_model
-            model = str(absolute(model, "the model")) if model else viewing.shipped_for(item.label)
+            model = chosen_model(scene.plantpose.photo_model) or viewing.shipped_for(item.label)
             pictures.show(
                 MAPS, viewing.network_maps(model, photo, mesh.moved(np.array(item.T))), None
             )
@@ -170,22 +169,17 @@ class PLANTPOSE_OT_step_review(_ReviewOperator):
         show(context)
 
 
-class PLANTPOSE_OT_export_figure(_ReviewOperator, FileOperator):
+class PLANTPOSE_OT_export_figure(_ReviewOperator, SaveOperator):
     """Save the photo with its overlays, beside the fruit as the free view sees it"""
 
     bl_idname, bl_label = "plantpose.export_figure", "Export Figure"
-    filepath: StringProperty(subtype="FILE_PATH", options={"SKIP_SAVE", "HIDDEN"})
-    check_existing: bpy.props.BoolProperty(default=True, options={"HIDDEN"})
-
-    def check(self, context: Any) -> bool:
-        before, self.filepath = self.filepath, bpy.path.ensure_ext(self.filepath, ".png")
-        return bool(before != self.filepath)
+    suffix = ".png"
 
     def run(self, context: Any) -> str:
         from ..pipeline.figures import save_figure
         from ..scene.viewer import view_rotation
 
-        path = absolute(bpy.path.ensure_ext(self.filepath, ".png"), "a file")
+        path = self.path()
         view = getattr(context.space_data, "region_3d", None)
         save_figure(review_of(context.scene), context.scene[FRAME], path, view_rotation(view))
         return f"Saved {path}"

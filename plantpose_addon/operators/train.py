@@ -6,7 +6,7 @@ import bpy
 
 from ..core.errors import PlantPoseError
 from . import jobs
-from .base import Operator, absolute
+from .base import Operator, absolute, chosen_model
 from .preferences import training_python
 
 
@@ -27,9 +27,11 @@ class PLANTPOSE_OT_train(Operator):
             "minutes": settings.minutes,
             "backbone": settings.backbone.strip() or None,
             "pretrained": settings.pretrained,
+            "start_from": chosen_model(settings.start_from),
+            "sketches": round(settings.sketches, 6),
         }
-        resuming = (arguments["out"] / CHECKPOINT).exists()
-        if settings.pretrained and not resuming and not bpy.app.online_access:
+        has_weights = arguments["start_from"] or (arguments["out"] / CHECKPOINT).exists()
+        if settings.pretrained and not has_weights and not bpy.app.online_access:
             raise PlantPoseError(
                 "Pretrained weights are downloaded. Allow Online Access in Blender's System "
                 "preferences, or untick Pretrained."

@@ -19,6 +19,8 @@ class PLANTPOSE_PT_train(Panel):
         column.prop(settings, "method")
         column.prop(settings, "minutes")
         column.prop(settings, "backbone", placeholder="Default")
+        column.prop(settings, "start_from", placeholder="Optional")
+        column.prop(settings, "sketches")
         column.prop(settings, "pretrained")
         if not jobs.is_running("train"):
             draw_main_button(layout, "plantpose.train", "PLAY")

@@ -120,7 +120,7 @@ class Planner:
             return None
         rise, out = compose(t=(0, 0, self._rise)), compose(t=self._way_out) @ grasp.T
         lift = self._lines([grasp.T, out, rise @ out], approach[-1])
-        if lift is None:
+        if lift is None and self._way_out.any():
             lift = self._lines([grasp.T, rise @ grasp.T], approach[-1])
         # Turned with the arm's base, so that the wrist does as it did at the pick.
         turn = np.arctan2(place[1], place[0]) - np.arctan2(grasp.T[1, 3], grasp.T[0, 3])

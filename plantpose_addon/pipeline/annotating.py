@@ -108,7 +108,9 @@ class Desk:
             number, compose(t=(0, 0, np.median(middle[middle > 0]) if middle.any() else 3 * length))
         )
 
-    def place_by_prediction(self, number: int, model: Path | None, detector: Path | None) -> Any:
+    def place_by_prediction(
+        self, number: int, model: Path | str | None, detector: Path | None
+    ) -> Any:
         """At the best prediction that no other scan lies on."""
         from ..scene.viewer import pose_of
 

@@ -17,7 +17,8 @@ from ..formats.report import report_bytes
 from ..formats.review import Review, Row, write_review
 from .figures import gallery
 from .progress import Progress, Report, silent
-from .score_frames import Inputs, score_frames
+from .score_frames import score_frames
+from .score_inputs import Inputs
 from .scoring import Method
 
 MARKER = "metrics.json"

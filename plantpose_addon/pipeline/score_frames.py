@@ -2,9 +2,7 @@
 
 import os
 import time
-from collections import Counter
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,44 +10,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..core.errors import PlantPoseError
-from ..core.lens import Lens
 from ..formats.files import json_bytes
-from ..formats.results import Results, read_results
 from ..formats.review import FrameRecord, Item, Row
 from ..formats.shots import Shot
-from ..formats.truth import Frame, Truth, open_truth
 from .child import POLL_SECONDS, Child
 from .progress import Progress, Report
+from .score_inputs import Inputs
 from .scoring import Method, Scorer
 from .workers import core_count
 
 _FRAMES_PER_PROCESS, _MOST_PROCESSES = 2000, 4
 # A helper reads the files for itself, which takes as long as scoring this share of the frames.
 _HEAD_START = 0.15
-
-
-class Inputs(msgspec.Struct):
-    predictions: list[str]
-    truth: str | None
-    objects: dict[int, str]
-    lens: Lens | None
-    dope_units: str | None
-    refine: bool
-
-    def open(self) -> tuple[Scorer, list[Method]]:
-        results = _read(self.predictions, self.dope_units)
-        known = _without_truth(results) if self.truth is None else open_truth(self.truth, self.lens)
-        scorer = Scorer(known, self.objects)
-        methods = [scorer.method(one) for one in results]
-        if self.refine:
-            if not any(frame.shot.depth for frame in known.frames):
-                raise PlantPoseError("The true frames have no depth to refine with.")
-            methods += [
-                replace(m, name=f"{m.name} + depth", refine=True, skipped=Counter())
-                for m in methods
-            ]
-        return scorer, methods
 
 
 def score_frames(
@@ -96,30 +68,6 @@ def _score(
         if index % 50 == 0:
             report(Progress(index - frames.start, len(frames), "Scoring"))
     return rows, records
-
-
-def _read(sources: list[str], dope_units: str | None) -> list[Results]:
-    results: list[Results] = []
-    for source in sources:
-        given, _, path = source.partition("=")
-        if not path or Path(source).exists():
-            given, path = "", source
-        one, taken = read_results(Path(path), dope_units), {other.name for other in results}
-        names = (f"{given or one.name} {k}".removesuffix(" 1") for k in range(1, len(taken) + 2))
-        results.append(replace(one, name=next(name for name in names if name not in taken)))
-    if not results:
-        raise PlantPoseError("Give the predictions of at least one method.")
-    return results
-
-
-def _without_truth(results: list[Results]) -> Truth:
-    shots = {image: shot for one in results for image, shot in one.shots.items()}
-    if not shots:
-        raise PlantPoseError(
-            "These results do not say which photos they are of. Give the truth too."
-        )
-    frames = [Frame(shot, (-1, -1), [], Path(str(image))) for image, shot in shots.items()]
-    return Truth(frames, ["There is no ground truth, so nothing is matched."])
 
 
 def _record(shot: Shot, items: list[Item], folder: Path) -> bytes:

@@ -133,7 +133,7 @@ def estimate_of(review: Review, item: Item) -> Estimate | None:
     )
 
 
-def network_maps(model: str | None, photo: Photo, mesh: Mesh) -> Array:
+def network_maps(model: Path | str | None, photo: Photo, mesh: Mesh) -> Array:
     """The crop at a posed mesh, its masks, its coordinates, and their uncertainty up to a fifth."""
     pixels, maps = _predictor(model).maps(photo, photo.camera.box(mesh.vertices))
     masks = (maps.masks > 0).mean(axis=0)[..., None] * np.ones(3)
@@ -153,7 +153,7 @@ def shipped_for(label: str) -> str | None:
 
 
 @lru_cache(maxsize=1)
-def _predictor(model: str | None) -> Predictor:
+def _predictor(model: Path | str | None) -> Predictor:
     return Predictor(model)
 
 

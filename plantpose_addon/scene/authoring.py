@@ -4,7 +4,6 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import bmesh
 import bpy
 import numpy as np
 
@@ -16,7 +15,15 @@ from ..core.growth import grow, reshaped
 from ..core.planning import dressed
 from ..formats.categories import load_preset, load_skins
 from . import importing, rig
-from .objects import new_object, read_mesh, read_vectors, write_vectors
+from .objects import (
+    new_object,
+    read_mesh,
+    read_positions,
+    read_vectors,
+    triangulate,
+    write_positions,
+    write_vectors,
+)
 from .stage import add_body, pack_textures
 
 SKIN_ATTRIBUTE = "plantpose_skin"
@@ -59,8 +66,7 @@ def regrow(fruit: Any) -> None:
     form = reshaped(preset.form, settings.length, settings.girth, settings.curve, settings.stem)
     if fruit.data.users > 1:
         fruit.data = fruit.data.copy()
-    write_vectors(fruit.data.vertices, grow(preset.traits, form).mesh.vertices)
-    fruit.data.update()
+    write_positions(fruit.data, grow(preset.traits, form).mesh.vertices)
     settings.grown = _checksum(fruit)
     rig.rebuild(fruit)
 
@@ -76,8 +82,7 @@ def adopt_objects(objects: list[Any], context: Any) -> Any:
     except PlantPoseError:
         bpy.data.meshes.remove(data)
         raise
-    write_vectors(data.vertices, category.mesh.vertices)
-    data.update()
+    write_positions(data, category.mesh.vertices)
     fruit = new_object(f"{name} Base", data, context.collection)
     fruit.location = source.bounds.mean(axis=0) + np.array(
         [0, 0.7 * (source.extent[1] + category.mesh.extent[1]), 0]
@@ -98,11 +103,9 @@ def read_category(fruit: Any, scratch: Path | None = None) -> Category:
     settings = fruit.plantpose
     rig.read_sculpt(fruit)
     # Blender splits a deformed quad by its shape, so the labels need triangles from the start.
-    data, triangles = fruit.data.copy(), bmesh.new()
+    data = fruit.data.copy()
     try:
-        triangles.from_mesh(data)
-        bmesh.ops.triangulate(triangles, faces=[f for f in triangles.faces if len(f.verts) > 3])
-        triangles.to_mesh(data)
+        triangulate(data)
         mesh, layer = read_mesh(data), data.attributes.get(SKIN_ATTRIBUTE)
         if not len(mesh.faces):
             raise PlantPoseError("The mesh has no faces.")
@@ -127,7 +130,6 @@ def read_category(fruit: Any, scratch: Path | None = None) -> Category:
             return importing.with_materials(category, data, scratch / "materials.blend")
         return category
     finally:
-        triangles.free()
         bpy.data.meshes.remove(data)
 
 
@@ -177,4 +179,4 @@ def _write_bounds(settings: Any, bounds: Bounds) -> None:
 
 
 def _checksum(fruit: Any) -> str:
-    return str(zlib.crc32(read_vectors(fruit.data.vertices).data))
+    return str(zlib.crc32(read_positions(fruit.data).data))

@@ -6,10 +6,11 @@ import bpy
 import numpy as np
 from mathutils import Matrix
 
-from ..core.planning import dressed
+from ..core.planning import skin_paint
+from . import materials
 from .authoring import read_category
-from .objects import new_object, write_vectors
-from .stage import add_body, pack_textures, remove_objects
+from .objects import new_mesh, new_object, write_positions
+from .stage import pack_textures, remove_objects
 
 _COLUMNS, _ROWS = 4, 3
 _PLACE = "plantpose_gallery"
@@ -25,20 +26,22 @@ def show(fruit: Any, scene: Any) -> None:
     clear(fruit)
     settings.gallery = bpy.data.collections.new(f"{fruit.name} Gallery")
     scene.collection.children.link(settings.gallery)
-    rest = np.zeros((category.space.lattice.count, 3))
+    skins = category.traits.skins
+    model = new_mesh(category.name, category.instance()) if skins else fruit.data
     step = 1.45 * category.mesh.extent[:2]
     for place in range(_COLUMNS * _ROWS):
         rng = np.random.default_rng([settings.gallery_seed, place])
-        if category.traits.skins:
-            body = dressed(category, rest, place / (_COLUMNS * _ROWS - 1), rng)
-            obj = add_body(body, settings.gallery)
+        obj = new_object(category.name, model.copy(), settings.gallery)
+        if skins:
+            paint = skin_paint(category, place / (_COLUMNS * _ROWS - 1), rng)
+            obj.data.materials.append(materials.painted(category.name, paint))
             pack_textures(obj)
-        else:
-            obj = new_object(category.name, fruit.data.copy(), settings.gallery)
         row, column = divmod(place, _COLUMNS)
         obj[_PLACE], obj.hide_select = place, True
         x, y = step * (column - (_COLUMNS - 1) / 2, -row - 1.3)
         obj.matrix_world = fruit.matrix_world @ Matrix.Translation((x, y, 0))
+    if skins:
+        bpy.data.meshes.remove(model)
     reshape(fruit)
 
 
@@ -49,10 +52,7 @@ def reshape(fruit: Any) -> None:
         for obj in objects:
             if len(obj.data.vertices) == len(category.mesh.vertices):
                 rng = np.random.default_rng([fruit.plantpose.gallery_seed, obj[_PLACE], 1])
-                write_vectors(
-                    obj.data.vertices, category.space.deform(category.variation.sample(rng))
-                )
-                obj.data.update()
+                write_positions(obj.data, category.space.deform(category.variation.sample(rng)))
 
 
 def clear(fruit: Any) -> None:

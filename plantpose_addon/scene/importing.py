@@ -19,7 +19,15 @@ from ..core.rigid import compose, rotation_about
 from ..formats.files import require_size
 from ..formats.meshes import read_mesh
 from . import materials
-from .objects import new_mesh, new_object, read_vectors, shade_smooth, write_vectors
+from .objects import (
+    new_mesh,
+    new_object,
+    read_positions,
+    read_vectors,
+    shade_smooth,
+    triangulate,
+    write_positions,
+)
 
 # Every fruit of a dataset is stored as a mesh of its own, so denser ones are thinned to this.
 MAX_FACES = 30_000
@@ -76,7 +84,7 @@ def merge(objects: Iterable[Any]) -> Any:
     """A new, welded triangle mesh of these objects as they are shown, in the world's frame."""
     wanted = set(objects)
     depsgraph = bpy.context.evaluated_depsgraph_get()
-    merged, slots = bmesh.new(), list[Any]()
+    merged, slots, parts = bmesh.new(), list[Any](), [np.zeros((0, 3))]
     for instance in depsgraph.object_instances:
         owner = instance.parent if instance.is_instance else instance.object
         if instance.object.type != "MESH" or owner.original not in wanted:
@@ -98,20 +106,21 @@ def merge(objects: Iterable[Any]) -> Any:
             if layer.active_render and len(wanted) > 1:
                 layer.name = "UVMap"
         merged.from_mesh(part)
+        parts.append(read_positions(part))
         bpy.data.meshes.remove(part)
 
-    points = np.array([vertex.co for vertex in merged.verts]).reshape(-1, 3)
+    points = np.concatenate(parts)
     if len(points) and np.isfinite(points).all():
         bmesh.ops.remove_doubles(
             merged, verts=merged.verts, dist=1e-6 * np.ptp(points, axis=0).max()
         )
     bmesh.ops.delete(merged, geom=[v for v in merged.verts if not v.link_faces], context="VERTS")
-    bmesh.ops.triangulate(merged, faces=[face for face in merged.faces if len(face.verts) > 3])
     data = bpy.data.meshes.new("Merged")
     for material in slots:
         data.materials.append(material)
     merged.to_mesh(data)
     merged.free()
+    triangulate(data)
     # Imported normals belong to the old frame and would not follow a deformation.
     if "custom_normal" in data.attributes:
         data.attributes.remove(data.attributes["custom_normal"])
@@ -166,7 +175,7 @@ def has_look(data: Any) -> bool:
 
 def with_materials(category: Category, data: Any, path: Path) -> Category:
     """The category dressed in the materials of its own mesh `data`, which are saved to `path`."""
-    write_vectors(data.vertices, category.mesh.vertices)
+    write_positions(data, category.mesh.vertices)
     digest = hashlib.sha256()
     for layer in data.uv_layers:
         digest.update(read_vectors(layer.uv, "vector", 2).round(5).tobytes())

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import bmesh
 import bpy
 import numpy as np
 from mathutils import Matrix
@@ -22,6 +23,27 @@ def read_vectors(collection: Any, name: str = "co", width: int = 3) -> Array:
 
 def write_vectors(collection: Any, values: Array, name: str = "co") -> None:
     collection.foreach_set(name, values.astype(np.float32).ravel())
+
+
+def read_positions(data: Any) -> Array:
+    """A mesh's attribute is copied as one block, and its `vertices` one at a time."""
+    if not data.vertices:
+        return np.zeros((0, 3))
+    return read_vectors(data.attributes["position"].data, "vector")
+
+
+def write_positions(data: Any, vertices: Array) -> None:
+    write_vectors(data.attributes["position"].data, vertices, "vector")
+    data.update()
+
+
+def triangulate(data: Any) -> None:
+    if len(data.loops) > 3 * len(data.polygons):
+        mesh = bmesh.new()
+        mesh.from_mesh(data)
+        bmesh.ops.triangulate(mesh, faces=[face for face in mesh.faces if len(face.verts) > 3])
+        mesh.to_mesh(data)
+        mesh.free()
 
 
 def new_mesh(name: str, mesh: Mesh) -> Any:
@@ -47,7 +69,7 @@ def shade_smooth(data: Any) -> None:
 def read_mesh(data: Any) -> Mesh:
     faces = np.empty(3 * len(data.loop_triangles), np.int32)
     data.loop_triangles.foreach_get("vertices", faces)
-    return Mesh(read_vectors(data.vertices), faces.reshape(-1, 3))
+    return Mesh(read_positions(data), faces.reshape(-1, 3))
 
 
 def new_object(name: str, data: Any, collection: Any, T_world_object: Array | None = None) -> Any:

@@ -12,17 +12,12 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import PlantPoseError
-from ..core.lattice import Lattice
 from ..core.rigid import angle
-from ..core.shapes import ShapeSpace
+from ..core.shapes import ShapeSpace, space_of
 from .cage import cage_lattice, new_cage, read_offsets, write_offsets
-from .objects import read_vectors
+from .objects import read_positions
 
 MODIFIER = "PLANTPose"
-
-# Building a shape space takes a second on a dense mesh, so the latest few are kept.
-_spaces: dict[int, ShapeSpace] = {}
-_KEPT_SPACES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,22 +41,11 @@ def base_vertices(fruit: Any) -> Array:
         raise PlantPoseError("Leave the mesh's Edit Mode to go on.")
     if len(fruit.data.vertices) < 4:
         raise PlantPoseError("The mesh is empty.")
-    return read_vectors(fruit.data.attributes["position"].data, "vector")
+    return read_positions(fruit.data)
 
 
 def shape_space(fruit: Any) -> ShapeSpace:
-    vertices, size = base_vertices(fruit), tuple(fruit.plantpose.size)
-    space = _spaces.get(fruit.session_uid)
-    if not space or space.lattice.size != size or not np.array_equal(space.vertices, vertices):
-        if len(_spaces) >= _KEPT_SPACES:
-            del _spaces[next(iter(_spaces))]
-        bounds = np.array([vertices.min(axis=0), vertices.max(axis=0)])
-        space = _spaces[fruit.session_uid] = ShapeSpace(vertices, Lattice(size, bounds))
-    return space
-
-
-def forget() -> None:
-    _spaces.clear()
+    return space_of(base_vertices(fruit), tuple(fruit.plantpose.size))
 
 
 def read_sculpt(fruit: Any) -> Sculpt:
@@ -98,16 +82,15 @@ def rebuild(fruit: Any, size: tuple[int, int, int] | None = None) -> None:
     """Give a fruit new lattices that fit its mesh, keeping its shape and its examples."""
     settings, vertices = fruit.plantpose, base_vertices(fruit)
     old_size, size = tuple(settings.size), size or tuple(settings.size)
-    bounds = np.array([vertices.min(axis=0), vertices.max(axis=0)])
-    old_lattice, lattice = Lattice(old_size, bounds), Lattice(size, bounds)
+    space = space_of(vertices, size)
+    lattice = space.lattice
     if settings.cage and settings.cage.mode == "EDIT":
         bpy.ops.object.mode_set(mode="OBJECT")
     old = [cage for cage in (settings.cage, _driver(fruit)) if cage]
     shapes = [kept_offsets(fruit), *examples(fruit)]
     settings.size = size
     if size != old_size:
-        old_space = ShapeSpace(vertices, old_lattice)
-        shapes = [shape_space(fruit).refit(old_space, offsets) for offsets in shapes]
+        shapes = [space.refit(space_of(vertices, old_size), offsets) for offsets in shapes]
     for example, offsets in zip(settings.examples, shapes[1:], strict=True):
         example["offsets"] = offsets.ravel().tolist()
 

@@ -15,7 +15,7 @@ from ..core.mesh import Mesh
 from ..core.names import FIT
 from ..core.rigid import compose, nearest_rotation, transform
 from . import viewer
-from .objects import matrix, new_mesh, new_object, read_mesh, write_vectors
+from .objects import matrix, new_mesh, new_object, read_mesh, write_positions
 
 # A scan that we opened is shown at about its true size. This is that object's scale.
 _SHOWN_AT = "plantpose_shown_at"
@@ -76,8 +76,7 @@ def show_fit(
         fitted = new_object(name, new_mesh(name, shape), collection)
         # A good fit lies in the scan's own surface, and the two would flicker.
         fitted.show_in_front = True
-    write_vectors(fitted.data.vertices, shape.vertices)
-    fitted.data.update()
+    write_positions(fitted.data, shape.vertices)
     fitted.matrix_world = matrix(compose(alignment.T[:3, :3], alignment.T[:3, 3] * unit))
     fitted[FIT] = {name: getattr(alignment, name) for name in _KEPT} | {
         "scan": scan,

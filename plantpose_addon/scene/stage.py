@@ -10,7 +10,7 @@ from ..core.errors import PlantPoseError
 from ..core.plan import Body, Plan
 from ..core.rigid import compose, rotation_between
 from . import materials
-from .objects import new_mesh, new_object, write_vectors
+from .objects import new_mesh, new_object, write_positions
 
 _DATA = ("objects", "meshes", "materials", "images", "lights", "cameras", "worlds", "node_groups")
 
@@ -45,8 +45,7 @@ def add_body(body: Body, collection: Any, dressed: dict[Materials, Any] | None =
         if body.look not in dressed:
             dressed[body.look] = load_dressed_mesh(body.look)
         data = dressed[body.look].copy()
-        write_vectors(data.vertices, body.mesh.vertices)
-        data.update()
+        write_positions(data, body.mesh.vertices)
     else:
         data = new_mesh(name, body.mesh)
         data.materials.append(materials.painted(name, body.look))
