@@ -1,9 +1,8 @@
-"""Every command and the slower operators, on a usual input and on a much larger one.
+"""Every command and public function, on a usual input and on a much larger one.
 
     python benchmarks/breadth.py FOLDER
 
-Times are from start to exit. Memory is the peak of the largest process. The commands call the
-public functions, and the other operators start the same jobs in the background.
+Times are from start to exit. Memory is the peak of the largest process.
 """
 
 import os
@@ -44,6 +43,26 @@ COMMANDS = {
 }
 
 
+class Clock:
+    """Times calls in this process, with its peak memory during each. For Linux."""
+
+    def __init__(self):
+        self.rows = {}
+
+    def __call__(self, name, function, *arguments):
+        Path("/proc/self/clear_refs").write_text("5")
+        began = time.perf_counter()
+        result = function(*arguments)
+        seconds = time.perf_counter() - began
+        peak_kb = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+        self.rows.setdefault(name, []).append(f"{seconds:.3f} s, {peak_kb / 1000:,.0f} MB")
+        return result
+
+    def print(self):
+        for name, figures in self.rows.items():
+            print(f"| `{name}` | {' | '.join(figures)} |", flush=True)
+
+
 def prepare():
     subprocess.run(
         [sys.executable, Path(__file__).parents[1] / "tests/tiny_diffusion.py", "tiny"], check=True
@@ -72,56 +91,29 @@ def run(command):
     return f"{time.perf_counter() - began:.2f} s, {peak_kb / 1000:,.0f} MB"
 
 
-def operators():
-    import bpy
+def functions():
+    """The commands' own functions are timed above. These are the others of docs/python.md."""
+    from plantpose_addon.formats.dataset import Dataset
+    from plantpose_addon.picking.grasps import rank_grasps
+    from plantpose_addon.picking.gripper import Gripper
+    from plantpose_addon.pipeline.predictor import Predictor
 
-    import plantpose_addon
+    clock, rng = Clock(), np.random.default_rng(0)
+    for scenes, megapixels, points in ((2, 4, 50_000), (20, 48, 500_000)):
+        samples = clock("Dataset", list, Dataset(f"d{scenes}"))
+        clock("Sample.photo, depth and shape", read_all, samples)
+        predictor = clock("Predictor", Predictor)
+        clock("its first call", predictor, samples[0].photo(), samples[0].camera)
+        fruit = clock("a call on a file", predictor, f"{megapixels}.jpg")[0]
+        clock("Estimate.mesh", fruit.mesh)
+        around = fruit.T_camera_fruit[:3, 3] + rng.normal((0, 0, 0.2), 0.05, (points, 3))
+        clock("rank_grasps", rank_grasps, fruit, Gripper.for_category(fruit.category), None, around)
+    clock.print()
 
-    plantpose_addon.register()
-    ops, times = bpy.ops.plantpose, {}
 
-    def timed(name, **arguments):
-        began = time.perf_counter()
-        getattr(ops, name)(**arguments)
-        times.setdefault(name, []).append(f"{time.perf_counter() - began:.2f} s")
-
-    for level, scenes in ((2, 2), (4, 20)):
-        bpy.ops.wm.read_factory_settings(use_empty=True)
-        scan = str(Path(f"{level}.ply").absolute())
-        timed("open_scan", filepath=scan)
-        timed("align")
-        timed("save_alignment", directory=str(Path("saved").absolute()))
-        settings = bpy.context.scene.plantpose.annotate
-        settings.frames, settings.folder = (
-            str(Path(f"{name}{scenes}").absolute()) for name in ("d", "notes")
-        )
-        timed("open_frames")
-        timed("annotate_scan", filepath=scan)
-        for name in ("place_by_prediction", "snap_to_depth", "mark_done"):
-            timed(name)
-        timed("open_review", filepath=str(Path(f"report{scenes}").absolute()))
-        timed("step_review")
-        timed("export_figure", filepath=str(Path("figure.png").absolute()))
-        timed("load_trial", filepath=str(Path(f"picks{scenes // 2}/trials/000000.npz").absolute()))
-        bpy.ops.wm.read_factory_settings(use_empty=True)
-        bpy.ops.wm.ply_import(filepath=scan)
-        timed("adopt")
-        for seed in (1, 2):
-            ops.randomise(seed=seed)
-            ops.keep_example()
-        for name in (
-            "randomise", "apply_correction", "keep_example", "recall_example", "derive_variation",
-            "reset_lattice", "show_gallery", "clear_gallery",
-        ):  # fmt: skip
-            timed(name)
-        timed("resize_lattice", size=(12, 5, 4))
-        timed("save_category", directory=str(Path("adopted").absolute()))
-        timed("preview_scene")
-        timed("close_preview")
-        timed("load_category", filepath=str(Path(f"adopted/{level}/category.json").absolute()))
-        timed("add_preset", preset="banana")
-    for name, figures in times.items():
-        print(f"| `{name}` | {' | '.join(figures)} |")
+def read_all(samples):
+    for sample in samples:
+        sample.photo(), sample.depth(), [instance.shape() for instance in sample.instances]
 
 
 if __name__ == "__main__":
@@ -130,4 +122,4 @@ if __name__ == "__main__":
     prepare()
     for name, commands in COMMANDS.items():
         print(f"| `{name}` | {' | '.join(map(run, commands))} |", flush=True)
-    operators()
+    functions()

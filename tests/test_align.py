@@ -312,6 +312,7 @@ def test_the_panel_annotates_carries_poses_over_and_reopens(addon, frames, tmp_p
     settings.frames, settings.folder = str(frames), str(tmp_path / "notes")
     ops.open_frames()
     ops.annotate_scan(filepath=str(tmp_path / "scan.ply"))
+    addon.context.scene.plantpose.photo_model = "banana"
     ops.place_by_prediction()
     addon.ops.wm.save_as_mainfile(filepath=str(tmp_path / "early.blend"))
     for _ in range(2):

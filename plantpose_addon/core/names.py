@@ -19,3 +19,4 @@ ERRORS = {
     "mspd_px": "MSPD (px)",
     "iou": "Silhouette IoU",
 }
+PHOTO = "plantpose_photo"

@@ -17,6 +17,7 @@ _RIDGE = 1e-5
 
 # Building a shape space takes a second on a dense mesh, so the latest few are kept.
 _latest = deque["ShapeSpace"](maxlen=4)
+_KEPT_BYTES = 2**29
 
 
 def deform(points: AnyArray, basis: AnyArray, offsets: AnyArray) -> AnyArray:
@@ -121,6 +122,8 @@ def space_of(vertices: Array, size: Size) -> ShapeSpace:
             return space
     bounds = np.array([vertices.min(axis=0), vertices.max(axis=0)])
     _latest.append(space := ShapeSpace(vertices, Lattice(size, bounds)))
+    while len(_latest) > 1 and sum(kept.basis.nbytes for kept in _latest) > _KEPT_BYTES:
+        _latest.popleft()
     return space
 
 

@@ -8,6 +8,7 @@ import bpy
 from bpy.props import EnumProperty, FloatProperty, StringProperty
 
 from ..core.errors import PlantPoseError
+from ..core.names import PHOTO
 from . import jobs
 from .align import stated_size
 from .base import FileOperator, absolute, chosen_model, show_scene
@@ -89,13 +90,13 @@ class PLANTPOSE_OT_import_scan(FileOperator):
     @classmethod
     def poll(cls, context: Any) -> bool:
         cls.poll_message_set("Predict on a photo or import a prediction first")
-        return "plantpose_photo" in context.scene and context.scene.camera is not None
+        return PHOTO in context.scene and context.scene.camera is not None
 
     def run(self, context: Any) -> None:
         from ..core.adoption import metres_per_unit
         from ..formats.meshes import read_mesh
         from ..formats.poses import read_pose
-        from ..scene.inspection import PHOTO, add_scan
+        from ..scene.inspection import add_scan
 
         path, settings = absolute(self.filepath, "a scan"), context.scene.plantpose
         scan = read_mesh(path)

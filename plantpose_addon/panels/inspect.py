@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..core.names import PHOTO
 from .widgets import Panel, draw_job, draw_main_button, split
 
 
@@ -20,7 +21,7 @@ class PLANTPOSE_PT_inspect(Panel):
         draw_main_button(layout, "plantpose.predict", "IMAGE_DATA")
         draw_job(layout, context, "predict")
         layout.operator("plantpose.import_prediction", icon="IMPORT")
-        if "plantpose_photo" in context.scene:
+        if PHOTO in context.scene:
             layout.separator()
             layout.prop(settings, "true_pose", text="", placeholder="True pose (optional)")
             if settings.true_pose:

@@ -10,13 +10,13 @@ from ..core.arrays import Array
 from ..core.drawing import BLUE, GREEN
 from ..core.figure import Figure
 from ..core.mesh import Mesh
+from ..core.names import PHOTO
 from ..core.rigid import compose, invert
 from ..formats.images import read_photo
 from ..formats.meshes import read_mesh
 from ..formats.predictions import ImageRecord
 from .viewer import add_figure, pose_of, show_photo
 
-PHOTO = "plantpose_photo"
 _PREDICTED = "plantpose_score"
 
 

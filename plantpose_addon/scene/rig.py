@@ -82,7 +82,7 @@ def rebuild(fruit: Any, size: tuple[int, int, int] | None = None) -> None:
     """Give a fruit new lattices that fit its mesh, keeping its shape and its examples."""
     settings, vertices = fruit.plantpose, base_vertices(fruit)
     old_size, size = tuple(settings.size), size or tuple(settings.size)
-    space = space_of(vertices, size)
+    old_space, space = space_of(vertices, old_size), space_of(vertices, size)
     lattice = space.lattice
     if settings.cage and settings.cage.mode == "EDIT":
         bpy.ops.object.mode_set(mode="OBJECT")
@@ -90,7 +90,7 @@ def rebuild(fruit: Any, size: tuple[int, int, int] | None = None) -> None:
     shapes = [kept_offsets(fruit), *examples(fruit)]
     settings.size = size
     if size != old_size:
-        shapes = [space.refit(space_of(vertices, old_size), offsets) for offsets in shapes]
+        shapes = [space.refit(old_space, offsets) for offsets in shapes]
     for example, offsets in zip(settings.examples, shapes[1:], strict=True):
         example["offsets"] = offsets.ravel().tolist()
 
