@@ -25,8 +25,9 @@ plantpose generate --preset banana --recipe mixed --crops --scenes 200 --views 7
 train() { plantpose train --batch-size 16 "$@"; }
 
 train crops others --category banana --steps 9714 --out first-banana
-train more-crops wild-crops others --category banana --start-from first-banana \
-  --learning-rate 0.0018 --steps 9500 --out banana
+# This one needs a GPU.
+plantpose train more-crops wild-crops others --category banana --sketches 0.95 --batch-size 256 \
+  --steps 38254 --out banana
 
 train drafts frames others crops --method detector --category banana --steps 3200 --out first-detector
 train drafts frames others wild-frames round-frames wild-crops --method detector --category banana \

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from conftest import needs
 
+from plantpose_addon.core.adoption import adopt
 from plantpose_addon.core.errors import PlantPoseError
+from plantpose_addon.core.mesh import Mesh
 from plantpose_addon.core.quirks import Quirks
 from plantpose_addon.core.raster import interpolate, rasterise
 from plantpose_addon.core.recipe import FruitRecipe
@@ -29,6 +31,20 @@ def test_individuals_hide_no_pose_and_their_offsets_fit_them(name):
         loose = quirks.individual(FruitRecipe(correct_pose=False), rng)
         hidden.append(angle(umeyama(category.mesh.vertices, loose.vertices)))
     assert max(hidden) > np.radians(1)
+
+
+def test_a_fine_imported_mesh_is_thinned_and_stays_smooth(banana):
+    import trimesh
+
+    mesh = Mesh(*trimesh.remesh.subdivide(banana.mesh.vertices, banana.mesh.faces))
+    quirks = Quirks(adopt(mesh, "own", 1.0, banana.traits.skins))
+    one = quirks.individual(FruitRecipe(), np.random.default_rng(0))
+
+    def roughness(vertices):
+        return np.median(trimesh.Trimesh(vertices, quirks.mesh.faces).face_adjacency_angles)
+
+    assert len(quirks.mesh.faces) < len(mesh.faces) / 2
+    assert roughness(one.vertices) < 1.25 * roughness(quirks.mesh.vertices)
 
 
 def corpus_for(dataset, name):

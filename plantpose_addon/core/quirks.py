@@ -57,7 +57,9 @@ class Quirks:
         spokes = vertices - np.column_stack([by_band(axis) for axis in vertices.T])
         reach = np.sum(spokes * self._normals, axis=1)
         self._radius = by_band(reach).clip(0)
-        self._own_relief = (reach - self._radius).clip(-0.1 * self._radius, 0.1 * self._radius)
+        # Only a mesh that was grown in rings has bands even enough to tell its ridges from.
+        depth = 0.1 * self._radius * (len(np.unique(self._along)) < len(vertices) / 10)
+        self._own_relief = (reach - self._radius).clip(-depth, depth)
         x, y = vertices[:, self._order[:2]].T
         self._curvature = 2 * np.polyfit(x, y, 2)[0] * self._is_long
 

@@ -31,7 +31,7 @@ _MIN_MATCHES = 6
 # Neighbouring pixels err together, so all of a crop's matches weigh as this many independent ones.
 _MATCHES_WORTH, _MATCHES_WORTH_WITH_DEPTH = 12.0, 0.5
 _TURN_WORTH, _TURN_WORTH_WITH_DEPTH = 12.0, 0.1
-_MATCH_ROUNDS, _OUTLINE_ROUNDS = 2, 6
+_MATCH_ROUNDS, _OUTLINE_ROUNDS = 2, 5
 _DEPTH_POINTS, _ENDS_FAVOURED = 250, 10
 _FIXED_SIZE = Freedom()
 _LATTICE, _AXES = Freedom(size=0.3, axes=0.02, modes=0.8), Freedom(size=0.3, axes=0.1, modes=PINNED)

@@ -204,7 +204,8 @@ class Predictor:
         """None if it shows no fruit, or leads to one that is `known`."""
         description, box, camera = self.model.description, detection.box, photo.camera
         # A box from the user holds a fruit for sure; a detection that looks unlike one is dropped.
-        least_certainty = _MIN_CERTAINTY if detection.category else 0.5
+        least = self.min_score / detection.score if detection.category else 0.0
+        least_certainty = max(_MIN_CERTAINTY, least) if detection.category else 0.5
         for attempt in range(1, _AIMS + 1):
             if known and known.has_box(box):
                 return None
@@ -245,6 +246,5 @@ class Predictor:
                 mirrored = Maps.read(self.model.run(pixels[:, ::-1]), index)
                 maps = maps.with_mirrored(mirrored, solver.mirror)
             cloud = None if self.refine == "slide" else cloud
-            least = self.min_score / detection.score if detection.category else 0.0
             found = solver.solve(maps, crop, cloud, self.refine == "lattice", least)
         return found and replace(found.turned(R_camera_crop), score=found.score * detection.score)
