@@ -80,9 +80,24 @@ def predictions(scratch: Path) -> None:
     Image.fromarray(contact_sheet(tiles, 4, 320)).save(IMAGES / "predictions.webp", quality=85)
 
 
+def sketches(scratch: Path) -> None:
+    import torch
+
+    from plantpose_addon.learn.corpus import gather
+    from plantpose_addon.learn.crops import Crops
+    from plantpose_addon.learn.sketch.supply import Sketches
+
+    generate("banana", scratch / "data", 1, crops=True)
+    supply = Sketches(Crops(gather([Dataset(scratch / "data")], ()), 128, True), 24, 0)
+    supply.prepare(torch.device("cpu"))
+    torch.manual_seed(0)
+    tiles = supply.draw(0, 32)["planes"][:24, :3].permute(0, 2, 3, 1).numpy()
+    Image.fromarray(contact_sheet(list(tiles), 8, 128)).save(IMAGES / "sketches.webp", quality=85)
+
+
 if __name__ == "__main__":
     IMAGES.mkdir(exist_ok=True)
-    for draw in (screenshots, predictions, fruit):
+    for draw in (screenshots, predictions, fruit, sketches):
         if draw.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as folder:
                 draw(Path(folder))

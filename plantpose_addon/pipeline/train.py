@@ -87,7 +87,7 @@ def train(
 
     `minutes` and `steps` count the whole run, earlier parts included. `start_from` is another
     model's folder or a shipped model's name, whose weights a new run begins with. `sketches` is
-    the share of each batch that is drawn on the spot, which only pays on a GPU.
+    the share of each batch that is drawn on the spot, so that a GPU has enough to learn from.
     """
     if method not in _DEFAULTS:
         raise PlantPoseError(f"The method must be one of {', '.join(_DEFAULTS)}, not {method!r}.")
