@@ -159,3 +159,25 @@ def test_a_real_gltf_without_its_textures_gets_a_skin(tmp_path, name):
     category = import_category(shared(f"scans/{name}/scene.gltf"), tmp_path, length_mm=180)
     assert category.length == pytest.approx(0.18) and category.traits.skins
     assert category.traits.axis == "x"
+
+
+@needs("bpy")
+def test_welded_quads_keep_the_face_order_that_stored_datasets_have(blender):
+    """Triangles fill the gaps that welding leaves. In another order a dataset would not resume."""
+    import bmesh
+
+    from plantpose_addon.scene.importing import merge
+
+    mesh, data = bmesh.new(), blender.data.meshes.new("Doubled")
+    bmesh.ops.create_uvsphere(mesh, u_segments=12, v_segments=8, radius=0.04)
+    bmesh.ops.duplicate(mesh, geom=list(mesh.faces)[20:60:3])
+    mesh.to_mesh(data)
+    obj = blender.data.objects.new("Doubled", data)
+    blender.context.collection.objects.link(obj)
+    expected = bmesh.new()
+    expected.from_mesh(data)
+    bmesh.ops.remove_doubles(expected, verts=expected.verts, dist=8e-8)
+    bmesh.ops.triangulate(expected, faces=[f for f in expected.faces if len(f.verts) > 3])
+    expected.verts.index_update()
+    faces = [[vertex.index for vertex in face.verts] for face in expected.faces]
+    assert [list(face.vertices) for face in merge([obj]).polygons] == faces

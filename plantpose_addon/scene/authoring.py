@@ -4,6 +4,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import bmesh
 import bpy
 import numpy as np
 
@@ -103,9 +104,12 @@ def read_category(fruit: Any, scratch: Path | None = None) -> Category:
     settings = fruit.plantpose
     rig.read_sculpt(fruit)
     # Blender splits a deformed quad by its shape, so the labels need triangles from the start.
-    data = fruit.data.copy()
+    data, triangles = fruit.data.copy(), bmesh.new()
     try:
-        triangulate(data)
+        if len(data.loops) > 3 * len(data.polygons):
+            triangles.from_mesh(data)
+            triangulate(triangles)
+            triangles.to_mesh(data)
         mesh, layer = read_mesh(data), data.attributes.get(SKIN_ATTRIBUTE)
         if not len(mesh.faces):
             raise PlantPoseError("The mesh has no faces.")
@@ -130,6 +134,7 @@ def read_category(fruit: Any, scratch: Path | None = None) -> Category:
             return importing.with_materials(category, data, scratch / "materials.blend")
         return category
     finally:
+        triangles.free()
         bpy.data.meshes.remove(data)
 
 

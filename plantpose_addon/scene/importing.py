@@ -115,12 +115,12 @@ def merge(objects: Iterable[Any]) -> Any:
             merged, verts=merged.verts, dist=1e-6 * np.ptp(points, axis=0).max()
         )
     bmesh.ops.delete(merged, geom=[v for v in merged.verts if not v.link_faces], context="VERTS")
+    triangulate(merged)
     data = bpy.data.meshes.new("Merged")
     for material in slots:
         data.materials.append(material)
     merged.to_mesh(data)
     merged.free()
-    triangulate(data)
     # Imported normals belong to the old frame and would not follow a deformation.
     if "custom_normal" in data.attributes:
         data.attributes.remove(data.attributes["custom_normal"])

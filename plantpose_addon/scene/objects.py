@@ -37,13 +37,9 @@ def write_positions(data: Any, vertices: Array) -> None:
     data.update()
 
 
-def triangulate(data: Any) -> None:
-    if len(data.loops) > 3 * len(data.polygons):
-        mesh = bmesh.new()
-        mesh.from_mesh(data)
-        bmesh.ops.triangulate(mesh, faces=[face for face in mesh.faces if len(face.verts) > 3])
-        mesh.to_mesh(data)
-        mesh.free()
+def triangulate(mesh: Any) -> None:
+    """For a BMesh."""
+    bmesh.ops.triangulate(mesh, faces=[face for face in mesh.faces if len(face.verts) > 3])
 
 
 def new_mesh(name: str, mesh: Mesh) -> Any:
