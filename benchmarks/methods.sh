@@ -19,7 +19,7 @@ seeds --recipe one-skin.toml --out one-skin
 
 train() {
   plantpose train --backbone mobilenetv3_large_100.ra_in1k --side 128 --sketches 1 \
-    --batch-size "${BATCH:-128}" --minutes "${MINUTES:-4}" "$@" &
+    --batch-size 128 --minutes 4 "$@" &
 }
 for dataset in plain uncorrected one-skin; do
   for method in dense plantpose; do

@@ -16,6 +16,16 @@ os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 SHARED = Path(__file__).parents[2] / "shared/data"
 SMALL = Camera.centred(150.0, 128, 96)
+TINY = {"backbone": "test_resnet", "pretrained": False, "side": 64, "batch_size": 4}
+
+
+class Stop(Exception):
+    pass
+
+
+def stop_halfway(progress):
+    if progress.stage == "Training" and progress.done >= 500:
+        raise Stop
 
 
 def needs(module):

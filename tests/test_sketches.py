@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from conftest import needs
+from conftest import TINY, Stop, needs, stop_halfway
 
 from plantpose_addon.core.adoption import adopt
 from plantpose_addon.core.errors import PlantPoseError
@@ -13,8 +13,6 @@ from plantpose_addon.core.symmetry import facing_turn
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.pipeline.train import train
-
-TINY = {"backbone": "test_resnet", "pretrained": False, "side": 64, "batch_size": 4}
 
 
 @pytest.mark.parametrize("name", ["banana", "apple", "pear"])
@@ -111,10 +109,6 @@ def test_the_detectors_cells_point_at_their_own_fruits_box():
     assert np.sum(weight**2) == pytest.approx(2)
 
 
-class Stop(Exception):
-    pass
-
-
 @needs("timm")
 @pytest.mark.parametrize(("method", "share"), [("dense", 0.5), ("detector", 1.0)])
 def test_a_run_on_sketches_resumes_exactly(method, share, dataset, tmp_path, monkeypatch):
@@ -122,10 +116,6 @@ def test_a_run_on_sketches_resumes_exactly(method, share, dataset, tmp_path, mon
     from safetensors.torch import load_file
 
     monkeypatch.setattr("plantpose_addon.learn.export.onnx_bytes", lambda *_, **__: b"")
-
-    def stop_halfway(progress):
-        if progress.stage == "Training" and progress.done >= 500:
-            raise Stop
 
     options = TINY | {"steps": 4, "sketches": share, "batch_size": 2}
     train(dataset, tmp_path / "a", method, **options)

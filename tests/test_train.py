@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import DATASET, needs
+from conftest import DATASET, TINY, Stop, needs, stop_halfway
 from PIL import Image
 
 from plantpose_addon.core.errors import PlantPoseError
@@ -15,8 +15,6 @@ from plantpose_addon.pipeline.predictor import Predictor
 from plantpose_addon.pipeline.train import train
 
 pytestmark = needs("timm")
-
-TINY = {"backbone": "test_resnet", "pretrained": False, "side": 64, "batch_size": 4}
 
 
 def corpus_of(dataset):
@@ -61,20 +59,12 @@ def test_augmented_labels_stay_exact(source, request, tmp_path):
         assert np.median(error[drawn & (whole > 0.99)]) < 0.02
 
 
-class Stop(Exception):
-    pass
-
-
 def test_resuming_is_exact_and_the_export_equals_the_network(dataset, tmp_path):
     import torch
     from safetensors.torch import load_file
 
     from plantpose_addon.learn.checkpoint import load_weights
     from plantpose_addon.learn.dense import DenseNetwork
-
-    def stop_halfway(progress):
-        if progress.stage == "Training" and progress.done >= 500:
-            raise Stop
 
     train(dataset, tmp_path / "whole", steps=6, **TINY)
     with pytest.raises(Stop):

@@ -96,10 +96,8 @@ class Quirks:
         canvas.planes[:] = paint_skin(skin, float(ripeness), rng).transpose(2, 0, 1)
         canvas.shade(rng.normal(1, (0.04, 0.055, 0.3))[:, None, None].astype(np.float32))
         if rng.random() < 0.15:
-            rows, columns = np.indices(SHAPE) - rng.uniform(0.2, 0.8, (2, 1, 1)) * [
-                [[192]],
-                [[384]],
-            ]
+            centre = rng.uniform(0.2, 0.8, 2) * SHAPE
+            rows, columns = np.indices(SHAPE) - centre[:, None, None]
             distance = np.hypot(rows, columns * rng.uniform(0.7, 1)) / rng.uniform(12, 22)
             for edge in (1, rng.uniform(0.3, 0.8)):
                 canvas.paint(random_colour(rng, 0.9), 1 - step(distance, edge, 0.1))

@@ -20,8 +20,8 @@ def rotation(vectors: Tensor) -> Tensor:
 
 def rotation_from_6d(six: Tensor) -> Tensor:
     """The matrices (B, 3, 3) whose first two columns are these, made orthonormal."""
-    a = functional.normalize(six[:, :3], dim=1)
-    b = functional.normalize(six[:, 3:] - (a * six[:, 3:]).sum(1, keepdim=True) * a, dim=1)
+    a = unit(six[:, :3])
+    b = unit(six[:, 3:] - (a * six[:, 3:]).sum(1, keepdim=True) * a)
     return torch.stack([a, b, torch.cross(a, b, dim=1)], dim=2)
 
 

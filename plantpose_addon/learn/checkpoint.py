@@ -37,17 +37,14 @@ def load_checkpoint(folder: Path, network: nn.Module, optimiser: Any) -> tuple[i
     with reading(folder / CHECKPOINT, SafetensorError, RuntimeError, KeyError):
         tensors = load_file(folder / CHECKPOINT)
         step, seconds = tensors.pop("clock").tolist()
-        weights = network.state_dict()
-        stored = {k.removeprefix("network."): v for k, v in tensors.items() if "network." in k}
+        weights, stored = network.state_dict(), _part(tensors, "network.")
         network.load_state_dict(weights | stored)
         if len(stored) < len(weights):
             return int(step), seconds
         state = dict[int, dict[str, Any]]()
         parameters = [p for group in optimiser.param_groups for p in group["params"]]
-        for key, value in tensors.items():
-            if not key.startswith("optimiser."):
-                continue
-            _, index, name = key.split(".")
+        for key, value in _part(tensors, "optimiser.").items():
+            index, name = key.split(".")
             if value.dim():
                 # The fused optimiser pairs values by their place in memory, not by their index.
                 value = torch.empty_like(parameters[int(index)]).copy_(value)
@@ -60,10 +57,7 @@ def load_weights(folder: Path, network: nn.Module) -> None:
     """Take over those weights of another model that fit the network. Its whole backbone must."""
     if (folder / CHECKPOINT).exists():
         with reading(folder / CHECKPOINT, SafetensorError):
-            stored = {
-                name.removeprefix("network."): value
-                for name, value in load_file(folder / CHECKPOINT).items()
-            }
+            stored = _part(load_file(folder / CHECKPOINT), "network.")
     else:
         with reading(folder / NETWORK, DecodeError, ValueError, TypeError):
             stored = weights_in((folder / NETWORK).read_bytes())
@@ -78,3 +72,7 @@ def load_weights(folder: Path, network: nn.Module) -> None:
                 "Give its --backbone, or start from a folder with a checkpoint."
             )
     network.load_state_dict(weights)
+
+
+def _part(tensors: dict[str, Any], prefix: str) -> dict[str, Any]:
+    return {key.removeprefix(prefix): v for key, v in tensors.items() if key.startswith(prefix)}

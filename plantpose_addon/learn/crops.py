@@ -19,8 +19,8 @@ from ..core.rigid import compose, invert, transform
 from ..core.symmetry import facing_turn, mirror_axis, rotation_error, turned_offsets
 from ..core.views import CROP_MARGIN
 from ..formats.dataset import Instance, Sample
-from .augment import chance, photometric, replace_background, uniform
-from .batched import pixel_rays, rotation
+from .augment import photometric, replace_background
+from .batched import Dice, pixel_rays, rotation, unit
 from .corpus import Corpus
 from .parallel import in_parallel
 from .task import Batch, picture
@@ -130,6 +130,7 @@ class Crops:
         """
         planes, category = batch["planes"].float() / 255, batch["category"]
         count, device = len(planes), planes.device
+        dice = Dice(count, device)
         zoom = torch.full((count,), CROP_MARGIN / MARGIN, device=device)
         aside, roll = torch.zeros(2, count, 3, device=device)
         mirrored = torch.zeros(count, dtype=torch.bool, device=device)
@@ -139,10 +140,8 @@ class Crops:
             zoom = zoom * torch.exp(0.1 * torch.randn_like(zoom).clamp(-2.5, 2))
             aside[:, :2] = 0.06 * torch.randn_like(aside[:, :2]) / batch["focal"][:, None]
             # Most photos are upright, and knowing where down is settles the tilt of a lying fruit.
-            roll[:, 2] = uniform(planes, -1, 1).flatten() * torch.where(
-                chance(planes, 0.35).flatten(), np.pi, 0.3
-            )
-            mirrored = chance(planes, 0.5).flatten() & (mirror.prod(dim=1) < 0)
+            roll[:, 2] = dice.even(-1, 1) * torch.where(dice.chance(0.35), np.pi, 0.3)
+            mirrored = dice.chance(0.5) & (mirror.prod(dim=1) < 0)
         R = rotation(aside) @ rotation(roll)
         R[:, :, 0] *= 1 - 2 * mirrored[:, None]
         signs = torch.where(mirrored[:, None], mirror, 1.0)
@@ -160,16 +159,18 @@ class Crops:
         if augment:
             image = photometric(replace_background(image, visible, category >= 0))
             # The photo's edge cuts through some crops.
-            normal = functional.normalize(torch.randn(count, 2, device=device), dim=1)
+            normal = unit(dice.normal(1, 2))
             reach = (pixels[..., :2] @ normal.T).permute(2, 0, 1)[:, None]
-            outside = (reach > uniform(image, 0.2, 1.0)) & chance(image, 0.2)
+            outside = (reach > dice.even(0.2, 1.0, 1, 1, 1)) & dice.chance(0.2, 1, 1, 1)
             image = torch.where(outside, self._grey, image)
             visible = visible * ~outside
         pose = R.transpose(1, 2) @ batch["pose"]
         pose[:, :, :3] *= signs[:, None]
         if self._depth:
             # Scaling about the camera changes the size and leaves the picture.
-            size = uniform(image, 0.65, 1.25) if augment else torch.ones_like(image[:, :1, :1, :1])
+            size = (
+                dice.even(0.65, 1.25, 1, 1, 1) if augment else torch.ones_like(image[:, :1, :1, :1])
+            )
             ranges = functional.grid_sample(batch["ranges"], grid, "nearest", align_corners=False)
             bearings = functional.normalize((rays @ R[:, None]).permute(0, 3, 1, 2), dim=1)
             image = torch.cat([image, bearings * ranges * size], dim=1)

@@ -37,7 +37,7 @@ def scan_of(context: Any) -> Any:
     return obj if usable and FIT not in obj else None
 
 
-def stated_size(fields: Any) -> tuple[str | None, float | None]:
+def size_fields(fields: Any) -> tuple[str | None, float | None]:
     """A scan's units or else its length in millimetres, from fields that may hold both."""
     units = None if fields.units == "auto" or fields.length_mm else fields.units
     return units, fields.length_mm or None
@@ -46,7 +46,7 @@ def stated_size(fields: Any) -> tuple[str | None, float | None]:
 def _opened(context: Any, mesh: Any) -> tuple[Any, Any]:
     from ..pipeline.align import open_scan
 
-    return open_scan(mesh, category_of(context), *stated_size(context.scene.plantpose.align))
+    return open_scan(mesh, category_of(context), *size_fields(context.scene.plantpose.align))
 
 
 class Session:

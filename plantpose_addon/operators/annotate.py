@@ -133,10 +133,10 @@ class PLANTPOSE_OT_add_scan_file(_DeskOperator, FileOperator):
 
     def run(self, context: Any) -> str:
         from ..pipeline.align import aligned_scan
-        from .align import category_of, stated_size
+        from .align import category_of, size_fields
 
         path, desk = absolute(self.filepath, "a scan"), desk_of(context.scene)
-        size = stated_size(context.scene.plantpose.align)
+        size = size_fields(context.scene.plantpose.align)
         name, mesh, alignment = aligned_scan(path, category_of(context), *size)
         context.scene.plantpose.annotate.number = number = desk.annotations.add_scan(
             name, mesh, alignment

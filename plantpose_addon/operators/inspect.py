@@ -10,7 +10,7 @@ from bpy.props import EnumProperty, FloatProperty, StringProperty
 from ..core.errors import PlantPoseError
 from ..core.names import PHOTO
 from . import jobs
-from .align import stated_size
+from .align import size_fields
 from .base import FileOperator, absolute, chosen_model, show_scene
 
 
@@ -100,7 +100,7 @@ class PLANTPOSE_OT_import_scan(FileOperator):
 
         path, settings = absolute(self.filepath, "a scan"), context.scene.plantpose
         scan = read_mesh(path)
-        scale = metres_per_unit(scan, *stated_size(self))
+        scale = metres_per_unit(scan, *size_fields(self))
         pose = None
         if settings.true_pose:
             pose = read_pose(

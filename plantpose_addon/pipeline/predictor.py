@@ -206,24 +206,19 @@ class Predictor:
         # A box from the user holds a fruit for sure; a detection that looks unlike one is dropped.
         least = self.min_score / detection.score if detection.category else 0.0
         least_certainty = max(_MIN_CERTAINTY, least) if detection.category else 0.5
+        fused = description.method == "densefusion"
         for attempt in range(1, _AIMS + 1):
             if known and known.has_box(box):
                 return None
             crop, R_camera_crop = aim(camera, box, description.side, MARGIN)
             pixels = warp(image, camera, crop, R_camera_crop)
-            cloud = (
-                None
-                if photo.depth is None
-                else warp_points(photo.depth, camera, crop, R_camera_crop)
-            )
-            outputs = self.model.run(pixels, cloud if description.method == "densefusion" else None)
+            outputs = self.model.run(pixels, _cloud(photo, crop, R_camera_crop) if fused else None)
             if description.method == "plantpose":
                 direct = paper.decode(self.model.categories[0], crop, *outputs[:3])
                 return replace(direct.turned(R_camera_crop), score=detection.score)
             index = self._category_index(outputs[0])
             # DenseFusion has masks too, which are all that aiming needs.
-            dense = description.method == "dense"
-            maps = Maps.read(outputs, index) if dense else Maps(outputs[0][index])
+            maps = Maps(outputs[0][index]) if fused else Maps.read(outputs, index)
             if maps.certainty() < least_certainty:
                 return None
             # The network learnt on boxes around the whole fruit, hidden parts included.
@@ -233,7 +228,7 @@ class Predictor:
             aimed, box = box, camera.box(rays)
             if attempt == _AIMS or box_iou(aimed[None], box[None]) > _WELL_AIMED:
                 break
-        if description.method == "densefusion":
+        if fused:
             category, pose = self.model.categories[index], outputs[1][-1].astype(float)
             offsets = np.zeros((category.space.lattice.count, 3))
             estimate = Estimate(
@@ -245,6 +240,12 @@ class Predictor:
             if solver.mirror is not None:
                 mirrored = Maps.read(self.model.run(pixels[:, ::-1]), index)
                 maps = maps.with_mirrored(mirrored, solver.mirror)
-            cloud = None if self.refine == "slide" else cloud
+            cloud = None if self.refine == "slide" else _cloud(photo, crop, R_camera_crop)
             found = solver.solve(maps, crop, cloud, self.refine == "lattice", least)
         return found and replace(found.turned(R_camera_crop), score=found.score * detection.score)
+
+
+def _cloud(photo: Photo, crop: Camera, R_camera_crop: Array) -> Array | None:
+    if photo.depth is None:
+        return None
+    return warp_points(photo.depth, photo.camera, crop, R_camera_crop)
