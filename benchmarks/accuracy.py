@@ -18,19 +18,19 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFilter
 
-from plantpose_addon.core.alignment import Aligner
-from plantpose_addon.core.detection import box_iou
-from plantpose_addon.core.metrics import Solid, errors
-from plantpose_addon.core.proxy import Proxy
-from plantpose_addon.core.raster import depth_image
-from plantpose_addon.core.recipe import FruitRecipe, Recipe, ViewRecipe
-from plantpose_addon.core.rigid import invert
-from plantpose_addon.core.sensor import dimmed, measure_depth
-from plantpose_addon.core.symmetry import Symmetry
+from plantpose_addon.core.alignment.aligner import Aligner
+from plantpose_addon.core.estimation.detection import box_iou
+from plantpose_addon.core.evaluation.metrics import SampledMesh, errors
+from plantpose_addon.core.geometry.raster import depth_image
+from plantpose_addon.core.geometry.surface_samples import SurfaceSamples
+from plantpose_addon.core.geometry.transforms import invert
+from plantpose_addon.core.shape.symmetry import Symmetry
+from plantpose_addon.core.synthesis.recipe import FruitRecipe, Recipe, ViewRecipe
+from plantpose_addon.core.synthesis.sensor import dimmed, measure_depth
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.dataset import Dataset
-from plantpose_addon.formats.photos import open_photo
-from plantpose_addon.formats.truth import open_truth
+from plantpose_addon.formats.ground_truth.truth import open_ground_truth
+from plantpose_addon.formats.imaging.photos import open_photo
 from plantpose_addon.pipeline.categories import import_category
 from plantpose_addon.pipeline.generate import generate
 from plantpose_addon.pipeline.predictor import Predictor
@@ -48,12 +48,12 @@ RECIPE = Recipe(fruit=FruitRecipe(deformation=0), view=ViewRecipe(distance_mm=(3
 
 
 KEYS = ("rotation_deg", "across_mm", "along_mm", "deformation_mm", "chamfer_mm")
-proxy_of = cache(Proxy)
+proxy_of = cache(SurfaceSamples)
 
 
 def measured(estimate, T_camera_base, shape):
-    true = Solid(shape.vertices, proxy_of(shape))
-    said = Solid(estimate.shape().vertices, proxy_of(estimate.category.mesh))
+    true = SampledMesh(shape.vertices, proxy_of(shape))
+    said = SampledMesh(estimate.shape().vertices, proxy_of(estimate.category.mesh))
     found = errors(true, T_camera_base, said, estimate.T_camera_fruit, Symmetry(), None)[0]
     return [found[key] for key in KEYS]
 
@@ -115,7 +115,7 @@ def scans(predictor, arguments):
 
 
 def ycb(predictor, arguments):
-    for frame in open_truth(arguments.data / "frames/ycb-video").frames:
+    for frame in open_ground_truth(arguments.data / "frames/ycb-video").frames:
         (banana,) = (placed for placed in frame.objects if placed.thing.number == 10)
         shape, T_scan_base = in_base_frame(banana.thing.mesh())
         photo, T = frame.shot.open(arguments.depth), banana.T_camera_model @ T_scan_base

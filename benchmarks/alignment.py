@@ -15,18 +15,25 @@ from pathlib import Path
 
 import numpy as np
 
-from plantpose_addon.core.adoption import upright
-from plantpose_addon.core.alignment import Aligner
-from plantpose_addon.core.camera import Camera
-from plantpose_addon.core.cloud import unit
-from plantpose_addon.core.mesh import Mesh
-from plantpose_addon.core.raster import depth_image
-from plantpose_addon.core.rigid import angle, compose, invert, random_rotation, rotation_about
-from plantpose_addon.core.snap import snap
+from plantpose_addon.core.alignment.aligner import Aligner
+from plantpose_addon.core.alignment.depth_icp import snap
+from plantpose_addon.core.geometry.camera import Camera
+from plantpose_addon.core.geometry.mesh import Mesh
+from plantpose_addon.core.geometry.pointcloud import sample_surface
+from plantpose_addon.core.geometry.raster import depth_image
+from plantpose_addon.core.geometry.transforms import (
+    from_Rt,
+    invert,
+    random_rotation,
+    rotation_about,
+    rotation_angle,
+    unit,
+)
+from plantpose_addon.core.shape.canonical_frame import canonical_rotation
 from plantpose_addon.formats.categories import load_category
-from plantpose_addon.formats.images import read_values
+from plantpose_addon.formats.ground_truth.poses import read_pose, read_ycb_camera
+from plantpose_addon.formats.imaging.images import read_values
 from plantpose_addon.formats.meshes import read_mesh
-from plantpose_addon.formats.poses import read_pose, read_ycb_camera
 
 BANANAS = {
     "ycb": "ycb-google16k/banana/textured.obj",
@@ -52,13 +59,13 @@ def timed(function, *arguments):
 def in_true_frame(path, category):
     scan = read_mesh(path)
     scan = scan.scaled(Aligner(scan, category).metres_per_unit)
-    scan = scan.moved(upright(scan))
-    return scan.moved(compose(t=-scan.bounds.mean(axis=0)))
+    scan = scan.moved(canonical_rotation(scan))
+    return scan.moved(from_Rt(t=-scan.bounds.mean(axis=0)))
 
 
 def one_view(scan, rng):
     """The points that a depth camera sees, with 0.3 mm of noise, and that view's pose."""
-    camera, T = Camera.centred(500.0, 400, 400), compose(random_rotation(rng), [0, 0, 0.45])
+    camera, T = Camera.centred(500.0, 400, 400), from_Rt(random_rotation(rng), [0, 0, 0.45])
     points = camera.cloud(np.nan_to_num(depth_image(scan.moved(T), camera), posinf=0))
     return Mesh(points + rng.normal(0, 0.0003, points.shape), np.zeros((0, 3), int)), T
 
@@ -70,7 +77,11 @@ def ours(scan, category):
 def open3d_cloud(mesh, voxel=0.004):
     import open3d
 
-    points = mesh.sample(10000, np.random.default_rng(0)) if len(mesh.faces) else mesh.vertices
+    points = (
+        sample_surface(mesh, 10000, np.random.default_rng(0)).points
+        if len(mesh.faces)
+        else mesh.vertices
+    )
     cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points))
     cloud = cloud.voxel_down_sample(voxel)
     cloud.estimate_normals(open3d.geometry.KDTreeSearchParamHybrid(2 * voxel, 30))
@@ -81,7 +92,7 @@ def open3d_icp(scan, category):
     from open3d.pipelines import registration
 
     source, target = open3d_cloud(scan), open3d_cloud(category.mesh)
-    start = compose(t=target.get_center() - source.get_center())
+    start = from_Rt(t=target.get_center() - source.get_center())
     return invert(registration.registration_icp(source, target, 0.05, start).transformation)
 
 
@@ -116,7 +127,7 @@ def starts(arguments):
             for name, scan in scans.items():
                 for _ in range(arguments.trials):
                     source, T = (scan, np.eye(4)) if kind == "whole" else one_view(scan, rng)
-                    start = compose(random_rotation(rng), rng.uniform(-1, 1, 3))
+                    start = from_Rt(random_rotation(rng), rng.uniform(-1, 1, 3))
                     if kind == "whole":
                         source = Mesh(source.vertices, rng.permutation(source.faces))
                     found, took = timed(method, source.moved(start), banana)
@@ -134,7 +145,7 @@ def mean_distance(a, b):
 
     scene = open3d.t.geometry.RaycastingScene()
     scene.add_triangles(b.vertices.astype(np.float32), b.faces.astype(np.uint32))
-    points = a.sample(20000, np.random.default_rng(1)).astype(np.float32)
+    points = sample_surface(a, 20000, np.random.default_rng(1)).points.astype(np.float32)
     return scene.compute_distance(points).numpy().mean()
 
 
@@ -158,16 +169,18 @@ def surfaces(arguments):
 def snaps(arguments):
     folder, rng = arguments.data / "frames/ycb-video", np.random.default_rng(arguments.seed)
     scan = read_mesh(folder / "models/011_banana/textured_simple.obj")
-    T_scan_centre = compose(t=scan.bounds.mean(axis=0))
+    T_scan_centre = from_Rt(t=scan.bounds.mean(axis=0))
     for meta in sorted(folder.glob("data/*/*-meta.mat")):
         camera, truth = read_ycb_camera(meta), read_pose(meta, 10) @ T_scan_centre
         depth, rows = read_values(Path(str(meta).replace("meta.mat", "depth.png"))) / 1e4, []
         for _ in range(arguments.trials):
             turn, shift = unit(rng.normal(size=(2, 3))) * [[np.radians(20)], [0.03]]
-            start = truth @ compose(rotation_about(turn), shift) @ invert(T_scan_centre)
+            start = truth @ from_Rt(rotation_about(turn), shift) @ invert(T_scan_centre)
             (found, _), took = timed(snap, scan, start, camera, depth)
             error = invert(truth) @ found @ T_scan_centre
-            rows.append([np.degrees(angle(error)), 1000 * np.linalg.norm(error[:3, 3]), took])
+            rows.append(
+                [np.degrees(rotation_angle(error)), 1000 * np.linalg.norm(error[:3, 3]), took]
+            )
         middle, worst = np.median(rows, axis=0).round(2), np.max(rows, axis=0).round(2)
         print(f"{meta.name}: degrees, mm and seconds: median {middle}, worst {worst}")
 

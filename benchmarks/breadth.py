@@ -15,7 +15,7 @@ import numpy as np
 import trimesh
 from PIL import Image
 
-from plantpose_addon.core.mesh import Mesh
+from plantpose_addon.core.geometry.mesh import Mesh
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.meshes import ply_bytes
 

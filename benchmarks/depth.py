@@ -19,14 +19,15 @@ from msgspec import structs
 from scipy.optimize import minimize_scalar
 from sklearn.linear_model import RANSACRegressor
 
-from plantpose_addon.core import sizing
-from plantpose_addon.core.raster import depth_image
-from plantpose_addon.core.recipe import DistractorRecipe, FruitRecipe, Recipe, ViewRecipe
-from plantpose_addon.core.rigid import invert, transform
-from plantpose_addon.core.sensor import dimmed, measure_depth
+from plantpose_addon.core.estimation import metric_scale
+from plantpose_addon.core.geometry.pointcloud import sample_surface
+from plantpose_addon.core.geometry.raster import depth_image
+from plantpose_addon.core.geometry.transforms import invert, transform
+from plantpose_addon.core.synthesis.recipe import DistractorRecipe, FruitRecipe, Recipe, ViewRecipe
+from plantpose_addon.core.synthesis.sensor import dimmed, measure_depth
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.dataset import Dataset
-from plantpose_addon.formats.poses import read_views
+from plantpose_addon.formats.ground_truth.poses import read_views
 from plantpose_addon.pipeline.categories import import_category
 from plantpose_addon.pipeline.generate import generate
 from plantpose_addon.pipeline.predictor import Predictor
@@ -72,7 +73,7 @@ def find(predictor, sample, photo, rng):
 
 
 def sizes(mesh, T):
-    points = transform(invert(T), mesh.sample(20000, np.random.default_rng(0)))
+    points = transform(invert(T), sample_surface(mesh, 20000, np.random.default_rng(0)).points)
     return np.ptp(np.percentile(points, [1, 99], axis=0), axis=0)
 
 
@@ -119,9 +120,9 @@ def closed_form(sample):
         1.2 * true.T_camera_fruit[2, 3],
     )
     began = time.perf_counter()
-    factor = sizing.from_depth(mesh, camera, depth)
+    factor = metric_scale.from_depth(mesh, camera, depth)
     middle = time.perf_counter()
-    kept = np.isin(depth, sizing.depth_pairs(mesh, camera, depth)[1])
+    kept = np.isin(depth, metric_scale.depth_pairs(mesh, camera, depth)[1])
     paused = time.perf_counter()
     searched = minimize_scalar(
         lambda sigma: np.mean(

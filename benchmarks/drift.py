@@ -16,34 +16,40 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from plantpose_addon.core.camera import Camera
-from plantpose_addon.core.drift import MAX_DRIFT, drift
-from plantpose_addon.core.job import Job
-from plantpose_addon.core.planning import dressed
-from plantpose_addon.core.recipe import Recipe
-from plantpose_addon.core.retexture import Patch
-from plantpose_addon.core.rigid import compose, direction, invert, rotation_about, transform
-from plantpose_addon.core.sensor import develop
-from plantpose_addon.formats.cameras import DEFAULT_CAMERA, load_camera
+from plantpose_addon.core.geometry.camera import Camera
+from plantpose_addon.core.geometry.transforms import (
+    direction,
+    from_Rt,
+    invert,
+    rotation_about,
+    transform,
+)
+from plantpose_addon.core.synthesis.dataset_spec import DatasetSpec
+from plantpose_addon.core.synthesis.drift import MAX_DRIFT, drift
+from plantpose_addon.core.synthesis.inpaint_crop import InpaintCrop
+from plantpose_addon.core.synthesis.recipe import Recipe
+from plantpose_addon.core.synthesis.scene_sampling import textured_fruit
+from plantpose_addon.core.synthesis.sensor import tone_map
 from plantpose_addon.formats.categories import load_category
-from plantpose_addon.pipeline.scenes import compose_scene, start_engine
+from plantpose_addon.formats.imaging.cameras import DEFAULT_CAMERA, load_camera
+from plantpose_addon.pipeline.generate.scenes import compose_scene, start_engine
 
 KINDS = ("shifted", "turned", "shrunk", "ripeness", "ripeness")
 
 
 def changed(body, kind, view, rng):
     """Turns and shrinks are about its centre, and shifts are level, so it sinks into nothing."""
-    new = dressed(body.fruit.category, body.fruit.offsets, rng.random(), rng)
+    new = textured_fruit(body.fruit.category, body.fruit.offsets, rng.random(), rng)
     T, centre = body.T_world_body, body.world_mesh().surface_centre()
     if kind == "shifted":
         step = 0.001 * direction(rng.uniform(0, 2 * np.pi), 0)
         ends = view.camera.project(
             transform(invert(view.T_world_camera), np.array([centre, centre + step]))
         )
-        T = compose(t=step * 4 / np.linalg.norm(ends[1] - ends[0])) @ T
+        T = from_Rt(t=step * 4 / np.linalg.norm(ends[1] - ends[0])) @ T
     elif kind == "turned":
-        turn = compose(rotation_about([0, 0, np.radians(5) * rng.choice([-1, 1])]), centre)
-        T = turn @ compose(t=-centre) @ T
+        turn = from_Rt(rotation_about([0, 0, np.radians(5) * rng.choice([-1, 1])]), centre)
+        T = turn @ from_Rt(t=-centre) @ T
     elif kind == "shrunk":
         middle = body.mesh.surface_centre()
         new = replace(new, mesh=new.mesh.with_vertices(middle + 0.9 * (new.mesh.vertices - middle)))
@@ -63,7 +69,7 @@ def render(engine, job, category, scene):
         frames.append(next(engine.render(replace(plan, bodies=bodies), [view])))
     # Developed side by side, so that all have one exposure, as a model's output would.
     photos = np.split(
-        develop(np.hstack([frame.light for frame in frames]), job.recipe.sensor, rng), 6, 1
+        tone_map(np.hstack([frame.light for frame in frames]), job.recipe.sensor, rng), 6, 1
     )
     return {"photos": photos, "mask": frames[0].fruit_index > 0, "depth": frames[0].depth}
 
@@ -75,7 +81,10 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--preset", default="banana")
     arguments = parser.parse_args()
-    job, engine = Job(Recipe(quality="draft"), load_camera(DEFAULT_CAMERA), arguments.seed, 1), None
+    job, engine = (
+        DatasetSpec(Recipe(quality="draft"), load_camera(DEFAULT_CAMERA), arguments.seed, 1),
+        None,
+    )
     category, scores, seconds = load_category(arguments.preset), {kind: [] for kind in KINDS}, []
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for scene in range(arguments.scenes):
@@ -87,10 +96,10 @@ if __name__ == "__main__":
         (photo, *others), mask, depth = kept["photos"], kept["mask"], kept["depth"]
         for kind, other in zip(KINDS, others, strict=True):
             painted = np.asarray(
-                Image.fromarray(Patch.around(other, mask, depth).photo).resize((512, 512))
+                Image.fromarray(InpaintCrop.around(other, mask, depth).photo).resize((512, 512))
             )
             began = time.perf_counter()
-            patch = Patch.around(photo, mask, depth)
+            patch = InpaintCrop.around(photo, mask, depth)
             patch.inputs(512)
             scores[kind].append(drift(patch.photo, patch.fitted(painted), patch.mask))
             seconds.append(time.perf_counter() - began)

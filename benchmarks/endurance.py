@@ -16,15 +16,15 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from plantpose_addon.core.camera import Camera
-from plantpose_addon.core.job import Job
-from plantpose_addon.core.recipe import FruitRecipe, Recipe
-from plantpose_addon.formats.cameras import load_camera
+from plantpose_addon.core.geometry.camera import Camera
+from plantpose_addon.core.synthesis.dataset_spec import DatasetSpec
+from plantpose_addon.core.synthesis.recipe import FruitRecipe, Recipe
 from plantpose_addon.formats.categories import load_category
-from plantpose_addon.formats.dataset_store import open_for_writing
+from plantpose_addon.formats.dataset.store import open_for_writing
 from plantpose_addon.formats.files import json_bytes
-from plantpose_addon.pipeline.scenes import compose_scene, make_scene, start_engine
-from plantpose_addon.pipeline.workers import core_count
+from plantpose_addon.formats.imaging.cameras import load_camera
+from plantpose_addon.pipeline.generate.scenes import compose_scene, make_scene, start_engine
+from plantpose_addon.pipeline.generate.workers import core_count
 
 CAMERA = Camera.centred(61.5, 64, 48)
 
@@ -35,7 +35,7 @@ def say(text):
 
 def soak(folder):
     """Scenes differ in cost, so the time is that of the same scenes, 10 to 29, early and late."""
-    job = Job(Recipe(), CAMERA, views=1)
+    job = DatasetSpec(Recipe(), CAMERA, views=1)
     with open_for_writing(folder / "data", job, [load_category("banana")], []) as data:
         engine, rows = start_engine(job, 1, folder), []
         for scene in [*range(1000), *range(10, 30)]:
@@ -87,11 +87,11 @@ def kill(folder):
 
 
 def labels(folder):
-    from plantpose_addon.core.labels import label_view
+    from plantpose_addon.core.synthesis.labels import label_view
     from plantpose_addon.formats.bop import SceneWriter
 
     for count in (1, 20, 100):
-        job = Job(
+        job = DatasetSpec(
             Recipe(fruit=FruitRecipe(count=(count, count))), load_camera("realsense-d435"), views=1
         )
         engine = start_engine(job, core_count(), folder)

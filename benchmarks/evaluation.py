@@ -16,18 +16,19 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from plantpose_addon.core.estimate import Estimate
-from plantpose_addon.core.pnp import nudged
-from plantpose_addon.core.proxy import QUERIES, TARGETS
-from plantpose_addon.core.raster import rasterise
-from plantpose_addon.core.recipe import Recipe
-from plantpose_addon.formats import predictions
+from plantpose_addon.core.estimation.estimate import Estimate
+from plantpose_addon.core.geometry.pnp import perturb_pose
+from plantpose_addon.core.geometry.pointcloud import sample_surface
+from plantpose_addon.core.geometry.raster import rasterise
+from plantpose_addon.core.geometry.surface_samples import QUERIES, TARGETS
+from plantpose_addon.core.synthesis.recipe import Recipe
 from plantpose_addon.formats.categories import save_category
 from plantpose_addon.formats.dataset import Dataset
-from plantpose_addon.formats.review import Review
+from plantpose_addon.formats.results import predictions
+from plantpose_addon.formats.results.review import Review
 from plantpose_addon.pipeline.evaluate import evaluate
 from plantpose_addon.pipeline.generate import generate
-from plantpose_addon.pipeline.viewing import Layers, show_frame
+from plantpose_addon.pipeline.sessions.review import Layers, show_frame
 
 VIEWS = 4
 
@@ -39,7 +40,7 @@ def prepare(folder, frames):
     rng, images = np.random.default_rng(0), []
     for sample in Dataset(folder / "truth"):
         (true,), camera = sample.instances, sample.camera
-        T = nudged(true.T_camera_fruit, rng.normal(0, [0.15] * 3 + [0.01] * 3))
+        T = perturb_pose(true.T_camera_fruit, rng.normal(0, [0.15] * 3 + [0.01] * 3))
         said = Estimate(true.category, T, true.offsets + rng.normal(0, 0.003, true.offsets.shape))
         fruit = [predictions.fruit_record(said, camera, "")]
         source = str(sample.photo_path.absolute())
@@ -54,7 +55,10 @@ def prepare(folder, frames):
 
 def plain(true, said, camera, rng):
     T, E, V = true.T_camera_fruit, said.T_camera_fruit, true.shape().vertices
-    a, b = true.shape().sample(TARGETS, rng), said.shape().sample(TARGETS, rng)
+    a, b = (
+        sample_surface(true.shape(), TARGETS, rng).points,
+        sample_surface(said.shape(), TARGETS, rng).points,
+    )
 
     def posed(M, points):
         return Rotation.from_matrix(M[:3, :3]).apply(points) + M[:3, 3]

@@ -13,9 +13,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from plantpose_addon.core.colliders import convex_pieces
-from plantpose_addon.core.estimate import Estimate
-from plantpose_addon.core.rigid import compose, transform
+from plantpose_addon.core.estimation.estimate import Estimate
+from plantpose_addon.core.geometry.transforms import from_Rt, transform
+from plantpose_addon.core.synthesis.colliders import convex_pieces
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.picking.grasps import rank_grasps
 from plantpose_addon.picking.gripper import Gripper
@@ -29,7 +29,7 @@ TABLE = np.array([0.0, 0, 1, 0])
 
 def lying(name):
     category = load_category(name)
-    T = compose(t=(0.38, 0, -category.mesh.bounds[0, 2]))
+    T = from_Rt(t=(0.38, 0, -category.mesh.bounds[0, 2]))
     return Estimate(category, T, np.zeros((category.space.lattice.count, 3)))
 
 

@@ -19,31 +19,31 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from plantpose_addon.core.job import Job
-from plantpose_addon.core.recipe import Recipe, SensorRecipe
-from plantpose_addon.core.sensor import develop
-from plantpose_addon.formats.cameras import load_camera
+from plantpose_addon.core.synthesis.dataset_spec import DatasetSpec
+from plantpose_addon.core.synthesis.recipe import Recipe, SensorRecipe
+from plantpose_addon.core.synthesis.sensor import tone_map
 from plantpose_addon.formats.categories import load_category
-from plantpose_addon.formats.dataset_store import commit_scene, open_for_writing, stage_scene
-from plantpose_addon.formats.images import jpeg_bytes
-from plantpose_addon.pipeline.scenes import compose_scene, make_scene
-from plantpose_addon.pipeline.workers import core_count
+from plantpose_addon.formats.dataset.store import commit_scene, open_for_writing, stage_scene
+from plantpose_addon.formats.imaging.cameras import load_camera
+from plantpose_addon.formats.imaging.images import jpeg_bytes
+from plantpose_addon.pipeline.generate.scenes import compose_scene, make_scene
+from plantpose_addon.pipeline.generate.workers import core_count
 
-JOB = Job(Recipe(), load_camera("realsense-d435"))
+JOB = DatasetSpec(Recipe(), load_camera("realsense-d435"))
 CLEAN = SensorRecipe(noise=(0, 0), blur_px=(0, 0))
 
 
 def engine(name, scratch, threads):
-    from plantpose_addon.scene.render import EFFORTS, Cycles, Effort
+    from plantpose_addon.scene.rendering.cycles import EFFORTS, Cycles, Quality
 
     # Blender prints a line for each sample.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     if name.startswith("blenderproc"):
-        from plantpose_addon.scene.blenderproc_engine import BlenderProc
+        from plantpose_addon.scene.rendering.blenderproc_engine import BlenderProc
 
         return BlenderProc(threads, scratch, int(name.split()[1]))
     made = Cycles(
-        EFFORTS.get(name) or Effort(128, 128, 128, 6, 6, "HIGH", "HIGH"), False, threads, scratch
+        EFFORTS.get(name) or Quality(128, 128, 128, 6, 6, "HIGH", "HIGH"), False, threads, scratch
     )
     made.scene.cycles.seed = int(name == "converged")
     return made
@@ -64,7 +64,7 @@ def pictures(name, scenes, out):
                 np.savez(kept, light=frame.light, fruit=frame.fruit_index > 0)
             with np.load(kept) as frame:
                 results.append(
-                    (develop(frame["light"], CLEAN, np.random.default_rng(scene)), frame["fruit"])
+                    (tone_map(frame["light"], CLEAN, np.random.default_rng(scene)), frame["fruit"])
                 )
     return results
 

@@ -18,10 +18,10 @@ import trimesh
 from breadth import Clock
 
 import plantpose_addon
-from plantpose_addon.core.mesh import Mesh, joined
-from plantpose_addon.core.names import ITEM
-from plantpose_addon.core.props import slab
-from plantpose_addon.core.rigid import compose
+from plantpose_addon.core.custom_properties import ITEM
+from plantpose_addon.core.geometry.mesh import Mesh, joined
+from plantpose_addon.core.geometry.transforms import from_Rt
+from plantpose_addon.core.synthesis.props import slab
 from plantpose_addon.formats.meshes import ply_bytes, read_mesh
 
 clock = Clock()
@@ -47,7 +47,7 @@ def fresh():
 
 def annotating(scan, level, scenes, out):
     settings, mesh = fresh(), read_mesh(Path(scan))
-    table = slab((0.4, 0.4, 1e-4)).moved(compose(t=(0, 0, mesh.bounds[0, 2])))
+    table = slab((0.4, 0.4, 1e-4)).moved(from_Rt(t=(0, 0, mesh.bounds[0, 2])))
     (out / "table.ply").write_bytes(ply_bytes(joined([mesh, table])))
     settings.align.units = "m"
     bpy.ops.plantpose.open_scan(filepath=str(out / "table.ply"))

@@ -20,7 +20,7 @@ def milliseconds(action, repeats):
 def main():
     print(f"Enabling: {milliseconds(plantpose_addon.register, 1):.0f} ms")
     from plantpose_addon.operators import live
-    from plantpose_addon.scene import cage, checklist, overlay, rig
+    from plantpose_addon.scene.authoring import checklist, lattice_object, overlay, rig
 
     depsgraph = bpy.context.evaluated_depsgraph_get()
     idle = milliseconds(
@@ -34,7 +34,7 @@ def main():
     fruit, rng = bpy.context.object, np.random.default_rng(0)
 
     def drag():
-        cage.write_offsets(fruit.plantpose.cage, rng.normal(0, 0.002, (54, 3)))
+        lattice_object.write_offsets(fruit.plantpose.cage, rng.normal(0, 0.002, (54, 3)))
         bpy.context.view_layer.update()
 
     def redraw():

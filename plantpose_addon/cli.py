@@ -1,4 +1,7 @@
-"""The `plantpose` command's arguments. What each subcommand does is in `commands`."""
+"""The `plantpose` command's arguments. What each subcommand does is in `commands`.
+
+Each option is stored under its job's keyword. One that is left out keeps the job's own default.
+"""
 
 import argparse
 import sys
@@ -8,21 +11,59 @@ from typing import Any
 
 from . import __version__, presets
 from .core.errors import PlantPoseError
+from .core.geometry.units import METRES_PER_UNIT
+from .pipeline.methods import DEFAULT_METHOD, METHODS
+
+_UNITS = list(METRES_PER_UNIT)
+_MESH_FORMATS = "OBJ, PLY, STL, glTF, USD or .blend"
+_EXIT_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    options = vars(parser().parse_args(argv))
+    name = options.pop("command")
+    flags = options.pop("flags")
     # Imported late, so that --help and mistakes in the arguments answer at once.
     from . import commands
 
     try:
-        return getattr(commands, arguments.command)(arguments) or 0
-    except (PlantPoseError, OSError) as error:
+        return getattr(commands, name)(options, flags) or 0
+    except PlantPoseError as error:
+        print(f"plantpose: error: {error.describe(flags)}", file=sys.stderr)
+        return 1
+    except OSError as error:
         print(f"plantpose: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("plantpose: stopped. What was finished is kept.", file=sys.stderr)
-        return 130
+        return _EXIT_INTERRUPTED
+
+
+class _Command:
+    """A subcommand's parser. It notes which flags set each keyword, for naming them in errors."""
+
+    def __init__(self, subparsers: Any, name: str, summary: str) -> None:
+        self._parser = subparsers.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            argument_default=argparse.SUPPRESS,
+        )
+        self._flags: dict[str, str] = {}
+        self._parser.set_defaults(flags=self._flags)
+
+    def add(self, name: str, group: Any = None, **settings: Any) -> None:
+        action = (group or self._parser).add_argument(name, **settings)
+        if not action.option_strings:
+            return
+        other = self._flags.get(action.dest)
+        self._flags[action.dest] = f"{other} or {name}" if other else name
+
+    def add_out(self, help: str) -> None:
+        self.add("--out", type=Path, required=True, metavar="DIR", help=help)
+
+    def one_of(self) -> Any:
+        return self._parser.add_mutually_exclusive_group()
 
 
 def parser() -> argparse.ArgumentParser:
@@ -30,64 +71,283 @@ def parser() -> argparse.ArgumentParser:
         prog="plantpose", description="The 6D pose and shape of fruit in a photo."
     )
     root.add_argument("--version", action="version", version=__version__)
-    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str, out: str | None = None) -> Any:
-        sub = commands.add_parser(
-            name, help=summary, description=summary[0].upper() + summary[1:] + "."
-        )
-        if out:
-            sub.add_argument("--out", type=Path, required=True, metavar="DIR", help=out)
-        return sub.add_argument
-
-    option = command("demo", "render a few scenes, predict on them, and report the errors")
-    option("--out", type=Path, default="plantpose-demo", metavar="DIR", help="default: %(default)s")
-    _predict(command("predict", "find each fruit's pose and shape", "folder for the predictions"))
-    _generate(
-        command(
-            "generate", "render a labelled BOP dataset", "the dataset; the same command resumes it"
-        )
-    )
-    option = command("category", "save a mesh as a category", "folder for the category")
-    option("mesh", type=Path, metavar="MESH", help="OBJ, PLY, STL, glTF, USD or .blend")
-    option("--name", help="default: the file's")
-    _mesh_options(option)
-    option = command("check", "verify a dataset from its files, and draw a contact sheet")
-    option("dataset", type=Path, metavar="DATASET")
-    option("--sheet", type=Path, metavar="FILE", help="default: DATASET/contact_sheet.jpg")
-    option = command("export", "write a dataset in another tool's format", "a new or empty folder")
-    option("dataset", type=Path, metavar="DATASET")
-    option("--format", required=True, choices=["coco", "yolo", "dope"])
-    _train(command("train", "train a model", "the model; the same command resumes it"))
-    _inpaint(
-        command(
-            "inpaint", "retexture a dataset's fruit", "the new dataset; the same command resumes it"
-        )
-    )
-    _align(command("align", "fit a category to a scan", "folder for the alignment"))
-    option = command("learn", "learn a category's shapes from scans", "folder for the new category")
-    option(
-        "scans", type=Path, nargs="+", metavar="SCAN", help="scans, alignments or folders of them"
-    )
-    _one_category(option)
-    _evaluate(command("evaluate", "score predictions against the truth", "folder for the report"))
-    _pick(command("pick", "pick fruit with a simulated robot", "folder for the trials"))
+    subparsers = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, add_arguments in (
+        ("demo", "render a few scenes, predict on them, and report the errors", _demo),
+        ("predict", "find each fruit's pose and shape", _predict),
+        ("generate", "render a labelled BOP dataset", _generate),
+        ("category", "save a mesh as a category", _category),
+        ("check", "verify a dataset from its files, and draw a contact sheet", _check),
+        ("export", "write a dataset in another tool's format", _export),
+        ("train", "train a model", _train),
+        ("inpaint", "retexture a dataset's fruit", _inpaint),
+        ("align", "fit a category to a scan", _align),
+        ("learn", "learn a category's shapes from scans", _learn),
+        ("evaluate", "score predictions against the ground truth", _evaluate),
+        ("pick", "pick fruit with a simulated robot", _pick),
+    ):
+        add_arguments(_Command(subparsers, name, summary))
     return root
 
 
-def _names(kind: str) -> str:
-    return ", ".join(presets.files(kind))
+def _demo(command: _Command) -> None:
+    command.add("--out", type=Path, metavar="DIR", help="default: plantpose-demo")
 
 
-def _mesh_options(option: Any) -> None:
-    option("--units", choices=["m", "cm", "mm", "in"], help="of the mesh file")
-    option(
+def _predict(command: _Command) -> None:
+    command.add(
+        "inputs", type=Path, nargs="+", metavar="IMAGE", help="photos, videos, folders or datasets"
+    )
+    command.add_out("folder for the predictions")
+    command.add(
+        "--camera",
+        metavar="FILE",
+        help=f"BOP, ROS, RealSense or OpenCV, or one of {_preset_names('cameras')}",
+    )
+    _add_models(command, default="banana")
+    boxes = command.one_of()
+    command.add(
+        "--box",
+        boxes,
+        dest="boxes",
+        type=float,
+        nargs=4,
+        action="append",
+        metavar=("X0", "Y0", "X1", "Y1"),
+        help="in place of detection",
+    )
+    command.add(
+        "--boxes",
+        boxes,
+        type=Path,
+        metavar="FILE",
+        help='JSON: {"photo.jpg": [[x0, y0, x1, y1], …]}',
+    )
+    command.add("--min-score", type=float, metavar="S", help="for detected fruit (default: 0.5)")
+    command.add(
+        "--depth",
+        type=Path,
+        nargs="?",
+        const=True,
+        metavar="FILE",
+        help="a depth image or a folder of them; alone, the depth beside each photo",
+    )
+    command.add(
+        "--depth-scale", type=float, metavar="MM_PER_UNIT", help="default: 1, or metres for floats"
+    )
+    command.add(
+        "--refine",
+        choices=["lattice", "axes", "slide"],
+        help="what depth may change (default: lattice)",
+    )
+    command.add(
+        "--length-mm", type=float, metavar="MM", help="the fruit's known length, in place of depth"
+    )
+    command.add(
+        "--table",
+        type=float,
+        nargs=4,
+        metavar=("NX", "NY", "NZ", "MM"),
+        help="or the table's upward normal in the camera's axes, and the camera's height over it",
+    )
+    command.add("--views", type=Path, metavar="FILE", help="or each photo's camera pose, as JSON")
+    command.add("--grasps", action="store_true", help="also write ranked grasps for MoveIt")
+
+
+def _generate(command: _Command) -> None:
+    command.add_out("the dataset; the same command resumes it")
+    command.add(
+        "--preset",
+        dest="categories",
+        action="append",
+        default=None,
+        metavar="NAME",
+        help=f"{_preset_names('fruit')}; repeat it to mix",
+    )
+    command.add(
+        "--category",
+        dest="categories",
+        type=Path,
+        action="append",
+        default=None,
+        metavar="DIR",
+        help="a saved category",
+    )
+    command.add("--mesh", type=Path, action="append", metavar="FILE", help=_MESH_FORMATS)
+    _add_mesh_options(command)
+    command.add("--scenes", type=int, required=True, metavar="N")
+    command.add("--views", type=int, help="frames of a scene, or crops of a fruit (default: 3)")
+    command.add("--seed", type=int, help="default: 0")
+    command.add("--camera", metavar="FILE", help=f"or one of {_preset_names('cameras')}")
+    command.add("--recipe", metavar="FILE", help=f"TOML, or one of {_preset_names('recipes')}")
+    command.add("--quality", choices=["draft", "standard", "high"], help="default: the recipe's")
+    command.add(
+        "--crops", action="store_true", help="small views aimed at each fruit, for pose training"
+    )
+    command.add(
+        "--no-correction",
+        dest="correction",
+        action="store_false",
+        help="leave out the Umeyama correction (ablation)",
+    )
+    command.add("--workers", type=int, metavar="N", help="default: one for each core, at most 8")
+    command.add("--ray", metavar="ADDRESS", help="render on this Ray cluster")
+    command.add("--engine", choices=["cycles", "blenderproc"], help="default: cycles")
+
+
+def _category(command: _Command) -> None:
+    command.add("mesh", type=Path, metavar="MESH", help=_MESH_FORMATS)
+    command.add_out("folder for the category")
+    command.add("--name", help="default: the file's")
+    _add_mesh_options(command)
+
+
+def _check(command: _Command) -> None:
+    command.add("dataset", type=Path, metavar="DATASET")
+    command.add("--sheet", type=Path, metavar="FILE", help="default: DATASET/contact_sheet.jpg")
+
+
+def _export(command: _Command) -> None:
+    command.add("dataset", type=Path, metavar="DATASET")
+    command.add_out("a new or empty folder")
+    command.add("--format", required=True, choices=["coco", "yolo", "dope"])
+
+
+def _train(command: _Command) -> None:
+    command.add("datasets", type=Path, nargs="+", metavar="DATASET")
+    command.add_out("the model; the same command resumes it")
+    command.add("--method", choices=list(METHODS), help=f"default: {DEFAULT_METHOD}")
+    command.add("--minutes", type=float, metavar="M", help="for the whole run (default: 60)")
+    command.add("--steps", type=int, metavar="N", help="for the whole run; makes it repeatable")
+    command.add("--backbone", metavar="NAME", help="any timm model; the default suits the method")
+    command.add(
+        "--no-pretrained",
+        dest="pretrained",
+        action="store_false",
+        help="start from random weights, with no download",
+    )
+    command.add("--side", type=int, metavar="PX", help="the size of the network's input")
+    command.add("--batch-size", type=int, metavar="N", help="default: 32")
+    command.add("--learning-rate", type=float, metavar="RATE", help="the default suits the method")
+    command.add(
+        "--category", dest="categories", action="append", metavar="NAME", help="learn only these"
+    )
+    command.add(
+        "--start-from", type=Path, metavar="DIR", help="another model, or a shipped one's name"
+    )
+    command.add(
+        "--sketches",
+        type=float,
+        metavar="SHARE",
+        help="of each batch, rendered while training; 0.9 suits a GPU (default: 0)",
+    )
+    command.add("--seed", type=int, help="default: 0")
+
+
+def _inpaint(command: _Command) -> None:
+    command.add("dataset", type=Path, metavar="DATASET")
+    command.add_out("the new dataset; the same command resumes it")
+    command.add("--model", metavar="ID_OR_DIR", help="default: Stable Diffusion 1.5 inpainting")
+    command.add("--controlnet", metavar="ID_OR_DIR", help="default: the depth ControlNet 1.1")
+    command.add("--prompts", metavar="FILE", help="TOML; default: the fruit's own")
+    command.add("--steps", type=int, metavar="N", help="default: 25, or 8 with --fast")
+    command.add("--fast", action="store_true", help="few steps, starting from the render")
+    command.add(
+        "--attempts",
+        type=int,
+        metavar="N",
+        help="seeds to try before a render is kept (default: 3)",
+    )
+    command.add("--keep-drifted", action="store_true", help="turn the silhouette check off")
+    command.add("--seed", type=int, help="default: 0")
+    command.add("--batch-size", type=int, metavar="N", help="default: 4")
+    command.add("--precision", choices=["auto", "half", "full"], help="default: auto")
+    command.add("--low-memory", action="store_true", help="slower, for a small GPU")
+    command.add("--ray", metavar="ADDRESS", help="spread over this Ray cluster's GPUs")
+
+
+def _align(command: _Command) -> None:
+    command.add(
+        "scan", type=Path, metavar="SCAN", help="a mesh or a point cloud, with or without its table"
+    )
+    command.add_out("folder for the alignment")
+    _add_one_category(command)
+    command.add("--mode", choices=["rigid", "scale", "axes", "lattice"], help="default: lattice")
+    command.add("--units", choices=_UNITS, help="of the scan; default: inferred from its size")
+    command.add(
+        "--length-mm", type=float, metavar="MM", help="the scan's real length, in place of units"
+    )
+
+
+def _learn(command: _Command) -> None:
+    command.add(
+        "scans", type=Path, nargs="+", metavar="SCAN", help="scans, alignments or folders of them"
+    )
+    command.add_out("folder for the new category")
+    _add_one_category(command)
+
+
+def _evaluate(command: _Command) -> None:
+    command.add(
+        "predictions",
+        nargs="+",
+        metavar="PREDICTIONS",
+        help="ours, BOP CSV, MegaPose or DOPE JSON; NAME=PATH names a method",
+    )
+    command.add_out("folder for the report")
+    command.add(
+        "--truth",
+        type=Path,
+        required=True,
+        metavar="DATASET",
+        help="ours, annotations, BOP or YCB-Video",
+    )
+    command.add(
+        "--object",
+        dest="objects",
+        action="append",
+        metavar="ID=NAME",
+        help="a true object's category, as in 10=banana",
+    )
+    command.add("--camera", metavar="FILE", help="for a BOP dataset that has none")
+    command.add(
+        "--dope-units", choices=["m", "cm", "mm"], help="default: inferred from the distances"
+    )
+    command.add(
+        "--refine",
+        action="store_true",
+        help="also score each method after rescaling it along the view ray to fit the depth",
+    )
+
+
+def _pick(command: _Command) -> None:
+    command.add_out("folder for the trials")
+    _add_one_category(command)
+    command.add("--trials", type=int, required=True, metavar="N")
+    command.add("--seed", type=int, help="default: 0")
+    _add_models(command, default="the fruit's")
+    command.add("--arm", type=Path, metavar="FILE", help="MJCF or URDF; default: the SIA5")
+    command.add(
+        "--flange", metavar="BODY", help="where the gripper goes; default: the arm's last body"
+    )
+    command.add("--pose-error-mm", type=float, metavar="MM", help="move each estimate sideways")
+    command.add(
+        "--scenes",
+        type=Path,
+        metavar="DIR",
+        help="keep the renders here, to share them between runs",
+    )
+
+
+def _add_mesh_options(command: _Command) -> None:
+    command.add("--units", choices=_UNITS, help="of the mesh file")
+    command.add(
         "--length-mm", type=float, metavar="MM", help="the mesh's real length, in place of units"
     )
-    option(
-        "--skin", metavar="PRESET", help="dress the mesh in a preset's skin, not its own materials"
+    command.add(
+        "--skin", metavar="PRESET", help="texture the mesh with a preset's skin, not its materials"
     )
-    option(
+    command.add(
         "--lattice",
         type=int,
         nargs=3,
@@ -96,199 +356,29 @@ def _mesh_options(option: Any) -> None:
     )
 
 
-def _generate(option: Any) -> None:
-    several = {"action": "append", "default": []}
-    option("--preset", metavar="NAME", help=f"{_names('fruit')}; repeat it to mix", **several)
-    option(
-        "--mesh", type=Path, metavar="FILE", help="OBJ, PLY, STL, glTF, USD or .blend", **several
-    )
-    option("--category", type=Path, metavar="DIR", help="a saved category", **several)
-    _mesh_options(option)
-    option("--scenes", type=int, required=True, metavar="N")
-    option(
-        "--views", type=int, default=3, help="frames of a scene, or crops of a fruit (default: 3)"
-    )
-    option("--seed", type=int, default=0)
-    option(
-        "--camera", default="realsense-d435", metavar="FILE", help=f"or one of {_names('cameras')}"
-    )
-    option("--recipe", default="table", metavar="FILE", help=f"TOML, or one of {_names('recipes')}")
-    option("--quality", choices=["draft", "standard", "high"], help="default: the recipe's")
-    option(
-        "--crops", action="store_true", help="small views aimed at each fruit, for pose training"
-    )
-    option(
-        "--no-correction", action="store_true", help="leave out the Umeyama correction (ablation)"
-    )
-    option("--workers", type=int, metavar="N", help="default: one for each core, at most 8")
-    option("--ray", metavar="ADDRESS", help="render on this Ray cluster")
-    option("--engine", choices=["cycles", "blenderproc"], default="cycles")
+def _add_models(command: _Command, default: str) -> None:
+    shipped = ", ".join(presets.MODELS)
+    command.add("--model", metavar="DIR", help=f"or one of {shipped} (default: {default})")
+    command.add("--detector", type=Path, metavar="DIR", help="default: the shipped one")
 
 
-def _train(option: Any) -> None:
-    option("datasets", type=Path, nargs="+", metavar="DATASET")
-    option(
-        "--method",
-        choices=["dense", "plantpose", "detector", "yolo", "dope", "densefusion"],
-        default="dense",
+def _add_one_category(command: _Command) -> None:
+    fruit = command.one_of()
+    command.add(
+        "--preset",
+        fruit,
+        dest="category",
+        default=None,
+        metavar="NAME",
+        help=_preset_names("fruit"),
     )
-    option("--minutes", type=float, metavar="M", help="for the whole run (default: 60)")
-    option("--steps", type=int, metavar="N", help="for the whole run; makes it repeatable")
-    option("--backbone", metavar="NAME", help="any timm model; the default suits the method")
-    option(
-        "--no-pretrained", action="store_true", help="start from random weights, with no download"
+    command.add(
+        "--category", fruit, type=Path, default=None, metavar="DIR", help="or a saved category"
     )
-    option("--side", type=int, metavar="PX", help="the size of the network's picture")
-    option("--batch-size", type=int, default=32, metavar="N")
-    option("--learning-rate", type=float, metavar="RATE")
-    option("--category", action="append", default=[], metavar="NAME", help="learn only these")
-    option("--start-from", type=Path, metavar="DIR", help="another model, or a shipped one's name")
-    option(
-        "--sketches",
-        type=float,
-        metavar="SHARE",
-        help="of each batch, drawn on the spot; 0.9 suits a GPU (default: 0)",
-    )
-    option("--seed", type=int, default=0)
+    command.add("--mesh", fruit, type=Path, metavar="FILE", help="or a base mesh")
+    command.add("--mesh-units", choices=_UNITS, help="of that base mesh")
+    command.add("--mesh-length-mm", type=float, metavar="MM", help="or its real length")
 
 
-def _predict(option: Any) -> None:
-    option(
-        "inputs", type=Path, nargs="+", metavar="IMAGE", help="photos, videos, folders or datasets"
-    )
-    option(
-        "--camera",
-        metavar="FILE",
-        help=f"BOP, ROS, RealSense or OpenCV, or one of {_names('cameras')}",
-    )
-    _models(option, "banana")
-    option(
-        "--box",
-        type=float,
-        nargs=4,
-        action="append",
-        metavar=("X0", "Y0", "X1", "Y1"),
-        help="in place of detection",
-    )
-    option("--boxes", type=Path, metavar="FILE", help='JSON: {"photo.jpg": [[x0, y0, x1, y1], …]}')
-    option(
-        "--min-score",
-        type=float,
-        default=0.5,
-        metavar="S",
-        help="for detected fruit (default: 0.5)",
-    )
-    option(
-        "--depth", type=Path, nargs="?", const=True, default=False, metavar="FILE",
-        help="a depth image or a folder of them; alone, the depth beside each photo",
-    )  # fmt: skip
-    option(
-        "--depth-scale", type=float, metavar="MM_PER_UNIT", help="default: 1, or metres for floats"
-    )
-    option(
-        "--refine",
-        choices=["lattice", "axes", "slide"],
-        default="lattice",
-        help="what depth may change",
-    )
-    option(
-        "--length-mm", type=float, metavar="MM", help="the fruit's known length, in place of depth"
-    )
-    option(
-        "--table", type=float, nargs=4, metavar=("NX", "NY", "NZ", "MM"),
-        help="or the table's upward normal in the camera's axes, and the camera's height over it",
-    )  # fmt: skip
-    option("--views", type=Path, metavar="FILE", help="or each photo's camera pose, as JSON")
-    option("--grasps", action="store_true", help="also write ranked grasps for MoveIt")
-
-
-def _models(option: Any, default: str) -> None:
-    option(
-        "--model", metavar="DIR", help=f"or one of {', '.join(presets.MODELS)} (default: {default})"
-    )
-    option("--detector", type=Path, metavar="DIR", help="default: the shipped one")
-
-
-def _one_category(option: Any) -> None:
-    option("--preset", metavar="NAME", help=_names("fruit"))
-    option("--category", type=Path, metavar="DIR", help="or a saved category")
-    option("--mesh", type=Path, metavar="FILE", help="or a base mesh")
-    option("--mesh-units", choices=["m", "cm", "mm", "in"], help="of that base mesh")
-    option("--mesh-length-mm", type=float, metavar="MM", help="or its real length")
-
-
-def _align(option: Any) -> None:
-    option(
-        "scan", type=Path, metavar="SCAN", help="a mesh or a point cloud, with or without its table"
-    )
-    _one_category(option)
-    option("--mode", choices=["rigid", "scale", "axes", "lattice"], default="lattice")
-    option(
-        "--units", choices=["m", "cm", "mm", "in"], help="of the scan; default: told from its size"
-    )
-    option(
-        "--length-mm", type=float, metavar="MM", help="the scan's real length, in place of units"
-    )
-
-
-def _evaluate(option: Any) -> None:
-    option(
-        "predictions", nargs="+", metavar="PREDICTIONS",
-        help="ours, BOP CSV, MegaPose or DOPE JSON; NAME=PATH names a method",
-    )  # fmt: skip
-    option(
-        "--truth",
-        type=Path,
-        required=True,
-        metavar="DATASET",
-        help="ours, annotations, BOP or YCB-Video",
-    )
-    option(
-        "--object", action="append", default=[], metavar="ID=NAME", help="a true object's category"
-    )
-    option("--camera", metavar="FILE", help="for a BOP dataset that has none")
-    option("--dope-units", choices=["m", "cm", "mm"], help="default: told from the distances")
-    option(
-        "--refine",
-        action="store_true",
-        help="also score each method after sliding it onto the depth",
-    )
-
-
-def _inpaint(option: Any) -> None:
-    option("dataset", type=Path, metavar="DATASET")
-    option("--model", metavar="ID_OR_DIR", help="default: Stable Diffusion 1.5 inpainting")
-    option("--controlnet", metavar="ID_OR_DIR", help="default: the depth ControlNet 1.1")
-    option("--prompts", metavar="FILE", help="TOML; default: the fruit's own")
-    option("--steps", type=int, metavar="N", help="default: 25, or 8 with --fast")
-    option("--fast", action="store_true", help="few steps, starting from the render")
-    option(
-        "--attempts",
-        type=int,
-        metavar="N",
-        help="seeds to try before a render is kept (default: 3)",
-    )
-    option("--keep-drifted", action="store_true", help="turn the outline check off")
-    option("--seed", type=int, default=0)
-    option("--batch-size", type=int, metavar="N", help="default: 4")
-    option("--precision", choices=["auto", "half", "full"], default="auto")
-    option("--low-memory", action="store_true", help="slower, for a small GPU")
-    option("--ray", metavar="ADDRESS", help="spread over this Ray cluster's GPUs")
-
-
-def _pick(option: Any) -> None:
-    _one_category(option)
-    option("--trials", type=int, required=True, metavar="N")
-    option("--seed", type=int, default=0)
-    _models(option, "the fruit's")
-    option("--arm", type=Path, metavar="FILE", help="MJCF or URDF; default: the SIA5")
-    option("--flange", metavar="BODY", help="where the gripper goes; default: the arm's last body")
-    option(
-        "--pose-error-mm", type=float, default=0.0, metavar="MM", help="move each estimate sideways"
-    )
-    option(
-        "--scenes",
-        type=Path,
-        metavar="DIR",
-        help="keep the renders here, to share them between runs",
-    )
+def _preset_names(kind: str) -> str:
+    return ", ".join(presets.files(kind))

@@ -1,19 +1,25 @@
-"""The subcommands: each calls one job, shows its progress and says what came of it."""
+"""The subcommands: each calls one job, shows its progress and says what came of it.
 
-import re
+Each gets its options by the job's keywords, and the flag that each keyword is known by. It
+imports its own job, since loading them all would slow every start.
+"""
+
 import sys
-import tempfile
-from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
 from tqdm import tqdm
 
 from .core.errors import PlantPoseError
 from .pipeline.progress import Progress, Report
+
+Options = dict[str, Any]
+Flags = Mapping[str, str]
+
+_MAX_PROBLEMS_SHOWN = 50
+_TABLE_ROWS_SHOWN = 13
 
 
 @contextmanager
@@ -46,230 +52,157 @@ def progress_bar(label: str) -> Iterator[Report]:
             bar.close()
 
 
-def _given(arguments: Namespace, names: str) -> dict[str, Any]:
-    """The named arguments that have a value, so that the job's own defaults serve for the rest."""
-    return {
-        name: value for name in names.split() if (value := getattr(arguments, name)) is not None
-    }
-
-
-def demo(arguments: Namespace) -> None:
+def demo(options: Options, flags: Flags) -> None:
     from .pipeline.demo import demo
 
     with progress_bar("Rendering") as report:
-        sheet = demo(arguments.out, report)
+        sheet = demo(**options, report=report)
+    page = sheet.with_name("report.html")
     print(f"Rendered 4 scenes, which {sheet} shows with their labels, and predicted on them.")
-    print(
-        f"Open {sheet.with_name('report.html')} in a browser, or demo.blend beside it in Blender."
-    )
+    print(f"Open {page} in a browser, or demo.blend beside it in Blender.")
 
 
-def category(arguments: Namespace) -> None:
-    _import(arguments, arguments.mesh, arguments.out, arguments.name)
+def category(options: Options, flags: Flags) -> None:
+    from .pipeline.categories import describe_import, import_category
+
+    imported = import_category(**options)
+    print(describe_import(imported, options.get("skin")))
 
 
-def _import(arguments: Namespace, mesh: Path, out: Path, name: str | None = None) -> Any:
-    from .pipeline.categories import import_category
-
-    options = _given(arguments, "units length_mm skin lattice")
-    made = import_category(mesh, out, name=name, **options)
-    look = (
-        "its own materials"
-        if made.materials
-        else f"the skin of {arguments.skin or 'a random preset'}"
-    )
-    size = f"{made.length * 1000:.0f} mm long, {len(made.mesh.faces):,} triangles"
-    print(f"{made.name}: {size}, in {look}.")
-    return made
-
-
-def generate(arguments: Namespace) -> None:
-    from .formats.categories import load_category
-    from .formats.recipes import load_recipe
+def generate(options: Options, flags: Flags) -> None:
     from .pipeline.generate import generate
 
-    if not (arguments.preset or arguments.mesh or arguments.category):
-        raise PlantPoseError("Say which fruit to render, with --preset, --mesh or --category.")
-    if not arguments.mesh and (arguments.units or arguments.length_mm or arguments.skin):
-        raise PlantPoseError("--units, --length-mm and --skin go with --mesh.")
-    recipe = load_recipe(arguments.recipe)
-    recipe = replace(recipe, quality=arguments.quality or recipe.quality)
-    if arguments.no_correction:
-        recipe = replace(recipe, fruit=replace(recipe.fruit, correct_pose=False))
-    fruit = [load_category(source) for source in arguments.preset + arguments.category]
-    if arguments.lattice:
-        fruit = [kind.with_lattice(tuple(arguments.lattice)) for kind in fruit]
-    options = _given(arguments, "views seed camera crops engine workers ray")
-    with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
-        fruit += [
-            _import(arguments, mesh, Path(scratch, str(k))) for k, mesh in enumerate(arguments.mesh)
-        ]
-        with progress_bar("Scenes") as report:
-            generate(
-                fruit, arguments.out, arguments.scenes, recipe=recipe, report=report, **options
-            )
-    print(f"{arguments.out} has its {arguments.scenes} scenes.")
+    # Presets are numbered before folders, in whatever order they were typed.
+    sources = options["categories"] or []
+    options["categories"] = sorted(sources, key=lambda source: isinstance(source, Path))
+    with progress_bar("Scenes") as report:
+        generate(**options, report=report)
+    print(f"{options['out']} has its {options['scenes']} scenes.")
 
 
-def check(arguments: Namespace) -> int:
+def check(options: Options, flags: Flags) -> int:
     from .pipeline.check import SHEET, check
 
-    sheet = arguments.sheet or arguments.dataset / SHEET
+    sheet = options.setdefault("sheet", options["dataset"] / SHEET)
     with progress_bar("Scenes") as report:
-        found = check(arguments.dataset, sheet, report)
-    for problem in found.problems[:50]:
+        findings = check(**options, report=report)
+    for problem in findings.problems[:_MAX_PROBLEMS_SHOWN]:
         print(problem, file=sys.stderr)
     print(
-        f"{found.scenes} scenes, {found.images} images, {found.instances} fruit in view: "
-        f"{len(found.problems)} problems.\nWorst mask IoU {found.mask_iou:.4f}, "
-        f"worst depth error {found.depth_error_mm:.3f} mm. Contact sheet: {sheet}"
+        f"{findings.scenes} scenes, {findings.images} images, {findings.instances} fruit in view: "
+        f"{len(findings.problems)} problems."
     )
-    return int(bool(found.problems))
+    print(
+        f"Worst mask IoU {findings.mask_iou:.4f}, "
+        f"worst depth error {findings.depth_error_mm:.3f} mm. Contact sheet: {sheet}"
+    )
+    return 1 if findings.problems else 0
 
 
-def export(arguments: Namespace) -> None:
+def export(options: Options, flags: Flags) -> None:
     from .pipeline.export import export
 
     with progress_bar("Scenes") as report:
-        export(arguments.dataset, arguments.format, arguments.out, report)
-    print(f"Wrote {arguments.format.upper()} to {arguments.out}.")
+        export(**options, report=report)
+    print(f"Wrote {options['format'].upper()} to {options['out']}.")
 
 
-def train(arguments: Namespace) -> None:
+def train(options: Options, flags: Flags) -> None:
     from .pipeline.train import train
 
-    options = _given(
-        arguments, "minutes steps backbone side batch_size learning_rate seed start_from sketches"
-    )
     with progress_bar("Training") as report:
-        figures = train(
-            arguments.datasets,
-            arguments.out,
-            arguments.method,
-            pretrained=not arguments.no_pretrained,
-            categories=arguments.category,
-            report=report,
-            **options,
-        )
-    print("\n".join(f"{name}: {value:.6g}" for name, value in figures.items()))
-    print(f"The model is in {arguments.out}.")
+        figures = train(**options, report=report)
+    for name, value in figures.items():
+        print(f"{name}: {value:.6g}")
+    print(f"The model is in {options['out']}.")
 
 
-def predict(arguments: Namespace) -> int:
-    from .formats.cameras import TYPICAL_FOCAL_MM
-    from .formats.files import read_document
+def predict(options: Options, flags: Flags) -> int:
+    from .formats.imaging.cameras import TYPICAL_FOCAL_MM
     from .pipeline.predict import predict
 
-    if arguments.box and arguments.boxes:
-        raise PlantPoseError("Give --box or --boxes, not both.")
-    boxes = arguments.box
-    if arguments.boxes:
-        boxes = read_document(arguments.boxes, dict[str, list[tuple[float, float, float, float]]])
-    options = _given(
-        arguments,
-        "camera model detector min_score depth depth_scale refine length_mm table views grasps",
-    )
     with progress_bar("Photos") as report:
-        outcome = predict(arguments.inputs, arguments.out, boxes=boxes, report=report, **options)
+        outcome = predict(**options, report=report)
     for failure in outcome.failures:
-        print(f"plantpose: skipped: {failure}", file=sys.stderr)
-    found = sum(len(image.fruit) for image in outcome.images)
-    print(f"Found {found} fruit in {len(outcome.images)} images. See {arguments.out / 'overlays'}.")
-    for image in outcome.images:
-        for fruit in (fruit for fruit in image.fruit if fruit.note):
+        print(f"plantpose: skipped: {failure.describe(flags)}", file=sys.stderr)
+    all_fruit = [fruit for image in outcome.images for fruit in image.fruit]
+    overlays = options["out"] / "overlays"
+    print(f"Found {len(all_fruit)} fruit in {len(outcome.images)} images. See {overlays}.")
+    for fruit in all_fruit:
+        if fruit.note:
             print(f"{fruit.mesh}: {fruit.note}", file=sys.stderr)
     if any(image.distance_is_approximate for image in outcome.images):
         print(
             "Distances are approximate: without --camera, the focal length is the EXIF one "
             f"or a typical {TYPICAL_FOCAL_MM:g} mm."
         )
-    return int(bool(outcome.failures))
+    return 1 if outcome.failures else 0
 
 
-@contextmanager
-def _one_category(arguments: Namespace) -> Iterator[Any]:
-    from .formats.categories import load_category
-    from .pipeline.categories import import_category
-
-    if sum(map(bool, (arguments.preset, arguments.category, arguments.mesh))) != 1:
-        raise PlantPoseError("Say which fruit it is, with one of --preset, --category and --mesh.")
-    with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
-        if arguments.mesh:
-            size = {"units": arguments.mesh_units, "length_mm": arguments.mesh_length_mm}
-            try:
-                kind = import_category(arguments.mesh, scratch, **size)
-            except PlantPoseError as error:
-                raise PlantPoseError(
-                    re.sub(r"--(units|length)", r"--mesh-\1", str(error))
-                ) from error
-            yield kind
-        else:
-            yield load_category(arguments.preset or arguments.category)
-
-
-def align(arguments: Namespace) -> int:
+def align(options: Options, flags: Flags) -> int:
     from .pipeline.align import align
 
-    with _one_category(arguments) as kind:
-        found = align(
-            arguments.scan, kind, arguments.out, **_given(arguments, "mode units length_mm")
-        )
-    print(f"{found.summary()} See {arguments.out / 'fitted.ply'}.")
-    if not found.size_is_known:
+    alignment = align(**options)
+    print(f"{alignment.summary()} See {options['out'] / 'fitted.ply'}.")
+    if not alignment.size_is_known:
         print(
-            f"The scan's unit is unknown, so it got the {kind.name}'s size. "
+            f"The scan's unit is unknown, so it got the {alignment.category.name}'s size. "
             "See --units and --length-mm."
         )
-    return int(found.verdict == "poor")
+    return 1 if alignment.verdict == "poor" else 0
 
 
-def learn(arguments: Namespace) -> int:
+def learn(options: Options, flags: Flags) -> int:
     from .pipeline.align import learn
 
-    with _one_category(arguments) as kind, progress_bar("Scans") as report:
-        learnt = learn(arguments.scans, kind, arguments.out, report)
-    for text in learnt.skipped:
-        print(f"plantpose: skipped: {text}", file=sys.stderr)
-    print(f"{learnt.summary()}\nThe category is in {arguments.out}.")
-    return int(bool(learnt.skipped))
+    with progress_bar("Scans") as report:
+        learnt = learn(**options, report=report)
+    for reason in learnt.skipped:
+        print(f"plantpose: skipped: {reason}", file=sys.stderr)
+    print(learnt.summary())
+    print(f"The category is in {options['out']}.")
+    return 1 if learnt.skipped else 0
 
 
-def evaluate(arguments: Namespace) -> None:
-    from .formats import tables
-    from .pipeline.evaluate import REPORT, evaluate
+def evaluate(options: Options, flags: Flags) -> None:
+    from .formats.reports import tables
+    from .pipeline.evaluate.job import REPORT, evaluate
 
-    pairs = [text.partition("=") for text in arguments.object]
-    if not all(number.isdecimal() and name for number, _, name in pairs):
-        raise PlantPoseError("--object takes an object's number and its category, as in 10=banana.")
-    options = _given(arguments, "camera dope_units refine")
-    options["objects"] = {int(number): name for number, _, name in pairs}
+    options["objects"] = dict(map(_numbered_object, options.get("objects", [])))
     with progress_bar("Frames") as report:
-        metrics = evaluate(
-            arguments.predictions, arguments.truth, arguments.out, report=report, **options
-        )
-    rows = tables.side_by_side(metrics["methods"])[:13]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print(
-            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        )
-    print("\n".join([*tables.notes(metrics), f"Open {arguments.out / REPORT} for the rest."]))
+        metrics = evaluate(**options, report=report)
+    _print_table(tables.side_by_side(metrics["methods"])[:_TABLE_ROWS_SHOWN])
+    for note in tables.notes(metrics):
+        print(note)
+    print(f"Open {options['out'] / REPORT} for the rest.")
 
 
-def inpaint(arguments: Namespace) -> None:
-    from .pipeline.inpaint import inpaint, summary
+def inpaint(options: Options, flags: Flags) -> None:
+    from .pipeline.inpaint.job import inpaint, summary
 
-    options = _given(arguments, "model controlnet prompts steps fast attempts keep_drifted seed")
-    options |= _given(arguments, "batch_size precision low_memory ray")
     with progress_bar("Scenes") as report:
-        counts = inpaint(arguments.dataset, arguments.out, report=report, **options)
-    print(f"{summary(counts)}\nThe new dataset is {arguments.out}.")
+        counts = inpaint(**options, report=report)
+    print(summary(counts))
+    print(f"The new dataset is {options['out']}.")
 
 
-def pick(arguments: Namespace) -> None:
+def pick(options: Options, flags: Flags) -> None:
     from .pipeline.pick import pick
 
-    options = _given(arguments, "seed model detector arm flange pose_error_mm scenes")
-    with _one_category(arguments) as kind, progress_bar("Trials") as report:
-        result = pick(kind, arguments.trials, arguments.out, report=report, **options)
-    print(f"{result.summary()} Open {arguments.out / 'report.html'}.")
+    with progress_bar("Trials") as report:
+        result = pick(**options, report=report)
+    print(f"{result.summary()} Open {options['out'] / 'report.html'}.")
+
+
+def _numbered_object(text: str) -> tuple[int, str]:
+    number, _, name = text.partition("=")
+    if not number.isdecimal() or not name:
+        raise PlantPoseError("--object takes an object's number and its category, as in 10=banana.")
+    return int(number), name
+
+
+def _print_table(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        print("  ".join(cells).rstrip())

@@ -12,11 +12,11 @@ import numpy as np
 from PIL import Image
 
 from plantpose_addon import presets
-from plantpose_addon.core.camera import Camera, look_at
-from plantpose_addon.core.drawing import BLUE, contact_sheet, draw_fruit
-from plantpose_addon.core.plan import Lamp, Plan, Sky, View
-from plantpose_addon.core.planning import dressed
-from plantpose_addon.core.recipe import FruitRecipe, Recipe, SurfaceRecipe, ViewRecipe
+from plantpose_addon.core.display.drawing import BLUE, contact_sheet, draw_fruit
+from plantpose_addon.core.geometry.camera import Camera, look_at
+from plantpose_addon.core.synthesis.recipe import FruitRecipe, Recipe, SurfaceRecipe, ViewRecipe
+from plantpose_addon.core.synthesis.scene_sampling import textured_fruit
+from plantpose_addon.core.synthesis.scene_spec import Lamp, SceneSpec, Sky, View
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.pipeline.demo import demo
@@ -43,7 +43,7 @@ def screenshots(scratch: Path) -> None:
 
 
 def fruit(scratch: Path) -> None:
-    from plantpose_addon.scene.render import EFFORTS, Cycles
+    from plantpose_addon.scene.rendering.cycles import EFFORTS, Cycles
 
     engine, rng, tiles = Cycles(EFFORTS["high"], True, 2, scratch), np.random.default_rng(1), []
     for name in presets.files("fruit"):
@@ -51,9 +51,9 @@ def fruit(scratch: Path) -> None:
         eye = np.array([0, -0.1, 1] if category.traits.axis == "x" else [0, -1, 0.5])
         camera = Camera.centred((130 if name == "banana" else 88) / category.length, 170, 110)
         for ripeness in np.linspace(0, 1, 6):
-            body = dressed(category, category.variation.sample(rng), ripeness, rng)
+            body = textured_fruit(category, category.variation.sample(rng), ripeness, rng)
             lamp = Lamp(eye + np.array([0.3, 0, 0.2]), np.ones(3), 2, 1)
-            plan = Plan("table", [], [body], np.zeros((2, 3)), Sky("forest", 0, 0.4), [lamp])
+            plan = SceneSpec("table", [], [body], np.zeros((2, 3)), Sky("forest", 0, 0.4), [lamp])
             frame = next(engine.render(plan, [View(camera, look_at(eye, np.zeros(3)), 0)]))
             light = np.where(frame.fruit_index[..., None], frame.light.clip(0, 1), 1)
             tiles.append((255 * light ** (1 / 2.2)).astype(np.uint8))
@@ -83,8 +83,8 @@ def predictions(scratch: Path) -> None:
 def sketches(scratch: Path) -> None:
     import torch
 
-    from plantpose_addon.learn.corpus import gather
-    from plantpose_addon.learn.crops import Crops
+    from plantpose_addon.learn.data.crops import Crops
+    from plantpose_addon.learn.data.training_set import gather
     from plantpose_addon.learn.sketch.supply import Sketches
 
     generate("banana", scratch / "data", 1, crops=True)

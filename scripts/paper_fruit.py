@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
-from plantpose_addon.core.skin import STEM_START
+from plantpose_addon.core.texture.skin import STEM_START
 from plantpose_addon.formats.categories import load_category, save_category
 
 # Without the stem, which is the last axis.

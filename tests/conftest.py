@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from plantpose_addon.core.camera import Camera
+from plantpose_addon.core.geometry.camera import Camera
 from plantpose_addon.formats.categories import load_category
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
@@ -74,7 +74,12 @@ def dataset(tmp_path_factory):
 
 
 def _dataset_settings():
-    from plantpose_addon.core.recipe import DistractorRecipe, FruitRecipe, Recipe, ViewRecipe
+    from plantpose_addon.core.synthesis.recipe import (
+        DistractorRecipe,
+        FruitRecipe,
+        Recipe,
+        ViewRecipe,
+    )
 
     recipe = Recipe(
         quality="draft",
@@ -105,8 +110,8 @@ def predictor():
 
 def drawn_banana(banana, T, camera, scale=1.0, ripeness=0.4):
     """A banana on grey, drawn without Blender."""
-    from plantpose_addon.core.raster import interpolate, rasterise
-    from plantpose_addon.core.skin import paint_skin
+    from plantpose_addon.core.geometry.raster import interpolate, rasterise
+    from plantpose_addon.core.texture.skin import paint_skin
 
     mesh = banana.instance(None, scale).moved(T)
     patch = rasterise(mesh, camera)
@@ -119,7 +124,7 @@ def drawn_banana(banana, T, camera, scale=1.0, ripeness=0.4):
 
 def wall_depth(mesh, camera, wall=0.8):
     """The depth of a posed mesh before a wall."""
-    from plantpose_addon.core.raster import depth_image
+    from plantpose_addon.core.geometry.raster import depth_image
 
     return np.minimum(depth_image(mesh, camera), wall)
 

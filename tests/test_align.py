@@ -8,45 +8,45 @@ from conftest import contents, drawn_banana, needs, shared, wall_depth
 from PIL import Image
 
 from plantpose_addon.cli import main
-from plantpose_addon.core import props
-from plantpose_addon.core.alignment import Aligner
-from plantpose_addon.core.camera import Camera
-from plantpose_addon.core.cloud import without_table
+from plantpose_addon.core.alignment.aligner import Aligner
+from plantpose_addon.core.alignment.depth_icp import snap
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.mesh import Mesh, joined
-from plantpose_addon.core.pnp import pose_from_pairs
-from plantpose_addon.core.raster import depth_image
-from plantpose_addon.core.rigid import (
-    angle,
-    compose,
+from plantpose_addon.core.geometry.camera import Camera
+from plantpose_addon.core.geometry.mesh import Mesh, joined
+from plantpose_addon.core.geometry.planes import without_table
+from plantpose_addon.core.geometry.pnp import pose_from_pairs
+from plantpose_addon.core.geometry.raster import depth_image
+from plantpose_addon.core.geometry.transforms import (
+    from_Rt,
     invert,
     random_rotation,
     rotation_about,
+    rotation_angle,
     transform,
 )
-from plantpose_addon.core.snap import snap
-from plantpose_addon.core.symmetry import rotation_error
-from plantpose_addon.formats.alignments import load_alignment
-from plantpose_addon.formats.annotations import Annotations
+from plantpose_addon.core.shape.symmetry import rotation_error
+from plantpose_addon.core.synthesis import props
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.files import json_bytes
+from plantpose_addon.formats.ground_truth.alignments import load_alignment
+from plantpose_addon.formats.ground_truth.annotations import Annotations
+from plantpose_addon.formats.ground_truth.truth import open_ground_truth
+from plantpose_addon.formats.imaging.frame_files import open_frames
 from plantpose_addon.formats.meshes import ply_bytes, read_mesh
-from plantpose_addon.formats.shots import open_shots
-from plantpose_addon.formats.truth import open_truth
 from plantpose_addon.pipeline.align import align, learn
 
 CAMERA = Camera.centred(400.0, 320, 240)
-POSE = compose(rotation_about([0, 0, 0.4]) @ rotation_about([2.9, 0, 0]), [0.03, -0.02, 0.5])
+POSE = from_Rt(rotation_about([0, 0, 0.4]) @ rotation_about([2.9, 0, 0]), [0.03, -0.02, 0.5])
 NO_FACES = np.zeros((0, 3), int)
 
 
 def degrees(a, b):
-    return np.degrees(angle(invert(a) @ b))
+    return np.degrees(rotation_angle(invert(a) @ b))
 
 
 def some_fruit(category, seed):
     rng = np.random.default_rng(seed)
-    return category.instance(category.variation.sample(rng)), compose(
+    return category.instance(category.variation.sample(rng)), from_Rt(
         random_rotation(rng), rng.normal(size=3)
     )
 
@@ -74,7 +74,7 @@ def test_the_lattice_fit_recovers_pose_and_shape_from_any_start(banana, seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_noisy_one_sided_point_cloud_with_outliers_finds_the_right_end(banana, seed):
     rng = np.random.default_rng(seed)
-    shape, T = some_fruit(banana, seed)[0], POSE @ compose(rotation_about([seed, 0, 0]))
+    shape, T = some_fruit(banana, seed)[0], POSE @ from_Rt(rotation_about([seed, 0, 0]))
     points = CAMERA.cloud(np.nan_to_num(depth_image(shape.moved(T), CAMERA), posinf=0))
     strays = rng.uniform(points.min(axis=0) - 0.1, points.max(axis=0) + 0.1, (len(points) // 5, 3))
     cloud = Mesh(np.vstack([points + rng.normal(0, 0.0003, points.shape), strays]), NO_FACES)
@@ -90,7 +90,7 @@ def test_symmetry_is_not_taken_for_ambiguity():
 
 def test_a_scale_for_each_axis_is_recovered_without_shear(banana):
     """Field report 20."""
-    T, scale = compose(rotation_about([0, 0, np.radians(20)])), np.array([1.2, 0.8, 1.0])
+    T, scale = from_Rt(rotation_about([0, 0, np.radians(20)])), np.array([1.2, 0.8, 1.0])
     found = align(banana.mesh.scaled(scale).moved(T), banana, mode="axes")
     assert np.allclose(found.scale, scale, rtol=0.01) and degrees(found.T, T) < 0.5
     assert not found.offsets.any()
@@ -107,7 +107,7 @@ def test_half_a_scan_at_twice_the_size_does_not_collapse(banana):
 
 def test_a_far_and_turned_start_is_recovered_rigidly(banana):
     """Field report 22."""
-    T = compose(rotation_about([0, np.radians(150), 0]), [1, 0, 0])
+    T = from_Rt(rotation_about([0, np.radians(150), 0]), [1, 0, 0])
     found = align(banana.mesh.moved(T), banana, mode="rigid")
     assert degrees(found.T, T) < 0.5 and np.allclose(found.T[:3, 3], T[:3, 3], atol=3e-4)
     assert (found.scale == 1).all() and found.verdict == "good"
@@ -115,10 +115,10 @@ def test_a_far_and_turned_start_is_recovered_rigidly(banana):
 
 def test_boxes_nothing_and_other_fruit_get_a_fit_or_a_message(banana):
     """Field report 23."""
-    from plantpose_addon.core.adoption import adopt
+    from plantpose_addon.core.shape.canonical_frame import category_from_mesh
 
     box = props.slab((0.04, 0.06, 0.09))
-    found = align(box.moved(POSE), adopt(box, "box", 1.0, ()), mode="rigid")
+    found = align(box.moved(POSE), category_from_mesh(box, "box", 1.0, ()), mode="rigid")
     assert found.scan_to_mesh < 0.0005 and found.verdict == "ambiguous"
     assert align(load_category("apple").mesh, banana, units="m").verdict == "poor"
     assert align(props.slab((0.15, 0.15, 0.15)), banana).verdict == "poor"
@@ -194,10 +194,10 @@ def test_learning_gives_the_mean_shape_and_each_lattices_coverage(banana, tmp_pa
 
 
 def test_the_real_scan_snaps_onto_the_real_depth():
-    frame = open_truth(shared("frames/ycb-video")).frames[0]
+    frame = open_ground_truth(shared("frames/ycb-video")).frames[0]
     (placed,) = (placed for placed in frame.objects if placed.thing.number == 10)
     photo, T = frame.shot.open(), placed.T_camera_model
-    start = T @ compose(rotation_about([0.2, 0.2, 0.2]), [0.02, -0.02, 0.01])
+    start = T @ from_Rt(rotation_about([0.2, 0.2, 0.2]), [0.02, -0.02, 0.01])
     found, agreement = snap(placed.thing.mesh(), start, photo.camera, photo.depth)
     assert (
         degrees(found, T) < 3
@@ -205,7 +205,7 @@ def test_the_real_scan_snaps_onto_the_real_depth():
         and agreement > 0.8
     )
     with pytest.raises(PlantPoseError, match="no depth near"):
-        snap(placed.thing.mesh(), compose(t=(0, 0, 0.2)), photo.camera, photo.depth)
+        snap(placed.thing.mesh(), from_Rt(t=(0, 0, 0.2)), photo.camera, photo.depth)
 
 
 @pytest.fixture
@@ -214,7 +214,7 @@ def frames(banana, tmp_path):
     for kind in ("color", "depth"):
         (tmp_path / "frames" / kind).mkdir(parents=True)
     for step, name in enumerate(("8", "9", "10")):
-        T = compose(t=(0.01 * step, 0, 0)) @ POSE
+        T = from_Rt(t=(0.01 * step, 0, 0)) @ POSE
         Image.fromarray(drawn_banana(banana, T, CAMERA)).save(tmp_path / f"frames/color/{name}.png")
         depth_mm = np.rint(1000 * wall_depth(banana.mesh.moved(T), CAMERA)).astype(np.uint16)
         Image.fromarray(depth_mm).save(tmp_path / f"frames/depth/{name}.png")
@@ -224,7 +224,7 @@ def frames(banana, tmp_path):
 
 
 def test_annotations_export_as_bop_and_outlive_their_source(banana, frames, tmp_path):
-    notes = Annotations.create(tmp_path / "notes", open_shots(frames))
+    notes = Annotations.create(tmp_path / "notes", open_frames(frames))
     assert [frame.name for frame in notes.frames] == ["8", "9", "10"]
     notes.add_scan("mine", banana.mesh, align(banana.mesh, banana, mode="rigid"))
     with pytest.raises(PlantPoseError, match="No frame is marked as done"):
@@ -279,8 +279,8 @@ def test_the_panel_aligns_a_scaled_object_and_never_changes_it(addon, banana, tm
     ops, settings = addon.ops.plantpose, addon.context.scene.plantpose.align
     with pytest.raises(RuntimeError, match="Choose a scan"):
         ops.align()
-    T, scale = compose(rotation_about([0, 0, 0.35]), [1, 2, 3]), np.array([1.2, 0.8, 1.0])
-    junk = props.slab((0.06, 0.06, 0.06)).moved(compose(t=(0, 0.03, 0)))
+    T, scale = from_Rt(rotation_about([0, 0, 0.35]), [1, 2, 3]), np.array([1.2, 0.8, 1.0])
+    junk = props.slab((0.06, 0.06, 0.06)).moved(from_Rt(t=(0, 0.03, 0)))
     data = new_mesh("Scan", joined([banana.mesh, junk]))
     settings.scan = scan = new_object(
         "Scan", data, addon.context.collection, T @ np.diag([*scale, 1])
@@ -299,7 +299,7 @@ def test_the_panel_aligns_a_scaled_object_and_never_changes_it(addon, banana, tm
     )
     ops.align(start="NEXT")
     assert degrees(np.array(fitted.matrix_world), T) > 35 and not settings.good
-    fitted.matrix_world = matrix(compose(t=(0.01, 0, 0)) @ T)
+    fitted.matrix_world = matrix(from_Rt(t=(0.01, 0, 0)) @ T)
     ops.align(start="HERE")
     ops.save_alignment(directory=str(tmp_path))
     assert degrees(load_alignment(tmp_path / "Scan")[0].T, T) < 1

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import plantpose_addon
-from plantpose_addon.pipeline.environment import PACKAGES
+from plantpose_addon.pipeline.process.environment import PACKAGES
 
 PACKAGE = Path(plantpose_addon.__file__).parent
 LAYERS = {

@@ -11,18 +11,18 @@ import numpy as np
 import pytest
 
 from plantpose_addon import presets
-from plantpose_addon.core import props
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.formats.cameras import load_lens
-from plantpose_addon.formats.depth import read_depth
-from plantpose_addon.formats.images import jpeg_bytes, png_bytes, read_photo
+from plantpose_addon.core.synthesis import props
+from plantpose_addon.formats.ground_truth.poses import read_pose, read_views
+from plantpose_addon.formats.ground_truth.truth import open_ground_truth
+from plantpose_addon.formats.imaging.cameras import load_lens
+from plantpose_addon.formats.imaging.depth import read_depth
+from plantpose_addon.formats.imaging.images import jpeg_bytes, png_bytes, read_photo
 from plantpose_addon.formats.meshes import ply_bytes, read_scan
-from plantpose_addon.formats.poses import read_pose, read_views
 from plantpose_addon.formats.prompts import load_prompts
 from plantpose_addon.formats.recipes import load_recipe
-from plantpose_addon.formats.results import read_results
-from plantpose_addon.formats.trials import Part, Playback, load_playback, save_playback
-from plantpose_addon.formats.truth import open_truth
+from plantpose_addon.formats.results.method_results import read_results
+from plantpose_addon.formats.results.trials import Part, Playback, load_playback, save_playback
 
 BOX, R = props.slab((1, 2, 3)), [1, 0, 0, 0, 1, 0, 0, 0, 1]
 
@@ -73,7 +73,7 @@ SAMPLES = {
         ),
     ),
     "scene_gt.json": (
-        lambda path: open_truth(path.parent),
+        lambda path: open_ground_truth(path.parent),
         text({"1": [{"obj_id": 1, "cam_R_m2c": R, "cam_t_m2c": [0, 0, 500]}]}),
     ),
     "views.json": (read_views, text({"a": np.eye(4).tolist()})),

@@ -8,21 +8,27 @@ from conftest import drawn_banana, wall_depth
 from PIL import Image
 from scipy.optimize import minimize_scalar
 
-from plantpose_addon.core import dope, sizing
-from plantpose_addon.core.camera import Camera
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.raster import depth_image
-from plantpose_addon.core.rigid import angle, compose, invert, rotation_about, transform
-from plantpose_addon.core.sensor import measure_depth
-from plantpose_addon.formats.cameras import load_lens
+from plantpose_addon.core.estimation import dope, metric_scale
+from plantpose_addon.core.geometry.camera import Camera
+from plantpose_addon.core.geometry.raster import depth_image
+from plantpose_addon.core.geometry.transforms import (
+    from_Rt,
+    invert,
+    rotation_about,
+    rotation_angle,
+    transform,
+)
+from plantpose_addon.core.synthesis.sensor import measure_depth
 from plantpose_addon.formats.categories import load_category
-from plantpose_addon.formats.depth import read_depth
+from plantpose_addon.formats.imaging.cameras import load_lens
+from plantpose_addon.formats.imaging.depth import read_depth
 from plantpose_addon.formats.meshes import read_mesh
 from plantpose_addon.pipeline.predict import predict
 from plantpose_addon.pipeline.predictor import Predictor
 
 CAMERA = Camera.centred(400.0, 320, 240)
-POSE = compose(rotation_about([0, 0, 0.4]) @ rotation_about([2.9, 0, 0]), [0.03, -0.02, 0.42])
+POSE = from_Rt(rotation_about([0, 0, 0.4]) @ rotation_about([2.9, 0, 0]), [0.03, -0.02, 0.42])
 SIZE = 0.8
 
 
@@ -40,14 +46,14 @@ def off_by_mm(T):
 def test_the_closed_form_equals_the_papers_search(scene, rng):
     _, depth, mesh = scene
     depth, far = measure_depth(depth, CAMERA, 1.0, rng), mesh.scaled(1.25)
-    drawn, measured = sizing.depth_pairs(far, CAMERA, depth)
+    drawn, measured = metric_scale.depth_pairs(far, CAMERA, depth)
     kept = np.isin(depth_image(far, CAMERA), drawn) & np.isin(depth, measured)
 
     def cost(factor):
         return np.mean((depth_image(far.scaled(factor), CAMERA) - depth)[kept] ** 2)
 
     searched = minimize_scalar(cost, bounds=(0.2, 1.8), options={"xatol": 1e-7}).x
-    assert sizing.from_depth(far, CAMERA, depth) == pytest.approx(searched, abs=1e-5)
+    assert metric_scale.from_depth(far, CAMERA, depth) == pytest.approx(searched, abs=1e-5)
     assert searched == pytest.approx(0.8, abs=0.002)
 
 
@@ -61,7 +67,7 @@ def test_depth_gives_the_size_despite_holes_flying_pixels_and_an_occluder(scene,
     assert found.size_from == "depth" and off_by_mm(found.unrefined.T_camera_fruit) > 50
     assert off_by_mm(found.T_camera_fruit) < (8 if refine == "slide" else 3)
     assert found.shape().extent[0] == pytest.approx(SIZE * found.category.length, rel=0.04)
-    assert refine == "slide" or np.degrees(angle(invert(POSE) @ found.T_camera_fruit)) < 6
+    assert refine == "slide" or np.degrees(rotation_angle(invert(POSE) @ found.T_camera_fruit)) < 6
 
 
 @pytest.mark.parametrize(("gap", "within"), [(0.0, 0.0007), (0.015, 0.004)])
@@ -83,7 +89,7 @@ def test_unusable_depth_says_so_and_keeps_the_colour_result(scene, predictor, fa
 def test_a_length_a_table_or_a_second_view_gives_the_size(scene, banana, tmp_path):
     photo, _, mesh = scene
     T_first_second = (
-        compose(t=POSE[:3, 3]) @ compose(rotation_about([0, 0.5, 0])) @ compose(t=(0, 0, -0.45))
+        from_Rt(t=POSE[:3, 3]) @ from_Rt(rotation_about([0, 0.5, 0])) @ from_Rt(t=(0, 0, -0.45))
     )
     Image.fromarray(photo).save(tmp_path / "a.png")
     Image.fromarray(drawn_banana(banana, invert(T_first_second) @ POSE, CAMERA, SIZE)).save(
@@ -167,7 +173,7 @@ def test_realsense_and_opencv_cameras_are_read(name, tmp_path):
 def test_dopes_maps_lead_back_to_each_of_two_neighbouring_fruit():
     lime = load_category("lime")
     poses = [
-        compose(rotation_about([0.5 + k, 0.3, k]), [0.07 * k - 0.05, 0.02, 0.3]) for k in range(2)
+        from_Rt(rotation_about([0.5 + k, 0.3, k]), [0.07 * k - 0.05, 0.02, 0.3]) for k in range(2)
     ]
     pixels = np.array([CAMERA.project(transform(T, dope.cuboid(lime.mesh))) + 0.5 for T in poses])
     beliefs, affinities = dope.draw_maps(pixels, 60, 80)
@@ -176,5 +182,5 @@ def test_dopes_maps_lead_back_to_each_of_two_neighbouring_fruit():
         dope.decode(lime, CAMERA, beliefs, affinities), key=lambda e: e.T_camera_fruit[0, 3]
     )
     for estimate, T in zip(found, poses, strict=True):
-        assert np.degrees(angle(invert(T) @ estimate.T_camera_fruit)) < 1
+        assert np.degrees(rotation_angle(invert(T) @ estimate.T_camera_fruit)) < 1
         assert np.allclose(estimate.T_camera_fruit[:3, 3], T[:3, 3], atol=0.002)

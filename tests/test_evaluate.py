@@ -12,22 +12,28 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from plantpose_addon.core import metrics, statistics
-from plantpose_addon.core.camera import Camera
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.proxy import QUERIES, Proxy
-from plantpose_addon.core.raster import depth_image
-from plantpose_addon.core.rigid import compose, invert, random_rotation, rotation_about, transform
-from plantpose_addon.core.symmetry import Symmetry
+from plantpose_addon.core.evaluation import metrics, statistics
+from plantpose_addon.core.geometry.camera import Camera
+from plantpose_addon.core.geometry.raster import depth_image
+from plantpose_addon.core.geometry.surface_samples import QUERIES, SurfaceSamples
+from plantpose_addon.core.geometry.transforms import (
+    from_Rt,
+    invert,
+    random_rotation,
+    rotation_about,
+    transform,
+)
+from plantpose_addon.core.shape.symmetry import Symmetry
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.dataset import Dataset
-from plantpose_addon.formats.results import read_results
+from plantpose_addon.formats.results.method_results import read_results
 from plantpose_addon.pipeline.evaluate import evaluate
 from plantpose_addon.pipeline.export import export
 
 CAMERA = Camera.centred(500.0, 320, 240)
 TURN, SHIFT = (
-    compose(rotation_about(np.radians(7) * np.array([0.6, 0, 0.8]))),
+    from_Rt(rotation_about(np.radians(7) * np.array([0.6, 0, 0.8]))),
     [0.003, 0.004, 0.012],
 )
 
@@ -35,7 +41,7 @@ TURN, SHIFT = (
 @pytest.fixture(scope="module", params=["banana", "apple"])
 def fruit(request):
     category = load_category(request.param)
-    return category, Proxy(category.mesh)
+    return category, SurfaceSamples(category.mesh)
 
 
 def naive_distance(points, surface, radius):
@@ -50,10 +56,10 @@ def naive_distance(points, surface, radius):
 def test_the_metrics_equal_their_definitions(fruit, seed):
     (category, proxy), rng = fruit, np.random.default_rng(seed)
     true, said = (category.instance(category.variation.sample(rng)) for _ in range(2))
-    T = compose(random_rotation(rng), [0.08, 0, 0.45])
-    E = compose(t=rng.normal(0, 0.01, 3)) @ T @ compose(rotation_about(rng.normal(0, 0.4, 3)))
+    T = from_Rt(random_rotation(rng), [0.08, 0, 0.45])
+    E = from_Rt(t=rng.normal(0, 0.01, 3)) @ T @ from_Rt(rotation_about(rng.normal(0, 0.4, 3)))
     symmetry = Symmetry.of(category)
-    solids = metrics.Solid(true.vertices, proxy), metrics.Solid(said.vertices, proxy)
+    solids = metrics.SampledMesh(true.vertices, proxy), metrics.SampledMesh(said.vertices, proxy)
     found, near = metrics.errors(solids[0], T, solids[1], E, symmetry, CAMERA)
     a, b, V = proxy.samples(true.vertices), proxy.samples(said.vertices), true.vertices
 
@@ -85,9 +91,12 @@ def test_the_metrics_equal_their_definitions(fruit, seed):
 
 
 def test_a_symmetric_equal_has_no_error(banana):
-    flip = compose(rotation_about([0, np.pi, 0]), [0.01, 0, 0])
+    flip = from_Rt(rotation_about([0, np.pi, 0]), [0.01, 0, 0])
     symmetry = Symmetry(np.array([np.eye(4), flip]), np.array([0.0, 0, 1]), np.array([0.005, 0, 0]))
-    solid, T = metrics.Solid(banana.mesh.vertices, Proxy(banana.mesh)), compose(t=(0, 0, 0.5))
+    solid, T = (
+        metrics.SampledMesh(banana.mesh.vertices, SurfaceSamples(banana.mesh)),
+        from_Rt(t=(0, 0, 0.5)),
+    )
     found = metrics.errors(solid, T, solid, T @ symmetry.steps[201], symmetry, CAMERA)[0]
     assert (
         max(
@@ -113,7 +122,7 @@ def test_intervals_cover_the_truth_95_times_in_100(rng):
 def perturbed(dataset):
     for sample in Dataset(dataset):
         for one in (i for i in sample.instances if i.info.visib_fract >= 0.1):
-            yield sample, one, compose(t=SHIFT) @ one.T_camera_fruit @ TURN
+            yield sample, one, from_Rt(t=SHIFT) @ one.T_camera_fruit @ TURN
 
 
 def bop_rows(dataset, label=None):
@@ -190,8 +199,8 @@ def test_frames_that_are_shared_among_processes_score_alike(dataset, tmp_path, m
     sources = [write_csv(tmp_path / "a.csv", bop_rows(dataset, 1))]
     options = {"refine": True, "objects": {1: "banana"}, "camera": "kinect-v1"}
     evaluate(sources, dataset, tmp_path / "one", **options)
-    monkeypatch.setattr("plantpose_addon.pipeline.score_frames._FRAMES_PER_PROCESS", 2)
-    monkeypatch.setattr("plantpose_addon.pipeline.score_frames.core_count", lambda: 3)
+    monkeypatch.setattr("plantpose_addon.pipeline.evaluate.score_frames._FRAMES_PER_PROCESS", 2)
+    monkeypatch.setattr("plantpose_addon.pipeline.evaluate.score_frames.core_count", lambda: 3)
     evaluate(sources, dataset, tmp_path / "three", **options)
     assert contents(tmp_path / "one") == contents(tmp_path / "three")
 
@@ -259,7 +268,10 @@ def test_a_bad_csv_names_the_cause(text, message, tmp_path):
 
 
 def test_results_for_other_frames_or_objects_are_refused(dataset, tmp_path):
-    for change, message in (({0: 77}, "No image of a is among"), ({2: 99}, "Say which object")):
+    for change, message in (
+        ({0: 77}, "No image of a is among"),
+        ({2: 99}, "Say which true object"),
+    ):
         rows = [[change.get(k, cell) for k, cell in enumerate(row)] for row in bop_rows(dataset)]
         with pytest.raises(PlantPoseError, match=message):
             evaluate(write_csv(tmp_path / "a.csv", rows), dataset, tmp_path / "out")
@@ -283,7 +295,7 @@ def test_real_dope_files_are_read_in_their_own_units():
 @needs("bpy")
 def test_the_review_steps_with_flat_memory_and_keeps_the_users_objects(addon, evaluation, tmp_path):
     from plantpose_addon.operators.review import listed
-    from plantpose_addon.scene.viewer import pose_of
+    from plantpose_addon.scene.viewport.viewer import pose_of
 
     ops = addon.ops.plantpose
     ops.open_review(filepath=str(evaluation / "report.html"))

@@ -8,14 +8,14 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from plantpose_addon import presets
-from plantpose_addon.core.camera import Camera
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.pnp import rough_pose, solve_pnp
-from plantpose_addon.formats.cameras import load_camera, load_lens
+from plantpose_addon.core.geometry.camera import Camera
+from plantpose_addon.core.geometry.pnp import initial_pose, solve_pnp
 from plantpose_addon.formats.dataset import Dataset
-from plantpose_addon.formats.images import read_photo
-from plantpose_addon.formats.photos import open_photo
-from plantpose_addon.formats.poses import read_pose
+from plantpose_addon.formats.ground_truth.poses import read_pose
+from plantpose_addon.formats.imaging.cameras import load_camera, load_lens
+from plantpose_addon.formats.imaging.images import read_photo
+from plantpose_addon.formats.imaging.photos import open_photo
 from plantpose_addon.formats.recipes import load_recipe, save_recipe
 from plantpose_addon.pipeline.export import export
 
@@ -163,7 +163,7 @@ def test_pnp_on_dopes_cuboid_gives_the_true_pose(dataset, tmp_path):
     ]
     corners = np.vstack([signs, [0, 0, 0]]) * entry["cuboid_dimensions"] / 2
     seen = sample.camera.rays(np.array(entry["projected_cuboid"]))[:, :2]
-    T = solve_pnp(corners, seen, rough_pose(corners, seen, np.ones(9)))
+    T = solve_pnp(corners, seen, initial_pose(corners, seen, np.ones(9)))
     assert np.allclose(T[:3, :3], instance.T_camera_fruit[:3, :3], atol=1e-6)
     assert np.allclose(
         T[:3, :3], Rotation.from_quat(entry["quaternion_xyzw"]).as_matrix(), atol=1e-6

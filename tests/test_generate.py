@@ -15,7 +15,7 @@ from PIL import Image
 from plantpose_addon import presets
 from plantpose_addon.cli import main
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.recipe import FruitRecipe, Recipe
+from plantpose_addon.core.synthesis.recipe import FruitRecipe, Recipe
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.formats.files import exclusive, json_bytes
 from plantpose_addon.formats.recipes import load_recipe, save_recipe
@@ -148,7 +148,7 @@ def test_a_kill_between_two_files_loses_nothing(dataset, tmp_path, victim):
 
 
 def test_a_full_disk_keeps_the_finished_scenes(dataset, tmp_path, monkeypatch):
-    from plantpose_addon.pipeline import generate as module
+    from plantpose_addon.pipeline.generate import job as module
 
     def commit_until_full(staging, folder, scene):
         if scene == 3:
@@ -165,8 +165,8 @@ def test_a_full_disk_keeps_the_finished_scenes(dataset, tmp_path, monkeypatch):
 def test_a_worker_keeps_no_data_between_scenes(dataset, tmp_path):
     import bpy
 
-    from plantpose_addon.pipeline.scenes import make_scene, start_engine
-    from plantpose_addon.scene.stage import clear_everything
+    from plantpose_addon.pipeline.generate.scenes import make_scene, start_engine
+    from plantpose_addon.scene.rendering.stage import clear_everything
 
     data, counts = Dataset(dataset), []
     engine = start_engine(data.job, 2, tmp_path)
@@ -207,8 +207,8 @@ def test_crops_are_aimed_at_each_fruit(tmp_path):
 def test_the_users_textures_lights_and_things_are_used(tmp_path, banana):
     import OpenEXR
 
-    from plantpose_addon.core import props
-    from plantpose_addon.core.rigid import compose
+    from plantpose_addon.core.geometry.transforms import from_Rt
+    from plantpose_addon.core.synthesis import props
     from plantpose_addon.formats.meshes import ply_bytes
 
     (tmp_path / "floors").mkdir()
@@ -218,7 +218,7 @@ def test_the_users_textures_lights_and_things_are_used(tmp_path, banana):
     )
     (tmp_path / "tin.ply").write_bytes(ply_bytes(props.slab((60, 70, 80))))
     (tmp_path / "bench.ply").write_bytes(
-        ply_bytes(props.slab((3, 3, 0.1)).moved(compose(t=(0, 0, -0.1))))
+        ply_bytes(props.slab((3, 3, 0.1)).moved(from_Rt(t=(0, 0, -0.1))))
     )
     (tmp_path / "recipe.toml").write_text(
         'fruit.empty_share = 1\nlight = {hdris = ["sky.exr"], lamps = [0, 0]}\n'
@@ -277,7 +277,7 @@ def test_ray_gives_the_same_labels_though_a_worker_is_lost(dataset, tmp_path):
 def test_a_blenderproc_script_can_add_a_fruit(tmp_path):
     script = f"""
 import numpy as np, os, pathlib
-from plantpose_addon.scene.blenderproc_engine import import_blenderproc
+from plantpose_addon.scene.rendering.blenderproc_engine import import_blenderproc
 from plantpose_addon.pipeline.fruit import add_fruit
 bproc = import_blenderproc(pathlib.Path({str(tmp_path)!r}))
 fruit = bproc.types.MeshObject(add_fruit("banana", np.random.default_rng(0), ripeness=0.4))

@@ -8,26 +8,26 @@ from PIL import Image
 from scipy import ndimage
 from scipy.optimize import least_squares
 
-from plantpose_addon.core import paper
-from plantpose_addon.core.camera import Camera, aim
-from plantpose_addon.core.crop import MARGIN, warp
-from plantpose_addon.core.detection import STRIDE, boxes_from_votes
-from plantpose_addon.core.lens import Lens
-from plantpose_addon.core.maps import Maps, Turn
-from plantpose_addon.core.mesh import Mesh
-from plantpose_addon.core.pnp import rough_pose, solve_pnp
-from plantpose_addon.core.raster import depth_image, interpolate, rasterise
-from plantpose_addon.core.rigid import (
-    angle,
-    compose,
+from plantpose_addon.core.estimation import direct_regression
+from plantpose_addon.core.estimation.dense_prediction import DensePrediction, RotationPrediction
+from plantpose_addon.core.estimation.detection import STRIDE, boxes_from_votes
+from plantpose_addon.core.estimation.solver import Solver
+from plantpose_addon.core.geometry.camera import Camera, aim
+from plantpose_addon.core.geometry.crop import MARGIN, warp
+from plantpose_addon.core.geometry.lens import Lens
+from plantpose_addon.core.geometry.mesh import Mesh
+from plantpose_addon.core.geometry.pnp import initial_pose, solve_pnp
+from plantpose_addon.core.geometry.raster import depth_image, interpolate, rasterise
+from plantpose_addon.core.geometry.transforms import (
+    from_Rt,
     invert,
     random_rotation,
     rotation_about,
+    rotation_angle,
     transform,
 )
-from plantpose_addon.core.solver import Solver
-from plantpose_addon.core.symmetry import rotation_error
-from plantpose_addon.core.windows import cover
+from plantpose_addon.core.shape.symmetry import rotation_error
+from plantpose_addon.core.synthesis.render_regions import cover
 from plantpose_addon.formats.categories import load_category
 
 seeds = st.integers(0, 2**32)
@@ -35,7 +35,7 @@ CAMERA = Camera(600, 640, 300.2, 251.7, 640, 480)
 
 
 def random_pose(rng):
-    return compose(random_rotation(rng), [*rng.uniform(-0.12, 0.12, 2), rng.uniform(0.5, 0.9)])
+    return from_Rt(random_rotation(rng), [*rng.uniform(-0.12, 0.12, 2), rng.uniform(0.5, 0.9)])
 
 
 def side_on(rng):
@@ -43,7 +43,7 @@ def side_on(rng):
     turn = rotation_about([0, 0, rng.uniform(0, 7)]) @ rotation_about(
         [0, rng.uniform(-0.6, 0.6), 0]
     )
-    return compose(turn @ rotation_about([rng.uniform(0, 7), 0, 0]), [0.05, -0.03, 0.6])
+    return from_Rt(turn @ rotation_about([rng.uniform(0, 7), 0, 0]), [0.05, -0.03, 0.6])
 
 
 @given(seeds)
@@ -71,7 +71,7 @@ def test_pnp_recovers_a_pose(banana, seed):
     posed = transform(T, points)
     seen = posed[:, :2] / posed[:, 2:]
     assert np.allclose(
-        solve_pnp(points, seen, rough_pose(points, seen, np.ones(len(seen)))), T, atol=1e-6
+        solve_pnp(points, seen, initial_pose(points, seen, np.ones(len(seen)))), T, atol=1e-6
     )
 
 
@@ -113,18 +113,24 @@ def test_the_papers_heads_decode_to_the_pose_that_best_draws_their_picture(banan
     rng = np.random.default_rng(seed)
     T, offsets = random_pose(rng), banana.variation.sample(rng)
     crop, R = aim(CAMERA, CAMERA.box(banana.instance(offsets).moved(T).vertices), 128, MARGIN)
-    own = Camera.centred(paper.FOCAL * 64, 128, 128)
-    said = compose(R.T) @ T
+    own = Camera.centred(direct_regression.FOCAL * 64, 128, 128)
+    said = from_Rt(R.T) @ T
     said[2, 3] *= own.fx / crop.fx
-    heads = said[:3, :3], said[:3, 3] / banana.length, offsets / banana.length / paper.OFFSET_UNIT
-    assert np.allclose(paper.decode(banana, own, *heads).T_camera_fruit, said, atol=1e-9)
+    heads = (
+        said[:3, :3],
+        said[:3, 3] / banana.length,
+        offsets / banana.length / direct_regression.OFFSET_UNIT,
+    )
+    assert np.allclose(
+        direct_regression.decode(banana, own, *heads).T_camera_fruit, said, atol=1e-9
+    )
 
-    points = banana.space.deform(offsets)[paper.keypoints(banana)]
+    points = banana.space.deform(offsets)[direct_regression.keypoints(banana)]
     picture = own.project(transform(said, points))
-    found = compose(R.T) @ paper.decode(banana, crop, *heads).turned(R).T_camera_fruit
+    found = from_Rt(R.T) @ direct_regression.decode(banana, crop, *heads).rotated(R).T_camera_fruit
 
     def misses(step):
-        moved = compose(rotation_about(step[:3]) @ found[:3, :3], found[:3, 3] + step[3:])
+        moved = from_Rt(rotation_about(step[:3]) @ found[:3, :3], found[:3, 3] + step[3:])
         return (crop.project(transform(moved, points)) - picture).ravel()
 
     assert np.abs(least_squares(misses, np.zeros(6)).x).max() < 1e-4
@@ -140,7 +146,9 @@ def true_maps(category, offsets, T, crop):
     )
     share = filled.reshape(32, 4, 32, 4).mean(axis=(1, 3))[..., None].clip(1e-9)
     coordinates = (values.reshape(32, 16, 32, 16, 3).mean(axis=(1, 3)) / share).transpose(2, 0, 1)
-    return Maps(np.stack([8 * filled - 4] * 2), coordinates, np.full((3, 32, 32), np.log(0.005)))
+    return DensePrediction(
+        np.stack([8 * filled - 4] * 2), coordinates, np.full((3, 32, 32), np.log(0.005))
+    )
 
 
 @pytest.fixture(scope="module")
@@ -154,19 +162,21 @@ def test_the_solver_recovers_pose_and_outline_from_true_maps(banana, solver, see
     T, offsets = side_on(rng), banana.variation.sample(rng)
     truth = banana.instance(offsets).moved(T)
     crop, R = aim(CAMERA, CAMERA.box(truth.vertices), 128, MARGIN)
-    found = solver.solve(true_maps(banana, offsets, compose(R.T) @ T, crop), crop).turned(R)
-    assert np.degrees(angle(invert(T) @ found.T_camera_fruit)) < 7
+    found = solver.solve(true_maps(banana, offsets, from_Rt(R.T) @ T, crop), crop).estimate.rotated(
+        R
+    )
+    assert np.degrees(rotation_angle(invert(T) @ found.T_camera_fruit)) < 7
     a, b = (np.isfinite(depth_image(mesh, CAMERA)) for mesh in (truth, found.mesh()))
     assert (a & b).sum() / (a | b).sum() > 0.95
-    assert angle(banana.space.hidden_pose(found.offsets)) < 1e-8
-    assert np.degrees(angle(invert(found.T_camera_fruit) @ found.T_camera_flipped)) > 120
+    assert rotation_angle(banana.space.hidden_pose(found.offsets)) < 1e-8
+    assert np.degrees(rotation_angle(invert(found.T_camera_fruit) @ found.T_camera_flipped)) > 120
     # One picture cannot tell size from distance.
     spreads, directions = np.linalg.eigh(found.covariance[3:, 3:])
     assert spreads[0] > 0 and abs(directions[:, 2] @ T[:3, 3]) > 0.99 * np.linalg.norm(T[:3, 3])
 
 
 def turn_at(R, spread, confidence=0.9):
-    return Turn(R[:3, :2].T, np.full(2, spread), confidence)
+    return RotationPrediction(R[:3, :2].T, np.full(2, spread), confidence)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -174,33 +184,39 @@ def test_the_networks_rotation_counts_by_how_sure_it_is(banana, solver, seed):
     rng = np.random.default_rng(seed)
     T, offsets = side_on(rng), banana.variation.sample(rng)
     crop, R = aim(CAMERA, CAMERA.box(banana.instance(offsets).moved(T).vertices), 128, MARGIN)
-    maps = true_maps(banana, offsets, compose(R.T) @ T, crop)
-    alone = solver.solve(maps, crop).T_camera_fruit
-    rolled = alone @ compose(rotation_about([0.3, 0, 0]))
-    sure, unsure = (solver.solve(replace(maps, turn=turn_at(rolled, s)), crop) for s in (0.005, 9))
-    assert angle(invert(rolled) @ sure.T_camera_fruit) < 0.03 and sure.confidence == 0.9
-    assert angle(invert(alone) @ unsure.T_camera_fruit) < 0.01
+    maps = true_maps(banana, offsets, from_Rt(R.T) @ T, crop)
+    alone = solver.solve(maps, crop).estimate.T_camera_fruit
+    rolled = alone @ from_Rt(rotation_about([0.3, 0, 0]))
+    sure, unsure = (
+        solver.solve(replace(maps, turn=turn_at(rolled, s)), crop).estimate for s in (0.005, 9)
+    )
+    assert rotation_angle(invert(rolled) @ sure.T_camera_fruit) < 0.03 and sure.confidence == 0.9
+    assert rotation_angle(invert(alone) @ unsure.T_camera_fruit) < 0.01
 
 
 @pytest.mark.parametrize("axis", range(3))
 def test_a_mirrored_reading_confirms_a_rotation_or_puts_it_in_doubt(axis):
     R = rotation_about(np.random.default_rng(axis).normal(size=3))
-    maps = Maps(np.ones((2, 8, 8)), np.ones((3, 2, 2)), np.zeros((3, 2, 2)), turn_at(R, 0.1))
+    maps = DensePrediction(
+        np.ones((2, 8, 8)), np.ones((3, 2, 2)), np.zeros((3, 2, 2)), turn_at(R, 0.1)
+    )
     in_mirror = np.diag([-1, 1, 1]) @ R @ np.diag(1 - 2 * np.eye(3)[axis])
     same = maps.with_mirrored(replace(maps, turn=turn_at(in_mirror, 0.1)), axis).turn
-    assert angle(same.R.T @ R) < 1e-9 and same.confidence == pytest.approx(0.9)
+    assert rotation_angle(same.R.T @ R) < 1e-9 and same.confidence == pytest.approx(0.9)
     other = replace(maps, turn=turn_at(in_mirror @ rotation_about([0, 3, 0]), 0.3))
     torn = maps.with_mirrored(other, axis).turn
-    assert angle(torn.R.T @ R) < 1e-9 and torn.confidence < 0.5
+    assert rotation_angle(torn.R.T @ R) < 1e-9 and torn.confidence < 0.5
 
 
 def test_empty_maps_give_no_fruit(solver):
-    maps = Maps(np.full((2, 128, 128), -5.0), np.zeros((3, 32, 32)), np.zeros((3, 32, 32)))
+    maps = DensePrediction(
+        np.full((2, 128, 128), -5.0), np.zeros((3, 32, 32)), np.zeros((3, 32, 32))
+    )
     assert solver.solve(maps, Camera.centred(400, 128, 128)) is None
 
 
 def test_a_turn_about_an_axial_fruits_axis_is_no_error(banana):
-    spin, tilt = compose(rotation_about([0, 0, 1])), compose(rotation_about([0.3, 0, 0]))
+    spin, tilt = from_Rt(rotation_about([0, 0, 1])), from_Rt(rotation_about([0.3, 0, 0]))
     apple = load_category("apple")
     assert rotation_error(apple, tilt @ spin, np.eye(4)) == pytest.approx(0.3)
     assert rotation_error(banana, spin, np.eye(4)) == pytest.approx(1)

@@ -9,28 +9,28 @@ import pytest
 from conftest import contents, drawn_banana, needs
 from tiny_diffusion import save_tiny_models
 
-from plantpose_addon.core.camera import Camera
-from plantpose_addon.core.drift import MAX_DRIFT, drift
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.retexture import Patch, control_image
-from plantpose_addon.core.rigid import compose, rotation_about
+from plantpose_addon.core.geometry.camera import Camera
+from plantpose_addon.core.geometry.transforms import from_Rt, rotation_about
+from plantpose_addon.core.synthesis.drift import MAX_DRIFT, drift
+from plantpose_addon.core.synthesis.inpaint_crop import InpaintCrop, control_image
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.pipeline.check import check
 from plantpose_addon.pipeline.inpaint import inpaint
 
 CAMERA = Camera.centred(500.0, 320, 240)
-POSE = compose(rotation_about([2.9, 0, 0]), [0, 0, 0.5])
+POSE = from_Rt(rotation_about([2.9, 0, 0]), [0, 0, 0.5])
 diffusion = needs("diffusers")
 
 
 @pytest.mark.parametrize(
     ("motion", "scale", "drifted"),
     [
-        (compose(), 1, False),
-        (compose(t=(0.004, 0, 0)), 1, True),
-        (compose(rotation_about([0, 0, np.radians(5)])), 1, True),
-        (compose(), 0.9, True),
-        (compose(t=(1, 0, 0)), 1, True),
+        (from_Rt(), 1, False),
+        (from_Rt(t=(0.004, 0, 0)), 1, True),
+        (from_Rt(rotation_about([0, 0, np.radians(5)])), 1, True),
+        (from_Rt(), 0.9, True),
+        (from_Rt(t=(1, 0, 0)), 1, True),
     ],
 )
 @pytest.mark.parametrize("ripeness", [0.0, 0.9])
@@ -53,7 +53,7 @@ def test_an_odd_size_and_a_fruit_at_the_edge_come_back_unshifted():
         [rows // 2, (3 * (columns - 560)).clip(0), (rows + columns) % 2 * 255]
     ).astype(np.uint8)
     mask = np.hypot(rows - 400, columns - 620) < 35
-    patch, result = Patch.around(photo, mask, np.ones(mask.shape)), photo.copy()
+    patch, result = InpaintCrop.around(photo, mask, np.ones(mask.shape)), photo.copy()
     assert {image.size for image in patch.inputs(512)} == {(512, 512)}
     patch.paste(255 - patch.fitted(np.asarray(patch.inputs(512)[0])), result)
     assert np.array_equal(result[~mask], photo[~mask])
@@ -101,7 +101,7 @@ def test_only_the_fruit_changes_and_an_interrupted_run_resumes_alike(dataset, ti
         and record["model"] == str(tiny["model"])
         and record["attempts"][0]["seed"]
     )
-    from plantpose_addon.learn.corpus import gather
+    from plantpose_addon.learn.data.training_set import gather
 
     assert len(gather([Dataset(dataset), Dataset(tmp_path / "whole")], ()).samples) == 16
 
@@ -197,7 +197,7 @@ def test_each_fault_says_what_to_do(dataset, tiny, monkeypatch, tmp_path):
         "__call__",
         raising(torch.OutOfMemoryError("CUDA out of memory")),
     )
-    fails("--low-memory")
+    fails("`low_memory`")
     monkeypatch.delitem(sys.modules, "diffusers")
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     fails(r"pip install .*\[inpaint\]")

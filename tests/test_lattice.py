@@ -7,13 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from plantpose_addon import presets
-from plantpose_addon.core.bounds import Bounds
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.lattice import Lattice
-from plantpose_addon.core.mesh import Mesh
-from plantpose_addon.core.rigid import angle, compose, invert, random_rotation, transform, umeyama
-from plantpose_addon.core.shapes import ShapeSpace
-from plantpose_addon.core.variation import Variation
+from plantpose_addon.core.geometry.mesh import Mesh
+from plantpose_addon.core.geometry.transforms import (
+    from_Rt,
+    invert,
+    random_rotation,
+    rotation_angle,
+    transform,
+    umeyama,
+)
+from plantpose_addon.core.shape.bounds import Bounds
+from plantpose_addon.core.shape.lattice import Lattice
+from plantpose_addon.core.shape.shape_space import ShapeSpace
+from plantpose_addon.core.shape.variation import Variation
 from plantpose_addon.formats.categories import load_category
 
 seeds = st.integers(0, 2**32)
@@ -45,19 +52,20 @@ def test_two_by_two_by_two_is_the_papers_formula(seed):
 def test_the_lattice_equals_blenders_modifier(size, seed):
     import bpy
 
-    from plantpose_addon.scene import cage, objects
+    from plantpose_addon.scene import objects
+    from plantpose_addon.scene.authoring import lattice_object
 
     rng = np.random.default_rng(seed)
     space = cloud(size, rng)
     offsets = rng.uniform(-0.03, 0.03, (space.lattice.count, 3))
     data = objects.new_mesh("Cloud", Mesh(space.vertices, np.arange(300).reshape(-1, 3)))
     obj = objects.new_object(
-        "Cloud", data, bpy.context.scene.collection, compose(random_rotation(rng), 0.3)
+        "Cloud", data, bpy.context.scene.collection, from_Rt(random_rotation(rng), 0.3)
     )
-    lattice = obj.modifiers.new("Lattice", "LATTICE").object = cage.new_cage(
+    lattice = obj.modifiers.new("Lattice", "LATTICE").object = lattice_object.new_lattice_object(
         "Cage", space.lattice, obj
     )
-    cage.write_offsets(lattice, offsets)
+    lattice_object.write_offsets(lattice, offsets)
     shown = objects.read_vectors(
         obj.evaluated_get(bpy.context.evaluated_depsgraph_get()).data.vertices
     )
@@ -71,7 +79,7 @@ def test_a_corrected_deformation_hides_no_pose(banana, size, seed):
     raw = np.random.default_rng(seed).uniform(-0.03, 0.03, (space.lattice.count, 3))
     corrected = space.correct(raw)
     T = umeyama(space.vertices, space.deform(corrected))
-    assert np.degrees(angle(T)) < 1e-6
+    assert np.degrees(rotation_angle(T)) < 1e-6
     assert np.abs(T[:3, 3]).max() < 1e-9
     assert np.allclose(space.hidden_pose(raw), umeyama(space.vertices, space.deform(raw)))
     assert np.abs(space.correct(corrected) - corrected).max() < 1e-8
@@ -87,7 +95,7 @@ def test_the_correction_keeps_the_shape(banana, seed):
 
 def test_without_the_correction_a_pose_stays_hidden(banana, rng):
     turns = [
-        angle(banana.space.hidden_pose(banana.variation.sample(rng, correct=False)))
+        rotation_angle(banana.space.hidden_pose(banana.variation.sample(rng, correct=False)))
         for _ in range(20)
     ]
     assert np.degrees(np.mean(turns)) > 1

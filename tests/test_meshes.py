@@ -6,11 +6,11 @@ import trimesh
 from conftest import needs, shared
 from PIL import Image
 
-from plantpose_addon.core.adoption import adopt, metres_per_unit
-from plantpose_addon.core.camera import Camera
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.recipe import FruitRecipe, Recipe, ViewRecipe
-from plantpose_addon.core.rigid import angle, compose, random_rotation
+from plantpose_addon.core.geometry.camera import Camera
+from plantpose_addon.core.geometry.transforms import from_Rt, random_rotation, rotation_angle
+from plantpose_addon.core.shape.canonical_frame import category_from_mesh, metres_per_unit
+from plantpose_addon.core.synthesis.recipe import FruitRecipe, Recipe, ViewRecipe
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.formats.meshes import needs_blender, ply_bytes
 from plantpose_addon.pipeline.align import load_scan
@@ -45,7 +45,7 @@ def test_a_real_scans_labels_are_reproduced_without_the_renderer(tmp_path, camer
 @pytest.fixture
 def textured(blender, tmp_path):
     """A red quad mesh, 70 × 60 × 50 mm: in millimetres, stretched, under a scaled parent."""
-    from plantpose_addon.core.plan import Paint
+    from plantpose_addon.core.synthesis.scene_spec import Material
     from plantpose_addon.scene import materials
 
     blender.ops.mesh.primitive_uv_sphere_add(radius=25)
@@ -55,7 +55,7 @@ def textured(blender, tmp_path):
     obj.parent.scale = (0.001,) * 3
     blender.context.collection.objects.link(obj.parent)
     Image.new("RGB", (4, 4), (220, 20, 20)).save(tmp_path / "red.png")
-    obj.data.materials.append(materials.painted("Red", Paint(tmp_path / "red.png", 0.5)))
+    obj.data.materials.append(materials.painted("Red", Material(tmp_path / "red.png", 0.5)))
     return obj
 
 
@@ -122,14 +122,21 @@ def test_vertex_colours_are_kept_and_dense_meshes_thinned(tmp_path):
 
 def test_a_long_fruit_is_laid_along_x_stem_last(banana, rng):
     for _ in range(4):
-        T = compose(random_rotation(rng), rng.normal(size=3))
-        assert np.degrees(angle(adopt(banana.mesh.moved(T), "b", 1, ()).T_base_source @ T)) < 12
+        T = from_Rt(random_rotation(rng), rng.normal(size=3))
+        assert (
+            np.degrees(
+                rotation_angle(
+                    category_from_mesh(banana.mesh.moved(T), "b", 1, ()).T_base_source @ T
+                )
+            )
+            < 12
+        )
 
 
 def test_units_are_only_guessed_when_there_is_one_answer(banana):
     assert metres_per_unit(banana.mesh) == 1 and metres_per_unit(banana.mesh.scaled(1000)) == 0.001
     in_cm = banana.mesh.scaled(100)
-    with pytest.raises(PlantPoseError, match="--units"):
+    with pytest.raises(PlantPoseError, match="`units`"):
         metres_per_unit(in_cm)
     with pytest.raises(PlantPoseError, match="must be 2 to 2000 mm"):
         metres_per_unit(in_cm, "m")

@@ -6,17 +6,18 @@ from conftest import SMALL, needs
 from scipy.spatial import KDTree
 
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.job import Job
-from plantpose_addon.core.recipe import DistractorRecipe, FruitRecipe, Recipe
-from plantpose_addon.core.rigid import compose
+from plantpose_addon.core.geometry.pointcloud import sample_surface
+from plantpose_addon.core.geometry.transforms import from_Rt
+from plantpose_addon.core.synthesis.dataset_spec import DatasetSpec
+from plantpose_addon.core.synthesis.recipe import DistractorRecipe, FruitRecipe, Recipe
 from plantpose_addon.formats.categories import load_category
-from plantpose_addon.pipeline.scenes import compose_scene
+from plantpose_addon.pipeline.generate.scenes import compose_scene
 
 pytestmark = [needs("bpy"), pytest.mark.usefixtures("blender")]
 
 
 def settled(category, layout, count, scene=0, settle=None):
-    from plantpose_addon.scene import physics
+    from plantpose_addon.scene.rendering import physics
 
     recipe = Recipe(
         layouts=(layout,),
@@ -24,7 +25,7 @@ def settled(category, layout, count, scene=0, settle=None):
         distractors=DistractorRecipe(count=(0, 0)),
     )
     return compose_scene(
-        Job(recipe, SMALL, views=1), [category], [], scene, settle or physics.settle
+        DatasetSpec(recipe, SMALL, views=1), [category], [], scene, settle or physics.settle
     )
 
 
@@ -35,7 +36,7 @@ def resized(category, length):
 @pytest.mark.parametrize("name", ["apple", "banana", "strawberry", "pear"])
 @pytest.mark.parametrize("scene", range(3))
 def test_a_fruit_rests_on_the_table_and_stays_there(name, scene):
-    from plantpose_addon.scene import physics
+    from plantpose_addon.scene.rendering import physics
 
     plan = settled(load_category(name), "table", 1, scene)[0]
     before = plan.fruit[0].world_mesh().vertices
@@ -46,7 +47,7 @@ def test_a_fruit_rests_on_the_table_and_stays_there(name, scene):
 
 def test_an_origin_off_the_centre_does_not_shift_the_pose():
     apple = load_category("apple")
-    plan = settled(replace(apple, mesh=apple.mesh.moved(compose(t=(0.03, 0, 0.06)))), "table", 1)[0]
+    plan = settled(replace(apple, mesh=apple.mesh.moved(from_Rt(t=(0.03, 0, 0.06)))), "table", 1)[0]
     assert abs(plan.fruit[0].world_mesh().bounds[0, 2]) < 1e-3
 
 
@@ -65,16 +66,16 @@ def test_ten_fruit_end_inside_a_hollow_container(layout, rng):
     for mesh in fruit:
         others = np.concatenate(
             [
-                vessel.sample(200_000, rng)[::2],
-                *(m.sample(4000, rng) for m in fruit if m is not mesh),
+                sample_surface(vessel, 200_000, rng).points[::2],
+                *(sample_surface(m, 4000, rng).points for m in fruit if m is not mesh),
             ]
         )
         near = others[np.linalg.norm(others - mesh.surface_centre(), axis=1) < 0.045]
-        assert KDTree(near).query(mesh.sample(8000, rng))[0].min() < 1e-3
+        assert KDTree(near).query(sample_surface(mesh, 8000, rng).points)[0].min() < 1e-3
 
 
 def test_small_berries_settle_and_bad_drops_are_redrawn_and_counted():
-    from plantpose_addon.scene import physics
+    from plantpose_addon.scene.rendering import physics
 
     attempts = []
 
@@ -85,8 +86,8 @@ def test_small_berries_settle_and_bad_drops_are_redrawn_and_counted():
             return None
         if len(attempts) == 2:
             # From a metre up, two of them in one place, and one far outside.
-            poses = [compose(t=(0, 0, 1)) @ T for T in poses]
-            poses[1], poses[2] = poses[0], compose(t=(0.5, 0, 0.01))
+            poses = [from_Rt(t=(0, 0, 1)) @ T for T in poses]
+            poses[1], poses[2] = poses[0], from_Rt(t=(0.5, 0, 0.01))
         return physics.settle(plan.placed(poses))
 
     plan, _, redrawn = settled(resized(load_category("lime"), 0.01), "table", 20, settle=unlucky)

@@ -10,16 +10,16 @@ import pytest
 from conftest import needs, wall_depth
 
 from plantpose_addon.cli import main
-from plantpose_addon.core.camera import Camera
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.estimate import Estimate
-from plantpose_addon.core.rigid import compose, invert, transform
+from plantpose_addon.core.estimation.estimate import Estimate
+from plantpose_addon.core.geometry.camera import Camera
+from plantpose_addon.core.geometry.transforms import from_Rt, invert, transform
 from plantpose_addon.formats.categories import load_category
-from plantpose_addon.formats.photos import open_photo, with_depth
+from plantpose_addon.formats.imaging.photos import open_photo, with_depth
 from plantpose_addon.picking.friction import NU, XI, Fingertip, limit_surface
 from plantpose_addon.picking.grasps import rank_grasps
 from plantpose_addon.picking.gripper import BRUISING, Gripper, boxes
-from plantpose_addon.pipeline.grasps import surroundings
+from plantpose_addon.pipeline.predict.grasps import surroundings
 
 TABLE = np.array([0.0, 0, 1, 0])
 simulator = needs("mujoco")
@@ -27,7 +27,7 @@ simulator = needs("mujoco")
 
 def lying(name):
     category = load_category(name)
-    T = compose(t=(0.38, 0, -category.mesh.bounds[0, 2]))
+    T = from_Rt(t=(0.38, 0, -category.mesh.bounds[0, 2]))
     return Estimate(category, T, np.zeros((category.space.lattice.count, 3)))
 
 
@@ -76,7 +76,7 @@ def test_a_fruit_in_a_corner_is_held_by_the_pads_edges_and_more_firmly(rng):
 
 
 def test_a_wall_just_before_the_fruits_outline_stays_an_obstacle():
-    fruit = replace(lying("apple"), T_camera_fruit=compose(t=(0, 0, 0.4)))
+    fruit = replace(lying("apple"), T_camera_fruit=from_Rt(t=(0, 0, 0.4)))
     camera, mesh = Camera.centred(400.0, 160, 120), fruit.mesh()
     depth, edge = wall_depth(mesh, camera), int(camera.box(mesh.vertices)[2])
     depth[:, edge + 1 : edge + 4] = 0.368

@@ -10,22 +10,22 @@ from conftest import contents, drawn_banana, needs, shared
 from PIL import Image
 
 from plantpose_addon.cli import main
-from plantpose_addon.core.alignment import Aligner
-from plantpose_addon.core.camera import Camera
+from plantpose_addon.core.alignment.aligner import Aligner
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.lens import Lens
-from plantpose_addon.core.raster import depth_image
-from plantpose_addon.core.rigid import angle, compose, invert, rotation_about
+from plantpose_addon.core.geometry.camera import Camera
+from plantpose_addon.core.geometry.lens import Lens
+from plantpose_addon.core.geometry.raster import depth_image
+from plantpose_addon.core.geometry.transforms import from_Rt, invert, rotation_about, rotation_angle
 from plantpose_addon.formats.files import json_bytes
+from plantpose_addon.formats.ground_truth.truth import open_ground_truth
 from plantpose_addon.formats.meshes import read_mesh
 from plantpose_addon.formats.models import SHIPPED
-from plantpose_addon.formats.predictions import read_predictions
-from plantpose_addon.formats.truth import open_truth
+from plantpose_addon.formats.results.predictions import read_predictions
 from plantpose_addon.pipeline.check import check
 from plantpose_addon.pipeline.predict import predict
 
 CAMERA = Camera.centred(400.0, 320, 240)
-POSE = compose(rotation_about([0, 0, 0.4]) @ rotation_about([2.9, 0, 0]), [0.03, -0.02, 0.5])
+POSE = from_Rt(rotation_about([0, 0, 0.4]) @ rotation_about([2.9, 0, 0]), [0.03, -0.02, 0.5])
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_the_shipped_models_are_small_and_know_the_preset(banana, predictor):
 
 def test_a_far_banana_is_found_once(banana, predictor):
     camera = Camera.centred(600.0, 1280, 960)
-    T = compose(POSE[:3, :3], [0.3, 0.2, 1.7])
+    T = from_Rt(POSE[:3, :3], [0.3, 0.2, 1.7])
     (found,) = predictor(drawn_banana(banana, T, camera), camera)
     assert np.abs(camera.project(found.T_camera_fruit[:3, 3]) - camera.project(T[:3, 3])).max() < 8
 
@@ -71,7 +71,7 @@ def test_the_command_writes_every_output(photo, banana, tmp_path):
     (image,) = read_predictions(out).images
     (fruit,) = image.fruit
     T, mesh = np.array(fruit.T_camera_fruit), read_mesh(out / "meshes/000003_0.ply")
-    assert np.degrees(angle(invert(POSE) @ T)) < 25 and not image.distance_is_approximate
+    assert np.degrees(rotation_angle(invert(POSE) @ T)) < 25 and not image.distance_is_approximate
     assert np.allclose(
         mesh.vertices, banana.instance(np.array(fruit.offsets)).moved(T).vertices, atol=1e-6
     )
@@ -156,15 +156,15 @@ def test_each_frame_of_a_video_is_predicted(photo, tmp_path):
 
 
 def test_the_banana_in_a_real_frame_is_found_and_depth_settles_it(predictor):
-    frame = open_truth(shared("frames/ycb-video")).frames[0]
+    frame = open_ground_truth(shared("frames/ycb-video")).frames[0]
     (placed,) = (placed for placed in frame.objects if placed.thing.number == 10)
     photo, scan = frame.shot.open(), placed.thing.mesh()
     refined = predictor(photo)[0]
     truth = placed.T_camera_model @ Aligner(scan, refined.category, 1.0).finish("rigid").T
-    assert np.degrees(angle(invert(truth) @ refined.unrefined.T_camera_fruit)) < 25
+    assert np.degrees(rotation_angle(invert(truth) @ refined.unrefined.T_camera_fruit)) < 25
     label = np.asarray(Image.open(str(frame.shot.photo).replace("color", "label"))) == 10
     assert iou(np.isfinite(depth_image(refined.unrefined.mesh(), photo.camera)), label) > 0.8
-    assert np.degrees(angle(invert(truth) @ refined.T_camera_fruit)) < 10
+    assert np.degrees(rotation_angle(invert(truth) @ refined.T_camera_fruit)) < 10
     assert np.linalg.norm(truth[:3, 3] - refined.T_camera_fruit[:3, 3]) < 0.006
 
 

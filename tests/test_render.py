@@ -5,25 +5,30 @@ import pytest
 from conftest import SMALL, needs
 from scipy import ndimage
 
-from plantpose_addon.core import props
-from plantpose_addon.core.camera import Camera, look_at
-from plantpose_addon.core.labels import label_view
-from plantpose_addon.core.plan import Body, Fruit, Paint, Plan, Sky, View
-from plantpose_addon.core.raster import depth_image
-from plantpose_addon.core.recipe import SensorRecipe
-from plantpose_addon.core.rigid import T_OPENCV_BLENDER, compose, invert, random_rotation
-from plantpose_addon.core.sensor import develop, measure_depth
+from plantpose_addon.core.geometry.camera import Camera, look_at
+from plantpose_addon.core.geometry.raster import depth_image
+from plantpose_addon.core.geometry.transforms import (
+    T_OPENCV_BLENDER,
+    from_Rt,
+    invert,
+    random_rotation,
+)
+from plantpose_addon.core.synthesis import props
+from plantpose_addon.core.synthesis.labels import label_view
+from plantpose_addon.core.synthesis.recipe import SensorRecipe
+from plantpose_addon.core.synthesis.scene_spec import Body, Fruit, Material, SceneSpec, Sky, View
+from plantpose_addon.core.synthesis.sensor import measure_depth, tone_map
 from plantpose_addon.formats.bop import SceneWriter
 
 pytestmark = needs("bpy")
 
 
 def paint(*colour):
-    return Paint(np.full((2, 2, 3), colour or 128, np.uint8))
+    return Material(np.full((2, 2, 3), colour or 128, np.uint8))
 
 
 def plan_of(*bodies):
-    return Plan("table", [], list(bodies), np.zeros((2, 3)), Sky("forest", 0, 1), [])
+    return SceneSpec("table", [], list(bodies), np.zeros((2, 3)), Sky("forest", 0, 1), [])
 
 
 @pytest.fixture
@@ -35,7 +40,7 @@ def fruit(banana):
 
 @pytest.fixture
 def engine(tmp_path):
-    from plantpose_addon.scene.render import EFFORTS, Cycles
+    from plantpose_addon.scene.rendering.cycles import EFFORTS, Cycles
 
     return Cycles(EFFORTS["standard"], False, 2, tmp_path)
 
@@ -49,7 +54,7 @@ def written(plan, view, frame):
     import json
 
     writer = SceneWriter(0, plan, 1, {})
-    photo = develop(frame.light, SensorRecipe(), np.random.default_rng(0))
+    photo = tone_map(frame.light, SensorRecipe(), np.random.default_rng(0))
     writer.add_image(
         view, photo, measure_depth(frame.depth, view.camera, 0, None), label_view(plan, view, frame)
     )
@@ -84,7 +89,7 @@ def test_rendered_depth_is_at_the_cameras_pixel_centres(engine, fruit, camera):
 
 def test_a_centred_body_is_centred_on_the_principal_point(engine, fruit):
     disc = props.lathe(np.array([[0.0, 1], [1, 1]]), (0.2, 0.2, 0.01), 64)
-    plan = plan_of(fruit(disc, compose(t=(0, 0, 0.5))))
+    plan = plan_of(fruit(disc, from_Rt(t=(0, 0, 0.5))))
     view, frame = render(engine, plan, Camera.centred(60, 64, 48))
     assert ndimage.center_of_mass(frame.fruit_index) == pytest.approx((23.5, 31.5))
     assert written(plan, view, frame)["scene_camera.json"]["cam_K"][2:6:3] == [31.5, 23.5]
@@ -92,7 +97,7 @@ def test_a_centred_body_is_centred_on_the_principal_point(engine, fruit):
 
 def test_each_pose_is_written_in_opencvs_frame(engine, fruit, banana, rng):
     poses = [
-        compose(random_rotation(rng), t)
+        from_Rt(random_rotation(rng), t)
         for t in ((0.1, 0.05, -0.5), (-0.1, 0, -0.6), (0, -0.1, -0.7))
     ]
     plan = plan_of(*(fruit(banana.instance(), T) for T in poses))
@@ -108,8 +113,8 @@ def test_depth_is_planar_unblended_and_never_wraps(engine, fruit, far):
 
     from PIL import Image
 
-    card = fruit(props.slab((0.2, 0.2, 1e-4)), compose(t=(0, 0, 0.4)))
-    wall = Body(props.slab((1.5 * far, 1.2 * far, 1e-4)), paint(), compose(t=(0, 0, far)))
+    card = fruit(props.slab((0.2, 0.2, 1e-4)), from_Rt(t=(0, 0, 0.4)))
+    wall = Body(props.slab((1.5 * far, 1.2 * far, 1e-4)), paint(), from_Rt(t=(0, 0, far)))
     plan = plan_of(card, wall)
     files = written(plan, *render(engine, plan, Camera.centred(32, 64, 48)))
     depth_mm = (
@@ -120,7 +125,7 @@ def test_depth_is_planar_unblended_and_never_wraps(engine, fruit, far):
 
 
 def test_boxes_and_counts_include_what_is_outside_the_frame(engine, fruit):
-    card = fruit(props.slab((0.2, 0.1, 1e-5)), compose(t=(-0.32, 0, 1)))
+    card = fruit(props.slab((0.2, 0.1, 1e-5)), from_Rt(t=(-0.32, 0, 1)))
     plan = plan_of(card)
     info = written(plan, *render(engine, plan, Camera.centred(100, 64, 48)))["scene_gt_info.json"][
         0
@@ -136,17 +141,17 @@ def test_a_scene_never_shows_the_previous_scenes_texture(engine, fruit):
         look = paint(*np.roll([250, 10, 10], index))
         _, frame = render(
             engine,
-            plan_of(fruit(props.slab((1, 1, 0.01)), compose(t=(0, 0, 0.5)), look)),
+            plan_of(fruit(props.slab((1, 1, 0.01)), from_Rt(t=(0, 0, 0.5)), look)),
             Camera.centred(20, 8, 8),
         )
         assert frame.light.mean(axis=(0, 1)).argmax() == index % 3
 
 
 def test_the_second_pass_lands_on_the_fruit(engine, fruit, rng):
-    checks = Paint(
+    checks = Material(
         np.kron(rng.integers(0, 2, (8, 8, 1)) * 255, np.ones((16, 16, 3))).astype(np.uint8)
     )
-    plan = plan_of(fruit(props.slab((0.2, 0.2, 0.01), 0.2), compose(t=(0.1, -0.05, 0.6)), checks))
+    plan = plan_of(fruit(props.slab((0.2, 0.2, 0.01), 0.2), from_Rt(t=(0.1, -0.05, 0.6)), checks))
     _, frame = render(engine, plan, SMALL)
     whole = engine._pass(engine.effort.fruit_samples, "BALANCED").light
     on_fruit = frame.fruit_index > 0
@@ -161,9 +166,9 @@ def test_depth_noise_grows_with_distance(rng):
 def test_our_exr_reader_agrees_with_openexr(engine, fruit, banana, tmp_path):
     import OpenEXR
 
-    from plantpose_addon.formats.exr import read_channels
+    from plantpose_addon.formats.imaging.exr import read_channels
 
-    render(engine, plan_of(fruit(banana.instance(), compose(t=(0, 0, 0.5)))), SMALL)
+    render(engine, plan_of(fruit(banana.instance(), from_Rt(t=(0, 0, 0.5)))), SMALL)
     theirs = OpenEXR.File(str(tmp_path / "frame.exr"), separate_channels=True).channels()
     ours = read_channels(tmp_path / "frame.exr")
     assert ours.keys() == theirs.keys()

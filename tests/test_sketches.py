@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from conftest import TINY, Stop, needs, stop_halfway
 
-from plantpose_addon.core.adoption import adopt
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.mesh import Mesh
-from plantpose_addon.core.quirks import Quirks
-from plantpose_addon.core.raster import interpolate, rasterise
-from plantpose_addon.core.recipe import FruitRecipe
-from plantpose_addon.core.rigid import angle, umeyama
-from plantpose_addon.core.symmetry import facing_turn
+from plantpose_addon.core.geometry.mesh import Mesh
+from plantpose_addon.core.geometry.raster import interpolate, rasterise
+from plantpose_addon.core.geometry.transforms import rotation_angle, umeyama
+from plantpose_addon.core.shape.canonical_frame import category_from_mesh
+from plantpose_addon.core.shape.symmetry import facing_rotation
+from plantpose_addon.core.synthesis.recipe import FruitRecipe
+from plantpose_addon.core.synthesis.shape_augmentation import ShapeAugmentation
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.pipeline.train import train
@@ -18,16 +18,16 @@ from plantpose_addon.pipeline.train import train
 @pytest.mark.parametrize("name", ["banana", "apple", "pear"])
 def test_individuals_hide_no_pose_and_their_offsets_fit_them(name):
     category, rng = load_category(name), np.random.default_rng(0)
-    quirks, hidden = Quirks(category), []
+    quirks, hidden = ShapeAugmentation(category), []
     for _ in range(10):
         one = quirks.individual(FruitRecipe(), rng)
-        assert angle(umeyama(category.mesh.vertices, one.vertices)) < 1e-9
+        assert rotation_angle(umeyama(category.mesh.vertices, one.vertices)) < 1e-9
         # The least-squares fit: what is left is all but unrelated to any move of the lattice.
         left = category.space.basis.T @ (one.vertices - category.space.deform(one.offsets))
         whole = category.space.basis.T @ (one.vertices - category.mesh.vertices)
         assert np.linalg.norm(left) < 0.01 * np.linalg.norm(whole)
         loose = quirks.individual(FruitRecipe(correct_pose=False), rng)
-        hidden.append(angle(umeyama(category.mesh.vertices, loose.vertices)))
+        hidden.append(rotation_angle(umeyama(category.mesh.vertices, loose.vertices)))
     assert max(hidden) > np.radians(1)
 
 
@@ -35,7 +35,7 @@ def test_a_fine_imported_mesh_is_thinned_and_stays_smooth(banana):
     import trimesh
 
     mesh = Mesh(*trimesh.remesh.subdivide(banana.mesh.vertices, banana.mesh.faces))
-    quirks = Quirks(adopt(mesh, "own", 1.0, banana.traits.skins))
+    quirks = ShapeAugmentation(category_from_mesh(mesh, "own", 1.0, banana.traits.skins))
     one = quirks.individual(FruitRecipe(), np.random.default_rng(0))
 
     def roughness(vertices):
@@ -48,7 +48,7 @@ def test_a_fine_imported_mesh_is_thinned_and_stays_smooth(banana):
 def corpus_for(dataset, name):
     from dataclasses import replace
 
-    from plantpose_addon.learn.corpus import gather
+    from plantpose_addon.learn.data.training_set import gather
 
     corpus = gather([Dataset(dataset)], ())
     return replace(corpus, categories=[*corpus.categories, load_category(name)])
@@ -59,7 +59,7 @@ def corpus_for(dataset, name):
 def test_a_sketchs_pose_and_offsets_redraw_its_labels(index, name, dataset):
     import torch
 
-    from plantpose_addon.learn.crops import Crops
+    from plantpose_addon.learn.data.crops import Crops
     from plantpose_addon.learn.sketch.supply import Sketches
 
     crops = Crops(corpus_for(dataset, "lemon"), 96, negatives=True)
@@ -75,7 +75,7 @@ def test_a_sketchs_pose_and_offsets_redraw_its_labels(index, name, dataset):
             assert not whole.any()
             continue
         T = np.vstack([batch["pose"][row].numpy(), [0, 0, 0, 1]])
-        assert angle(facing_turn(category, T)) < 0.03
+        assert rotation_angle(facing_rotation(category, T)) < 0.03
         offsets = batch["offsets"][row, : category.space.lattice.count].numpy()
         camera, mesh = crops.camera(float(batch["focal"][row])), category.instance(offsets).moved(T)
         patch = rasterise(mesh, camera)
@@ -94,7 +94,7 @@ def test_a_sketchs_pose_and_offsets_redraw_its_labels(index, name, dataset):
 def test_the_detectors_cells_point_at_their_own_fruits_box():
     import torch
 
-    from plantpose_addon.learn.detector import _targets
+    from plantpose_addon.learn.methods.detector import _targets
 
     owners = torch.zeros(1, 2, 64, 64, dtype=torch.uint8)
     boxes = {(1, 2): (3, 10, 30, 26), (2, 1): (34, 40, 64, 56)}

@@ -11,7 +11,7 @@ from conftest import SMALL, contents, needs
 
 import plantpose_addon
 from plantpose_addon import presets
-from plantpose_addon.core.rigid import angle, umeyama
+from plantpose_addon.core.geometry.transforms import rotation_angle, umeyama
 from plantpose_addon.formats.categories import load_category, same_category
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.formats.files import json_bytes
@@ -42,7 +42,7 @@ def shown(obj):
 
 def problem(fruit):
     from plantpose_addon.core.errors import PlantPoseError
-    from plantpose_addon.scene import rig
+    from plantpose_addon.scene.authoring import rig
 
     try:
         rig.read_sculpt(fruit)
@@ -51,7 +51,7 @@ def problem(fruit):
 
 
 def failing(fruit):
-    from plantpose_addon.scene.checklist import checklist
+    from plantpose_addon.scene.authoring.checklist import checklist
 
     return {item.key for item in checklist(fruit) if not item.passed}
 
@@ -81,7 +81,7 @@ def test_dragging_shows_the_corrected_shape(bpy, fruit, banana):
     bpy.ops.transform.translate(value=(0, 0.03, 0.01))
     corrected = shown(fruit)
     assert np.abs(corrected - banana.mesh.vertices).max() > 0.003
-    assert angle(umeyama(banana.mesh.vertices, corrected)) < 1e-5
+    assert rotation_angle(umeyama(banana.mesh.vertices, corrected)) < 1e-5
     fruit.plantpose.correct = False
     assert np.abs(shown(fruit) - corrected).max() > 0.003
     bpy.ops.plantpose.apply_correction()
@@ -160,13 +160,13 @@ def test_adopting_works_on_a_copy_and_each_fix_works(bpy, tmp_path):
 def test_own_materials_are_saved_and_the_users_image_stays_unpacked(bpy, tmp_path):
     from PIL import Image
 
-    from plantpose_addon.core.plan import Paint
+    from plantpose_addon.core.synthesis.scene_spec import Material
     from plantpose_addon.scene import materials
 
     Image.new("RGB", (4, 4), "red").save(tmp_path / "red.png")
     bpy.ops.mesh.primitive_uv_sphere_add(radius=0.03)
     bpy.context.object.data.materials.append(
-        materials.painted("Red", Paint(tmp_path / "red.png", 0.5))
+        materials.painted("Red", Material(tmp_path / "red.png", 0.5))
     )
     bpy.data.materials["Red"].driver_add("roughness").driver.expression = "0.5"
     bpy.ops.plantpose.adopt()
@@ -224,7 +224,7 @@ def test_a_saved_file_shows_its_shape_without_the_extension(bpy, fruit, tmp_path
 
 
 def test_the_gallery_follows_the_bounds_and_the_examples(bpy, fruit):
-    from plantpose_addon.scene.gallery import members
+    from plantpose_addon.scene.authoring.gallery import members
 
     before = set(bpy.data.user_map())
     bpy.ops.plantpose.show_gallery()
@@ -261,7 +261,7 @@ def test_the_panel_the_preview_and_the_copied_command_make_the_same_scenes(
     bpy, fruit, settings, tmp_path
 ):
     from plantpose_addon.operators.dataset import _dataset_arguments
-    from plantpose_addon.pipeline.studio import command_line
+    from plantpose_addon.pipeline.sessions.authoring import command_line
 
     for key, options in (
         ("distractors", {"size": 0.05, "location": (1, 1, 1)}),
@@ -320,10 +320,11 @@ def test_a_test_frame_estimates_the_job(bpy, settings):
 
 
 def probe(python):
-    from plantpose_addon.pipeline.child import Child
-    from plantpose_addon.pipeline.environment import interpreter
+    from plantpose_addon.pipeline.process import environment
+    from plantpose_addon.pipeline.process.child import Child
+    from plantpose_addon.pipeline.process.environment import interpreter
 
-    with Child("pipeline.environment:probe", python=interpreter(python)) as child:
+    with Child(environment.probe, python=interpreter(python)) as child:
         return child.wait()
 
 
@@ -354,7 +355,7 @@ def test_an_environment_is_tested_before_use(tmp_path, monkeypatch):
 
 def test_an_environment_is_created_and_a_failure_is_named(tmp_path, monkeypatch):
     from plantpose_addon.core.errors import PlantPoseError
-    from plantpose_addon.pipeline import environment
+    from plantpose_addon.pipeline.process import environment
 
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setattr(environment, "PACKAGES", {"a-package-that-is-nowhere": ""})

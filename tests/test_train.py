@@ -8,7 +8,8 @@ from conftest import DATASET, TINY, Stop, needs, stop_halfway
 from PIL import Image
 
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.raster import interpolate, rasterise
+from plantpose_addon.core.geometry.pointcloud import sample_surface
+from plantpose_addon.core.geometry.raster import interpolate, rasterise
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.formats.models import SHIPPED, Model
 from plantpose_addon.pipeline.predictor import Predictor
@@ -18,7 +19,7 @@ pytestmark = needs("timm")
 
 
 def corpus_of(dataset):
-    from plantpose_addon.learn.corpus import gather
+    from plantpose_addon.learn.data.training_set import gather
 
     return gather([Dataset(dataset)], ())
 
@@ -37,9 +38,11 @@ def test_augmented_labels_stay_exact(source, request, tmp_path):
     """After turning, zooming and mirroring, the pose and offsets still redraw the dense labels."""
     import torch
 
-    from plantpose_addon.learn.paper import PaperTask
+    from plantpose_addon.learn.methods.direct_regression import DirectRegressionTask
 
-    task = PaperTask(corpus_of(request.getfixturevalue(source)), "test_resnet", False, 128)
+    task = DirectRegressionTask(
+        corpus_of(request.getfixturevalue(source)), "test_resnet", False, 128
+    )
     crops, category = task.source, task.category
     crops.prepare(tmp_path / "cache", lambda *_: None)
     torch.manual_seed(0)
@@ -64,7 +67,7 @@ def test_resuming_is_exact_and_the_export_equals_the_network(dataset, tmp_path):
     from safetensors.torch import load_file
 
     from plantpose_addon.learn.checkpoint import load_weights
-    from plantpose_addon.learn.dense import DenseNetwork
+    from plantpose_addon.learn.methods.dense import DenseNetwork
 
     train(dataset, tmp_path / "whole", steps=6, **TINY)
     with pytest.raises(Stop):
@@ -98,9 +101,9 @@ def test_a_run_of_0_2_resumes_and_reads_the_same_maps(tmp_path):
     """Its network had no context and no rotation."""
     import torch
 
-    from plantpose_addon.core.maps import Maps
+    from plantpose_addon.core.estimation.dense_prediction import DensePrediction
     from plantpose_addon.learn.checkpoint import load_checkpoint, save_checkpoint
-    from plantpose_addon.learn.dense import DenseNetwork
+    from plantpose_addon.learn.methods.dense import DenseNetwork
 
     old, new = (DenseNetwork("test_resnet", False, 1).eval() for _ in range(2))
     del old.context, old.informed, old.rotation
@@ -111,7 +114,7 @@ def test_a_run_of_0_2_resumes_and_reads_the_same_maps(tmp_path):
     assert load_checkpoint(tmp_path, new, torch.optim.AdamW(new.parameters())) == (7, 3.0)
     with torch.no_grad():
         *_, coarse, fine = old.pyramid(image)
-        maps = Maps.read([output[0].numpy() for output in new(image)], 0)
+        maps = DensePrediction.read([output[0].numpy() for output in new(image)], 0)
         expected = (old.coarse(coarse) + old.fine(fine))[0, :3]
     np.testing.assert_allclose(maps.coordinates, expected, atol=1e-6)
     assert maps.turn is None
@@ -140,9 +143,9 @@ def test_the_papers_method_learns_and_predicts_from_a_box(dataset, tmp_path):
 def test_the_papers_default_backbone_is_its_vit():
     import torch
 
-    from plantpose_addon.learn.paper import PaperNetwork
+    from plantpose_addon.learn.methods.direct_regression import DirectRegressionNetwork
 
-    R, t, offsets, _ = PaperNetwork("vit_small_patch32_224.augreg_in21k", False, 224, 8)(
+    R, t, offsets, _ = DirectRegressionNetwork("vit_small_patch32_224.augreg_in21k", False, 224, 8)(
         torch.rand(2, 3, 224, 224)
     )
     assert torch.allclose(R @ R.mT, torch.eye(3), atol=1e-5) and (torch.det(R) > 0).all()
@@ -188,7 +191,7 @@ def test_two_processes_train_one_detector_for_two_categories(dataset, apples, tm
 def test_yolo_trains_and_loads_as_a_detector(dataset, tmp_path):
     train(dataset, tmp_path, "yolo", steps=2, pretrained=False, side=64, batch_size=4)
     assert Model(tmp_path).run(np.zeros((64, 64, 3), np.uint8))[0].shape == (5, 84)
-    assert Predictor(detector=tmp_path).detect(Image.new("RGB", (128, 96))) == []
+    assert list(Predictor(detector=tmp_path).detector.passes(Image.new("RGB", (128, 96)))) == [[]]
 
 
 @pytest.mark.parametrize(
@@ -231,7 +234,7 @@ def test_augmented_points_lie_on_the_labelled_fruit(dataset, banana, tmp_path):
     import torch
     from scipy.spatial import KDTree
 
-    from plantpose_addon.learn.crops import Crops
+    from plantpose_addon.learn.data.crops import Crops
 
     crops = Crops(corpus_of(dataset), 64, negatives=False, depth=True)
     crops.prepare(tmp_path / "cache", lambda *_: None)
@@ -243,7 +246,7 @@ def test_augmented_points_lie_on_the_labelled_fruit(dataset, banana, tmp_path):
         size = np.linalg.norm(pose[:, 3]) / np.linalg.norm(loaded["pose"][index, :, 3])
         local = (batch["image"][index, 3:].numpy()[:, shown].T - pose[:, 3]) @ pose[:, :3] / size
         local[:, 2] *= -1 if batch["mirrored"][index] else 1
-        surface = banana.instance(batch["offsets"][index].numpy()).sample(
-            20000, np.random.default_rng(0)
-        )
+        surface = sample_surface(
+            banana.instance(batch["offsets"][index].numpy()), 20000, np.random.default_rng(0)
+        ).points
         assert np.median(KDTree(surface).query(local)[0]) < 0.002

@@ -7,14 +7,14 @@ import numpy as np
 from msgspec import Struct
 
 from ..core.arrays import Array
-from ..core.camera import Camera
-from ..core.category import Category
-from ..core.labels import Label
-from ..core.mesh import Mesh
-from ..core.plan import Plan, View
-from ..core.rigid import compose, invert
+from ..core.geometry.camera import Camera
+from ..core.geometry.mesh import Mesh
+from ..core.geometry.transforms import from_Rt, invert
+from ..core.shape.category import Category
+from ..core.synthesis.labels import Label
+from ..core.synthesis.scene_spec import SceneSpec, View
 from .files import FORMAT_VERSION, json_bytes
-from .images import jpeg_bytes, png_bytes
+from .imaging.images import jpeg_bytes, png_bytes
 from .meshes import ply_bytes
 
 SPLIT = "train_pbr"
@@ -41,7 +41,7 @@ class PoseEntry(Struct):
 
     def matrix(self) -> Array:
         """`T_camera_model`, in metres."""
-        return compose(np.reshape(self.cam_R_m2c, (3, 3)), np.divide(self.cam_t_m2c, 1000))
+        return from_Rt(np.reshape(self.cam_R_m2c, (3, 3)), np.divide(self.cam_t_m2c, 1000))
 
 
 class InfoEntry(Struct):
@@ -143,7 +143,9 @@ class SceneFiles:
 class SceneWriter:
     """A rendered scene's files: BOP's, its fruit's models and our sidecar."""
 
-    def __init__(self, scene: int, plan: Plan, first_obj_id: int, redrawn: dict[str, int]) -> None:
+    def __init__(
+        self, scene: int, plan: SceneSpec, first_obj_id: int, redrawn: dict[str, int]
+    ) -> None:
         self._scene, self._first_obj_id = SceneFiles(scene_name(scene)), first_obj_id
         self._sidecar = Sidecar(FORMAT_VERSION, plan.layout, redrawn, {}, {})
         self._models: dict[str, bytes] = {}

@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 
 from .. import presets
-from ..core.category import Category, Materials, Traits
 from ..core.errors import PlantPoseError
-from ..core.growth import Form, grow
-from ..core.skin import Skin
+from ..core.shape.category import Category, Materials, Traits
+from ..core.shape.procedural import Form, grow
+from ..core.texture.skin import Skin
 from .files import FORMAT_VERSION, json_bytes, read_document, reading, write_file
 from .meshes import ply_bytes, read_mesh
 

@@ -121,4 +121,4 @@ def differences(old: Any, new: Any, name: str = "") -> list[str]:
 
 
 def _plain(value: Any) -> Any:
-    return str(value) if isinstance(value, Path) else value.tolist()
+    return str(value) if isinstance(value, Path | PlantPoseError) else value.tolist()

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ..core.errors import PlantPoseError
-from ..core.mesh import Mesh, joined
+from ..core.geometry.mesh import Mesh, joined
 from .files import MAX_FILE_BYTES, reading
 
 _BLENDER_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz", ".blend")

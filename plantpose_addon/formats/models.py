@@ -4,15 +4,15 @@ import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta, Struct
 
 from .. import presets
 from ..core.arrays import Array
-from ..core.category import Category
 from ..core.errors import PlantPoseError
+from ..core.shape.category import Category
 from .categories import load_category, save_category
 from .files import json_bytes, read_document, reading, write_file
 
@@ -21,15 +21,12 @@ NETWORK = "network.onnx"
 CHECKPOINT = "checkpoint.safetensors"
 SHIPPED = presets.FOLDER / "models"
 
-Method = Literal["dense", "plantpose", "detector", "yolo", "dope", "densefusion"]
-DETECTORS = ("detector", "yolo")
 
-
-class Description(Struct):
+class ModelDescription(Struct):
     """`side` is a crop's width or, for a detector and DOPE, the length of a frame's longer side."""
 
     format_version: int
-    method: Method
+    method: str
     backbone: str
     side: Annotated[int, Meta(ge=32, le=2048)]
     categories: list[str]
@@ -49,7 +46,7 @@ class Model:
         self.folder = Path(folder)
         if not (self.folder / MARKER).exists():
             raise PlantPoseError(f"{folder} is not a trained model: it has no {MARKER}.")
-        self.description = read_document(self.folder / MARKER, Description)
+        self.description = read_document(self.folder / MARKER, ModelDescription)
         with reading(self.folder / NETWORK):
             self._network = (self.folder / NETWORK).read_bytes()
 
@@ -86,10 +83,10 @@ class Model:
 
 
 def save_model(
-    folder: Path, description: Description, network: bytes, categories: Sequence[Category]
+    folder: Path, description: ModelDescription, network: bytes, categories: Sequence[Category]
 ) -> None:
-    if description.method not in DETECTORS:
-        for index, category in enumerate(categories):
-            save_category(category.undressed(), folder / f"categories/{index}")
+    """A detector needs no `categories`, only their names in its description."""
+    for index, category in enumerate(categories):
+        save_category(category.without_materials(), folder / f"categories/{index}")
     write_file(folder / NETWORK, network)
     write_file(folder / MARKER, json_bytes(description))

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from .. import presets
 from ..core.errors import PlantPoseError
-from ..core.recipe import Layout, Recipe, Surface
-from . import images
+from ..core.synthesis.recipe import Layout, Recipe, Surface
 from .files import checked, read_document, write_file
+from .imaging import images
 from .meshes import MESH_SUFFIXES
 
 

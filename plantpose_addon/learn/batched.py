@@ -49,23 +49,23 @@ def reseed(*numbers: int) -> None:
     torch.manual_seed(np.random.SeedSequence(numbers).generate_state(1)[0])
 
 
-class Dice:
+class Sampler:
     """Each draw has one row for each of `count` things, and then the given shape."""
 
     def __init__(self, count: int, device: torch.device) -> None:
         self.count, self.device = count, device
 
-    def even(self, low: float, high: float, *shape: int) -> Tensor:
+    def uniform(self, low: float, high: float, *shape: int) -> Tensor:
         return low + (high - low) * torch.rand(self.count, *shape, device=self.device)
 
     def normal(self, spread: float, *shape: int) -> Tensor:
         return spread * torch.randn(self.count, *shape, device=self.device)
 
     def chance(self, share: float, *shape: int) -> Tensor:
-        return self.even(0, 1, *shape) < share
+        return self.uniform(0, 1, *shape) < share
 
     def turn(self, *shape: int) -> Tensor:
-        return self.even(-torch.pi, torch.pi, *shape)
+        return self.uniform(-torch.pi, torch.pi, *shape)
 
     def pick(self, among: range, *shape: int) -> Tensor:
         return torch.randint(among.start, among.stop, (self.count, *shape), device=self.device)

@@ -69,7 +69,8 @@ def load_weights(folder: Path, network: nn.Module) -> None:
         elif "backbone." in name and value.dim():
             raise PlantPoseError(
                 f"The model in {folder} has another backbone, or was made for prediction alone. "
-                "Give its --backbone, or start from a folder with a checkpoint."
+                "Give its backbone, or start from a folder with a checkpoint.",
+                parameters=["backbone", "start_from"],
             )
     network.load_state_dict(weights)
 

@@ -20,14 +20,14 @@ from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 
 from ..core.arrays import Array
-from ..core.drawing import contact_sheet
+from ..core.display.drawing import contact_sheet
 from ..core.errors import PlantPoseError
 from ..formats.files import write_file
-from ..formats.images import jpeg_bytes
+from ..formats.imaging.images import jpeg_bytes
 from .batched import reseed
 from .checkpoint import load_checkpoint, save_checkpoint
+from .methods.task import Batch, DataSource, TrainingTask
 from .sketch.supply import Sketches
-from .task import Batch, Source, Task
 
 OVERLAYS = "validation.jpg"
 
@@ -51,7 +51,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """This process's place among those that train together."""
 
     rank: int
@@ -72,7 +72,7 @@ class Team:
 
 
 @contextmanager
-def team() -> Iterator[Team]:
+def process_group() -> Iterator[ProcessGroup]:
     size = int(os.environ.get("WORLD_SIZE", 1))
     device = torch.device("cpu")
     if torch.cuda.is_available():
@@ -81,11 +81,11 @@ def team() -> Iterator[Team]:
     elif torch.backends.mps.is_available() and size == 1:
         device = torch.device("mps")
     if size == 1:
-        yield Team(0, 1, device)
+        yield ProcessGroup(0, 1, device)
         return
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        yield Team(distributed.get_rank(), size, device)
+        yield ProcessGroup(distributed.get_rank(), size, device)
     finally:
         distributed.destroy_process_group()
 
@@ -93,7 +93,7 @@ def team() -> Iterator[Team]:
 class Steps:
     """Batch n depends on the seed and n alone, which is what makes resuming exact."""
 
-    def __init__(self, source: Source, batch_size: int, seed: int, team: Team) -> None:
+    def __init__(self, source: DataSource, batch_size: int, seed: int, team: ProcessGroup) -> None:
         self.source, self.batch_size, self.seed, self.team = source, batch_size, seed, team
         self.items = np.flatnonzero(~source.held_out)
         if not len(self.items):
@@ -110,9 +110,9 @@ class Steps:
 
 
 def fit(
-    task: Task,
+    task: TrainingTask,
     folder: Path,
-    team: Team,
+    team: ProcessGroup,
     budget: Budget,
     batch_size: int,
     learning_rate: float,
@@ -189,7 +189,10 @@ def fit(
 
         total = float(recent[-1].sum())
         if not math.isfinite(total):
-            raise PlantPoseError(f"The loss diverged by step {step}. Lower --learning-rate.")
+            raise PlantPoseError(
+                f"The loss diverged by step {step}. Lower the learning rate.",
+                parameters=["learning_rate"],
+            )
         if step % _LOG_STEPS == 0:
             for name, mean in zip(losses, torch.stack(recent).mean(dim=0).tolist(), strict=True):
                 if log:
@@ -238,7 +241,7 @@ def _graphed(network: Any, batch_size: int, side: int) -> Any:
 
 
 def _forward(
-    task: Task, network: Any, loaded: Batch, augment: bool
+    task: TrainingTask, network: Any, loaded: Batch, augment: bool
 ) -> tuple[Batch, list[torch.Tensor], dict[str, torch.Tensor]]:
     batch = task.source.view(loaded, augment)
     with _autocast(batch["image"].device):
@@ -259,7 +262,7 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 @torch.no_grad()
 def _validate(
-    task: Task, device: torch.device, folder: Path, log: Any, step: int
+    task: TrainingTask, device: torch.device, folder: Path, log: Any, step: int
 ) -> dict[str, float]:
     """Medians over a fixed sample of the held-out scenes."""
     items = np.random.default_rng(0).permutation(np.flatnonzero(task.source.held_out))

@@ -9,8 +9,8 @@ from typing import Any
 import bpy
 from bpy.props import BoolProperty, EnumProperty, StringProperty
 
+from ..core.custom_properties import FIT
 from ..core.errors import PlantPoseError
-from ..core.names import FIT
 from . import jobs
 from .base import FileOperator, Operator, absolute, active_fruit, frame, select
 from .pairs import MARKS, PairOperator
@@ -20,7 +20,7 @@ _STEP_SECONDS = 0.03
 
 def category_of(context: Any) -> Any:
     from ..formats.categories import load_category
-    from ..scene.authoring import read_category
+    from ..scene.authoring.fruit_objects import read_category
 
     name, fruit = context.scene.plantpose.align.category, active_fruit(context)
     if name == "OWN" and not fruit:
@@ -53,7 +53,7 @@ class Session:
     """The scan as it is now, its aligner, and its fitted object if it has one."""
 
     def __init__(self, context: Any) -> None:
-        from ..scene import scans
+        from ..scene.viewport import scans
 
         self.settings, self.scan = context.scene.plantpose.align, scan_of(context)
         self.mesh, self.aligner = _opened(
@@ -63,14 +63,14 @@ class Session:
 
     def current(self) -> Any:
         """The fit where its object stands, measured anew."""
-        from ..scene import scans
+        from ..scene.viewport import scans
 
         if self.fitted is None:
             raise PlantPoseError("Align the scan first.")
         return self.aligner.measured(scans.read_fit(self.fitted, self.aligner.category))
 
     def show(self, alignment: Any) -> None:
-        from ..scene import scans
+        from ..scene.viewport import scans
 
         settings = self.settings
         heat = (
@@ -104,7 +104,7 @@ class PLANTPOSE_OT_open_scan(FileOperator):
 
     def run(self, context: Any) -> None:
         from ..pipeline.align import load_scan
-        from ..scene import scans
+        from ..scene.viewport import scans
 
         path, settings = absolute(self.filepath, "a scan"), context.scene.plantpose.align
         mesh = load_scan(path)
@@ -123,8 +123,8 @@ class PLANTPOSE_OT_remove_table(Operator):
     bl_idname, bl_label = "plantpose.remove_table", "Remove Table"
 
     def run(self, context: Any) -> None:
-        from ..core.cloud import without_table
-        from ..scene import scans
+        from ..core.geometry.planes import without_table
+        from ..scene.viewport import scans
 
         scan, settings = scan_of(context), context.scene.plantpose.align
         if (part := without_table(scans.read_scan(scan, settings.exclude))) is None:
@@ -214,15 +214,15 @@ class PLANTPOSE_OT_align_pairs(PairOperator):
         self._session.fitted.matrix_world = self._matrix
 
     def pick(self, context: Any, second: bool, origin: Any, direction: Any) -> Any:
-        from ..scene.scans import hit
+        from ..scene.viewport.scans import hit
 
         return hit(self._session.scan if second else self._session.fitted, origin, direction)
 
     def run(self, context: Any) -> None:
         import numpy as np
 
-        from ..core.rigid import invert, transform
-        from ..scene.scans import in_file_units, read_fit
+        from ..core.geometry.transforms import invert, transform
+        from ..scene.viewport.scans import in_file_units, read_fit
 
         session, aligner = self._session, self._session.aligner
         pairs = in_file_units(session.scan, np.reshape(MARKS[: len(MARKS) // 2 * 2], (-1, 2, 3)))
@@ -242,7 +242,7 @@ class PLANTPOSE_OT_save_alignment(FileOperator):
     )
 
     def run(self, context: Any) -> str:
-        from ..formats.alignments import MARKER, save_alignment
+        from ..formats.ground_truth.alignments import MARKER, save_alignment
 
         session = Session(context)
         folder = absolute(self.directory, "a folder") / bpy.path.clean_name(session.scan.name)
@@ -261,6 +261,7 @@ class PLANTPOSE_OT_learn(Operator):
 
     def run(self, context: Any) -> None:
         from ..formats.categories import save_category
+        from ..pipeline.align import learn_and_summarise
 
         settings = context.scene.plantpose.align
         out, scans = (
@@ -268,9 +269,9 @@ class PLANTPOSE_OT_learn(Operator):
             absolute(settings.scans, "the scans"),
         )
         category, scratch = category_of(context), Path(tempfile.mkdtemp(prefix="plantpose-"))
-        save_category(category.undressed(), scratch)
+        save_category(category.without_materials(), scratch)
         arguments = {"scans": scans, "category": scratch, "out": out}
-        jobs.start("learn", "pipeline.align:learn_and_summarise", arguments, scratch=scratch)
+        jobs.start("learn", learn_and_summarise, arguments, scratch=scratch)
 
 
 CLASSES = [

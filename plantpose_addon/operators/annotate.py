@@ -7,8 +7,8 @@ from typing import Any
 import bpy
 from bpy.props import IntProperty
 
+from ..core.custom_properties import ANNOTATIONS, FRAME, SCAN
 from ..core.errors import PlantPoseError
-from ..core.names import ANNOTATIONS, FRAME, SCAN
 from . import jobs
 from .base import FileOperator, Operator, absolute, chosen_model, orbit, select, show_scene
 from .pairs import MARKS, PairOperator
@@ -16,24 +16,24 @@ from .pairs import MARKS, PairOperator
 _SAVE_SECONDS = 0.4
 
 
-def desk_of(scene: Any) -> Any:
-    from ..pipeline.annotating import Desk
+def session_of(scene: Any) -> Any:
+    from ..pipeline.sessions.annotation import AnnotationSession
 
-    return Desk(scene)
+    return AnnotationSession(scene)
 
 
-def desks() -> list[Any]:
+def sessions() -> list[Any]:
     """Of the annotation scenes whose folders can be read."""
     found = []
     for scene in (scene for scene in bpy.data.scenes if ANNOTATIONS in scene):
         with contextlib.suppress(PlantPoseError):
-            found.append(desk_of(scene))
+            found.append(session_of(scene))
     return found
 
 
 def reshow(context: Any) -> None:
     if ANNOTATIONS in context.scene:
-        desk_of(context.scene).show(context.scene.plantpose.annotate.cloud)
+        session_of(context.scene).show(context.scene.plantpose.annotate.cloud)
 
 
 @bpy.app.handlers.persistent
@@ -50,14 +50,14 @@ def stop_saving() -> None:
 
 
 def _save() -> None:
-    for desk in desks():
+    for desk in sessions():
         desk.save()
 
 
 @bpy.app.handlers.persistent
 def after_load(*_: Any) -> None:
     """The folder is the truth: it may be newer than the .blend file."""
-    for desk in desks():
+    for desk in sessions():
         desk.restore()
     after_undo()
 
@@ -65,7 +65,7 @@ def after_load(*_: Any) -> None:
 @bpy.app.handlers.persistent
 def after_undo(*_: Any) -> None:
     """Neither files nor undo steps keep the photo's pixels."""
-    for desk in desks():
+    for desk in sessions():
         with contextlib.suppress(PlantPoseError):
             desk.show(desk.scene.plantpose.annotate.cloud)
 
@@ -83,7 +83,7 @@ class _DeskOperator(Operator):
         settings, obj = context.scene.plantpose.annotate, context.object
         if obj and SCAN in obj and obj.select_get():
             settings.number = obj[SCAN]
-        if settings.number > len(desk_of(context.scene).annotations.scans):
+        if settings.number > len(session_of(context.scene).annotations.scans):
             raise PlantPoseError("Add a scan first.")
         return int(settings.number)
 
@@ -100,15 +100,15 @@ class PLANTPOSE_OT_open_frames(Operator):
     bl_idname, bl_label, bl_options = "plantpose.open_frames", "Open Frames", {"UNDO"}
 
     def run(self, context: Any) -> None:
-        from ..formats.annotations import MARKER, Annotations
-        from ..formats.shots import open_shots
-        from ..pipeline.annotating import annotations_in
+        from ..formats.ground_truth.annotations import MARKER, Annotations
+        from ..formats.imaging.frame_files import open_frames
+        from ..pipeline.sessions.annotation import annotations_in
 
         settings = context.scene.plantpose.annotate
         folder = absolute(settings.folder, "a folder for the annotations")
         if not (folder / MARKER).exists():
             camera = absolute(settings.camera, "the camera") if settings.camera else None
-            shots = open_shots(
+            shots = open_frames(
                 absolute(settings.frames, "the frames"), camera, settings.depth_scale or None
             )
             Annotations.create(folder, shots)
@@ -119,7 +119,7 @@ class PLANTPOSE_OT_open_frames(Operator):
             scene[ANNOTATIONS], scene[FRAME] = str(folder), 0 if all(done) else done.index(False)
             scene.plantpose.annotate.folder = str(folder)
             scene.plantpose.align.category = context.scene.plantpose.align.category
-        desk = desk_of(scene)
+        desk = session_of(scene)
         desk.restore()
         show_scene(context, scene)
         desk.show(scene.plantpose.annotate.cloud)
@@ -135,7 +135,7 @@ class PLANTPOSE_OT_add_scan_file(_DeskOperator, FileOperator):
         from ..pipeline.align import aligned_scan
         from .align import category_of, size_fields
 
-        path, desk = absolute(self.filepath, "a scan"), desk_of(context.scene)
+        path, desk = absolute(self.filepath, "a scan"), session_of(context.scene)
         size = size_fields(context.scene.plantpose.align)
         name, mesh, alignment = aligned_scan(path, category_of(context), *size)
         context.scene.plantpose.annotate.number = number = desk.annotations.add_scan(
@@ -152,7 +152,7 @@ class PLANTPOSE_OT_toggle_scan(_DeskOperator):
     scan: IntProperty(min=1, options={"HIDDEN"})
 
     def run(self, context: Any) -> None:
-        desk = desk_of(context.scene)
+        desk = session_of(context.scene)
         context.scene.plantpose.annotate.number = self.scan
         if obj := desk.objects().get(self.scan):
             obj.hide_viewport = True
@@ -167,7 +167,7 @@ class PLANTPOSE_OT_place_by_prediction(_DeskOperator):
     bl_idname, bl_label = "plantpose.place_by_prediction", "Predict"
 
     def run(self, context: Any) -> None:
-        desk, settings = desk_of(context.scene), context.scene.plantpose
+        desk, settings = session_of(context.scene), context.scene.plantpose
         model, detector = chosen_model(settings.photo_model), settings.photo_detector
         detector = absolute(detector, "the detector") if detector else None
         _present(context, desk, desk.place_by_prediction(self.number(context), model, detector))
@@ -180,11 +180,11 @@ class PLANTPOSE_OT_place_by_pairs(_DeskOperator, PairOperator):
     prompts = ("click the scan", "click the same place in the photo")
 
     def begin(self, context: Any) -> None:
-        desk, self._number = desk_of(context.scene), self.number(context)
+        desk, self._number = session_of(context.scene), self.number(context)
         self._scan = desk.objects().get(self._number) or desk.place_in_view(self._number)
 
     def pick(self, context: Any, second: bool, origin: Any, direction: Any) -> Any:
-        from ..scene.scans import hit
+        from ..scene.viewport.scans import hit
 
         if not second:
             return hit(self._scan, origin, direction)
@@ -196,11 +196,11 @@ class PLANTPOSE_OT_place_by_pairs(_DeskOperator, PairOperator):
     def run(self, context: Any) -> str:
         import numpy as np
 
-        from ..core.pnp import pose_from_pairs
-        from ..core.rigid import invert, transform
-        from ..scene.viewer import T_WORLD_CAMERA, pose_of
+        from ..core.geometry.pnp import pose_from_pairs
+        from ..core.geometry.transforms import invert, transform
+        from ..scene.viewport.viewer import T_WORLD_CAMERA, pose_of
 
-        desk = desk_of(context.scene)
+        desk = session_of(context.scene)
         pairs = transform(
             invert(T_WORLD_CAMERA), np.reshape(MARKS[: len(MARKS) // 2 * 2], (-1, 2, 3))
         )
@@ -216,7 +216,7 @@ class PLANTPOSE_OT_snap_to_depth(_DeskOperator):
     bl_idname, bl_label = "plantpose.snap_to_depth", "Snap to Depth"
 
     def run(self, context: Any) -> str:
-        desk = desk_of(context.scene)
+        desk = session_of(context.scene)
         agreement = desk.snap(self.number(context))
         desk.save()
         return f"{agreement:.0%} of the scan's pixels agree with the depth"
@@ -229,7 +229,7 @@ class PLANTPOSE_OT_step_frame(_DeskOperator):
     step: IntProperty(default=1, options={"HIDDEN", "SKIP_SAVE"})
 
     def run(self, context: Any) -> None:
-        desk = desk_of(context.scene)
+        desk = session_of(context.scene)
         desk.go_to(desk.index + self.step, context.scene.plantpose.annotate.cloud)
 
 
@@ -239,7 +239,7 @@ class PLANTPOSE_OT_mark_done(_DeskOperator):
     bl_idname, bl_label = "plantpose.mark_done", "Done"
 
     def run(self, context: Any) -> None:
-        desk = desk_of(context.scene)
+        desk = session_of(context.scene)
         desk.save(done=not desk.frame.done)
         if desk.frame.done:
             desk.go_to(desk.index + 1, context.scene.plantpose.annotate.cloud)
@@ -251,10 +251,12 @@ class PLANTPOSE_OT_export_annotations(_DeskOperator):
     bl_idname, bl_label, bl_options = "plantpose.export_annotations", "Export BOP", set[str]()
 
     def run(self, context: Any) -> None:
-        desk_of(context.scene).save()
+        from ..pipeline.sessions.annotation import export
+
+        session_of(context.scene).save()
         jobs.start(
             "annotations",
-            "pipeline.annotating:export",
+            export,
             {"folder": Path(context.scene[ANNOTATIONS])},
         )
 

@@ -36,7 +36,7 @@ class PLANTPOSE_OT_add_preset(Operator):
     preset: EnumProperty(name="Fruit", items=preset_items("fruit"), default="banana")
 
     def run(self, context: Any) -> None:
-        from ..scene.authoring import add_preset
+        from ..scene.authoring.fruit_objects import add_preset
 
         _present(context, add_preset(self.preset, context))
 
@@ -54,7 +54,7 @@ class PLANTPOSE_OT_adopt(Operator):
         )
 
     def run(self, context: Any) -> None:
-        from ..scene.authoring import adopt_objects
+        from ..scene.authoring.fruit_objects import adopt_objects
 
         _present(
             context,
@@ -87,7 +87,7 @@ class PLANTPOSE_OT_fix(FruitOperator):
             self.layout.prop(self, "length_mm")
 
     def run(self, context: Any) -> None:
-        from ..scene.checklist import fix
+        from ..scene.authoring.checklist import fix
 
         fruit = active_fruit(context)
         fix(fruit, self.item, self.length_mm / 1000)
@@ -105,7 +105,7 @@ class PLANTPOSE_OT_save_category(FileOperator, FruitOperator):
     )
 
     def run(self, context: Any) -> str:
-        from ..pipeline.studio import save_fruit
+        from ..pipeline.sessions.authoring import save_fruit
 
         fruit = active_fruit(context)
         folder = absolute(self.directory, "a folder") / bpy.path.clean_name(
@@ -128,7 +128,7 @@ class PLANTPOSE_OT_load_category(FileOperator):
 
     def run(self, context: Any) -> None:
         from ..formats.categories import load_category
-        from ..scene.authoring import add_category
+        from ..scene.authoring.fruit_objects import add_category
 
         _present(
             context, add_category(load_category(absolute(self.filepath, "a category")), context)

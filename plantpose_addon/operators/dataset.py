@@ -24,7 +24,7 @@ from .job_settings import read_recipe, write_recipe
 
 def _arguments(context: Any, inputs: Path) -> dict[str, Any]:
     """`generate`'s arguments but for `out`, with the files that they name written to `inputs`."""
-    from ..pipeline.studio import write_inputs
+    from ..pipeline.sessions.authoring import write_inputs
 
     settings = context.scene.plantpose
     camera = settings.camera
@@ -97,7 +97,7 @@ class PLANTPOSE_OT_preview_scene(FruitOperator):
     bl_idname, bl_label, bl_options = "plantpose.preview_scene", "Preview", {"UNDO"}
 
     def run(self, context: Any) -> None:
-        from ..pipeline.studio import preview_scene
+        from ..pipeline.sessions.authoring import preview_scene
 
         select(context, active_fruit(context))
         with tempfile.TemporaryDirectory(prefix="plantpose-") as inputs:
@@ -119,7 +119,7 @@ class PLANTPOSE_OT_close_preview(Operator):
         return context.scene.plantpose.home is not None and context.mode == "OBJECT"
 
     def run(self, context: Any) -> None:
-        from ..scene.preview import remove_preview
+        from ..scene.rendering.preview import remove_preview
 
         scene = context.scene
         show_scene(context, scene.plantpose.home, "PERSP")
@@ -132,12 +132,14 @@ class PLANTPOSE_OT_test_frame(FruitOperator):
     bl_idname, bl_label, bl_options = "plantpose.test_frame", "Test Frame", set[str]()
 
     def run(self, context: Any) -> None:
+        from ..pipeline.sessions.authoring import test_scene
+
         inputs = Path(tempfile.mkdtemp(prefix="plantpose-"))
         try:
             arguments = _arguments(context, inputs) | {
                 "scene": context.scene.plantpose.scene_number
             }
-            jobs.start("test", "pipeline.studio:test_scene", arguments, scratch=inputs)
+            jobs.start("test", test_scene, arguments, scratch=inputs)
         except BaseException:
             shutil.rmtree(inputs)
             raise
@@ -149,10 +151,12 @@ class PLANTPOSE_OT_render_dataset(FruitOperator):
     bl_idname, bl_label, bl_options = "plantpose.render_dataset", "Render Dataset", set[str]()
 
     def run(self, context: Any) -> None:
+        from ..pipeline.generate import generate
+
         arguments = _dataset_arguments(context)
         jobs.start(
             "render",
-            "pipeline.generate:generate",
+            generate,
             arguments,
             lambda _: f"All {arguments['scenes']:,} scenes are done.",
         )
@@ -164,7 +168,7 @@ class PLANTPOSE_OT_copy_command(FruitOperator):
     bl_idname, bl_label, bl_options = "plantpose.copy_command", "Copy Command", set[str]()
 
     def run(self, context: Any) -> str:
-        from ..pipeline.studio import command_line
+        from ..pipeline.sessions.authoring import command_line
 
         context.window_manager.clipboard = command = command_line(_dataset_arguments(context))
         return f"Copied: {command}"

@@ -9,7 +9,7 @@ from .fruit_settings import zero_sliders
 
 
 def set_shape(fruit: Any, offsets: Any) -> None:
-    from ..scene import rig
+    from ..scene.authoring import rig
 
     zero_sliders(fruit)
     rig.set_offsets(fruit, offsets)
@@ -21,7 +21,7 @@ class PLANTPOSE_OT_edit_lattice(FruitOperator):
     bl_idname, bl_label = "plantpose.edit_lattice", "Edit Lattice"
 
     def run(self, context: Any) -> None:
-        from ..scene import rig
+        from ..scene.authoring import rig
 
         fruit = active_fruit(context)
         rig.read_sculpt(fruit)
@@ -48,7 +48,7 @@ class PLANTPOSE_OT_randomise(FruitOperator):
     def run(self, context: Any) -> None:
         import numpy as np
 
-        from ..scene.authoring import read_category
+        from ..scene.authoring.fruit_objects import read_category
 
         fruit = active_fruit(context)
         set_shape(
@@ -63,7 +63,7 @@ class PLANTPOSE_OT_reset_lattice(FruitOperator):
     bl_idname, bl_label = "plantpose.reset_lattice", "Reset"
 
     def run(self, context: Any) -> None:
-        from ..scene import rig
+        from ..scene.authoring import rig
 
         fruit = active_fruit(context)
         set_shape(fruit, 0 * rig.read_sculpt(fruit).raw)
@@ -75,7 +75,7 @@ class PLANTPOSE_OT_apply_correction(FruitOperator):
     bl_idname, bl_label = "plantpose.apply_correction", "Apply Correction"
 
     def run(self, context: Any) -> None:
-        from ..scene import rig
+        from ..scene.authoring import rig
 
         fruit = active_fruit(context)
         sculpt = rig.read_sculpt(fruit)
@@ -88,7 +88,7 @@ class PLANTPOSE_OT_rebuild_lattice(FruitOperator):
     bl_idname, bl_label = "plantpose.rebuild_lattice", "Rebuild Lattice"
 
     def run(self, context: Any) -> None:
-        from ..scene import rig
+        from ..scene.authoring import rig
 
         fruit = active_fruit(context)
         rig.rebuild(fruit)
@@ -108,7 +108,7 @@ class PLANTPOSE_OT_resize_lattice(FruitOperator):
         return context.window_manager.invoke_props_dialog(self)
 
     def run(self, context: Any) -> None:
-        from ..scene import rig
+        from ..scene.authoring import rig
 
         fruit = active_fruit(context)
         rig.rebuild(fruit, tuple(self.size))

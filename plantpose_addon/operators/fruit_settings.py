@@ -19,8 +19,8 @@ from bpy.props import (
 )
 
 from .. import presets
-from ..core.bounds import Bounds
 from ..core.errors import PlantPoseError
+from ..core.shape.bounds import Bounds
 from . import mirror
 
 SLIDERS = {"bend": "bend", "twist": "twist_deg", "taper": "taper", "stretch": "stretch"}
@@ -44,22 +44,22 @@ def _on_fruit(action: Callable[[Any], None]) -> Callable[[Any, Any], None]:
 
 @_on_fruit
 def _regrow(fruit: Any) -> None:
-    from ..scene import authoring, gallery
+    from ..scene.authoring import fruit_objects, gallery
 
-    authoring.regrow(fruit)
+    fruit_objects.regrow(fruit)
     gallery.reshape(fruit)
 
 
 @_on_fruit
 def _refresh(fruit: Any) -> None:
-    from ..scene import rig
+    from ..scene.authoring import rig
 
     rig.refresh(fruit)
 
 
 @_on_fruit
 def _reshape_gallery(fruit: Any) -> None:
-    from ..scene import gallery
+    from ..scene.authoring import gallery
 
     gallery.reshape(fruit)
 
@@ -67,8 +67,8 @@ def _reshape_gallery(fruit: Any) -> None:
 @_on_fruit
 def _slide(fruit: Any) -> None:
     """Each slider adds its change since last time, on top of whatever has been dragged by hand."""
-    from ..core.variation import single_mode
-    from ..scene import rig
+    from ..core.shape.variation import single_mode
+    from ..scene.authoring import rig
 
     settings, sculpt = fruit.plantpose, rig.read_sculpt(fruit)
     offsets = sculpt.raw

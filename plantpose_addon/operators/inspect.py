@@ -7,16 +7,16 @@ from typing import Any
 import bpy
 from bpy.props import EnumProperty, FloatProperty, StringProperty
 
+from ..core.custom_properties import PHOTO
 from ..core.errors import PlantPoseError
-from ..core.names import PHOTO
 from . import jobs
 from .align import size_fields
 from .base import FileOperator, absolute, chosen_model, show_scene
 
 
 def _show(context: Any, path: Path, name: str = "") -> str:
-    from ..formats.predictions import read_predictions
-    from ..scene.inspection import show_prediction
+    from ..formats.results.predictions import read_predictions
+    from ..scene.viewport.inspection import show_prediction
 
     images = read_predictions(path).images
     record = next((image for image in images if name in ("", image.name)), None)
@@ -41,6 +41,8 @@ class PLANTPOSE_OT_predict(FileOperator):
     )
 
     def run(self, context: Any) -> None:
+        from ..pipeline.predict import predict
+
         settings = context.scene.plantpose
         paths = {key: getattr(settings, f"photo_{key}") for key in ("camera", "depth", "detector")}
         arguments: dict[str, Any] = {
@@ -50,9 +52,7 @@ class PLANTPOSE_OT_predict(FileOperator):
         arguments["depth_scale"] = settings.annotate.depth_scale or None
         arguments["inputs"] = absolute(self.filepath, "a photo")
         arguments["out"] = out = Path(tempfile.mkdtemp(prefix="plantpose-"))
-        jobs.start(
-            "predict", "pipeline.predict:predict", arguments, lambda _: _show(bpy.context, out), out
-        )
+        jobs.start("predict", predict, arguments, lambda _: _show(bpy.context, out), out)
 
 
 class PLANTPOSE_OT_import_prediction(FileOperator):
@@ -93,10 +93,10 @@ class PLANTPOSE_OT_import_scan(FileOperator):
         return PHOTO in context.scene and context.scene.camera is not None
 
     def run(self, context: Any) -> None:
-        from ..core.adoption import metres_per_unit
+        from ..core.shape.canonical_frame import metres_per_unit
+        from ..formats.ground_truth.poses import read_pose
         from ..formats.meshes import read_mesh
-        from ..formats.poses import read_pose
-        from ..scene.inspection import add_scan
+        from ..scene.viewport.inspection import add_scan
 
         path, settings = absolute(self.filepath, "a scan"), context.scene.plantpose
         scan = read_mesh(path)

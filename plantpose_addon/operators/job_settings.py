@@ -13,8 +13,9 @@ from bpy.props import (
     StringProperty,
 )
 
-from ..core import recipe
 from ..core.errors import PlantPoseError
+from ..core.synthesis import recipe
+from ..pipeline.methods import METHODS
 from . import mirror
 from .fruit_settings import preset_items
 from .mirror import path_property
@@ -116,13 +117,7 @@ class JobSettings(bpy.types.PropertyGroup):
     model: path_property("Model", "Where the model goes. Training into it again resumes it")
     method: EnumProperty(
         name="Method",
-        items=[
-            ("dense", "Dense", "Pose and shape from per-pixel maps. The most accurate"),
-            ("plantpose", "Paper", "The paper's three regression heads"),
-            ("detector", "Detector", "Finds the fruit in whole frames"),
-            ("dope", "DOPE", "Box corners in whole frames, then PnP. A baseline"),
-            ("densefusion", "DenseFusion", "Colour and depth fused at each point. A baseline"),
-        ],
+        items=[(m.name, m.label, m.description) for m in METHODS.values() if m.name != "yolo"],
         options=set(),
     )
     minutes: FloatProperty(

@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.25
 _PATIENCE_SECONDS = 30
 
 
-class Job:
+class BackgroundJob:
     """`then` gets the job's result and returns a message. `scratch` goes when the job ends."""
 
     def __init__(
@@ -69,7 +69,7 @@ class Job:
             shutil.rmtree(self.scratch, ignore_errors=True)
 
 
-JOBS: dict[str, Job] = {}
+JOBS: dict[str, BackgroundJob] = {}
 
 
 def is_running(kind: str) -> bool:
@@ -78,17 +78,17 @@ def is_running(kind: str) -> bool:
 
 def start(
     kind: str,
-    function: str,
+    function: Callable[..., object],
     arguments: dict[str, Any],
     then: Callable[[Any], str] = str,
     scratch: Path | None = None,
 ) -> None:
-    from ..pipeline.child import Child
+    from ..pipeline.process.child import Child
 
     if is_running(kind):
         raise PlantPoseError("That job is running already.")
     pictures.forget(kind, f"{kind} loss")
-    JOBS[kind] = Job(kind, Child(function, **arguments), then, scratch)
+    JOBS[kind] = BackgroundJob(kind, Child(function, **arguments), then, scratch)
     if not bpy.app.timers.is_registered(poll):
         bpy.app.timers.register(poll, persistent=True)
         atexit.register(_end_all)

@@ -6,7 +6,7 @@ from typing import Any
 import bpy
 from bpy.props import BoolProperty, IntProperty
 
-from ..core.names import ANNOTATIONS, FIT, ITEM, REVIEW, SCAN
+from ..core.custom_properties import ANNOTATIONS, FIT, ITEM, REVIEW, SCAN
 from .base import Operator
 
 _ARROWS = {"RIGHT_ARROW": (0, 1), "LEFT_ARROW": (0, -1), "UP_ARROW": (1, 1), "DOWN_ARROW": (1, -1)}
@@ -30,13 +30,13 @@ class PLANTPOSE_OT_nudge(Operator):
     def run(self, context: Any) -> None:
         import numpy as np
 
-        from ..core.pnp import nudged
+        from ..core.geometry.pnp import perturb_pose
         from ..scene.objects import matrix
 
         axis = self.sign * np.array(context.region_data.view_matrix, float)[self.axis, :3]
         step = np.concatenate([axis * math.radians(1) * self.turn, axis * 0.001 * (not self.turn)])
         context.object.matrix_world = matrix(
-            nudged(np.array(context.object.matrix_world, float), step)
+            perturb_pose(np.array(context.object.matrix_world, float), step)
         )
         if FIT in context.object:
             settings = context.scene.plantpose.align

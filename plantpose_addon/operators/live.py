@@ -6,8 +6,8 @@ from typing import Any
 
 import bpy
 
+from ..core.custom_properties import ANNOTATIONS, FRAME, REVIEW
 from ..core.errors import PlantPoseError
-from ..core.names import ANNOTATIONS, FRAME, REVIEW
 from . import annotate, review
 from .base import active_fruit
 from .pairs import MARKS
@@ -23,7 +23,7 @@ def follow_lattices(scene: Any, depsgraph: Any) -> None:
         cage = update.id.original
         fruit = cage.parent if isinstance(cage, bpy.types.Object) else None
         if fruit and fruit.plantpose.is_fruit and fruit.plantpose.cage == cage:
-            from ..scene import rig
+            from ..scene.authoring import rig
 
             # The panel says what is wrong with a rig.
             with contextlib.suppress(PlantPoseError):
@@ -34,9 +34,9 @@ def draw() -> None:
     context = bpy.context
     has_photo = REVIEW in context.scene or ANNOTATIONS in context.scene
     if has_photo and context.region_data.view_perspective != "CAMERA":
-        from ..scene import cloud
+        from ..scene.viewport import depth_cloud
 
-        cloud.draw(context.scene)
+        depth_cloud.draw(context.scene)
     fruit = context.object and active_fruit(context)
     if (
         fruit
@@ -44,7 +44,7 @@ def draw() -> None:
         and fruit.visible_get()
         and context.space_data.overlay.show_overlays
     ):
-        from ..scene import overlay, rig
+        from ..scene.authoring import overlay, rig
 
         with contextlib.suppress(PlantPoseError):
             overlay.draw(fruit, rig.read_sculpt(fruit))
@@ -53,12 +53,12 @@ def draw() -> None:
 def draw_text() -> None:
     context, lines = bpy.context, []
     if REVIEW in context.scene and context.space_data.overlay.show_overlays:
-        from ..pipeline.viewing import captions
+        from ..pipeline.sessions.review import captions
 
         with contextlib.suppress(PlantPoseError):
             lines = captions(review.review_of(context.scene), context.scene.get(FRAME, 0))
     if lines or MARKS:
-        from ..scene import hud
+        from ..scene.viewport import hud
 
         hud.draw(context, lines, MARKS)
 
@@ -90,6 +90,6 @@ def stop() -> None:
     for hook, handler in _handlers():
         hook.remove(handler)
     annotate.stop_saving()
-    for name in ("core.shapes", "scene.overlay", "scene.cloud"):
+    for name in ("core.shape.shape_space", "scene.authoring.overlay", "scene.viewport.depth_cloud"):
         if module := sys.modules.get(f"{str(__package__).rpartition('.')[0]}.{name}"):
             module.forget()

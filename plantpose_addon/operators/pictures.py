@@ -17,14 +17,14 @@ def icon(name: str) -> int:
 
 
 def show_file(name: str, path: Path) -> None:
-    from ..formats.images import read_photo
+    from ..formats.imaging.images import read_photo
 
     if path.exists() and _shown.get(name) != (stamp := (path, path.stat().st_mtime_ns)):
         show(name, read_photo(path), stamp)
 
 
 def show_curve(name: str, values: list[float]) -> None:
-    from ..core.drawing import draw_curve
+    from ..core.display.drawing import draw_curve
 
     if _shown.get(name) != len(values):
         show(name, draw_curve(values, _SIDE), len(values))

@@ -19,7 +19,7 @@ def preferences(context: Any) -> Any:
 
 
 def training_python(context: Any) -> str:
-    from ..pipeline.environment import interpreter
+    from ..pipeline.process.environment import interpreter
 
     chosen = preferences(context)
     return interpreter(absolute(chosen.python if chosen else "", "a Python environment"))
@@ -54,9 +54,9 @@ class PLANTPOSE_OT_test_environment(Operator):
     bl_idname, bl_label, bl_options = "plantpose.test_environment", "Test Environment", set[str]()
 
     def run(self, context: Any) -> None:
-        jobs.start(
-            "environment", "pipeline.environment:probe", {"python": training_python(context)}
-        )
+        from ..pipeline.process.environment import probe
+
+        jobs.start("environment", probe, {"python": training_python(context)})
 
 
 class PLANTPOSE_OT_create_environment(Operator):
@@ -79,13 +79,15 @@ class PLANTPOSE_OT_create_environment(Operator):
         )
 
     def run(self, context: Any) -> None:
+        from ..pipeline.process.environment import create
+
         def adopt(folder: str) -> str:
             preferences(bpy.context).python = folder
             bpy.context.preferences.is_dirty = True
             return "The environment is ready."
 
         folder = bpy.utils.extension_path_user(PACKAGE, path="environment", create=True)
-        jobs.start("environment", "pipeline.environment:create", {"folder": folder}, adopt)
+        jobs.start("environment", create, {"folder": folder}, adopt)
 
 
 CLASSES = [Preferences, PLANTPOSE_OT_test_environment, PLANTPOSE_OT_create_environment]

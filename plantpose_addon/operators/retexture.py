@@ -42,8 +42,10 @@ class PLANTPOSE_OT_preview_retexture(Operator):
     bl_idname, bl_label, bl_options = "plantpose.preview_retexture", "Preview", set[str]()
 
     def run(self, context: Any) -> None:
+        from ..pipeline.process.environment import probe_and_inpaint
+
         arguments = _arguments(context) | {"scene": context.scene.plantpose.scene_number}
-        jobs.start("retexture", "pipeline.environment:probe_and_inpaint", arguments)
+        jobs.start("retexture", probe_and_inpaint, arguments)
 
 
 class PLANTPOSE_OT_retexture(Operator):
@@ -52,10 +54,12 @@ class PLANTPOSE_OT_retexture(Operator):
     bl_idname, bl_label, bl_options = "plantpose.retexture", "Retexture", set[str]()
 
     def run(self, context: Any) -> None:
+        from ..pipeline.process.environment import probe_and_inpaint
+
         out = absolute(context.scene.plantpose.retexture.out, "the new dataset's folder")
         jobs.start(
             "retexture",
-            "pipeline.environment:probe_and_inpaint",
+            probe_and_inpaint,
             _arguments(context) | {"out": out},
         )
 

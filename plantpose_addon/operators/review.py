@@ -10,10 +10,10 @@ from typing import Any
 import bpy
 from bpy.props import IntProperty, StringProperty
 
+from ..core.custom_properties import FRAME, ITEM, REVIEW
 from ..core.errors import PlantPoseError
-from ..core.names import FRAME, ITEM, REVIEW
 from . import jobs, pictures
-from .annotate import desks
+from .annotate import sessions
 from .base import FileOperator, Operator, SaveOperator, absolute, chosen_model, orbit, show_scene
 
 MAPS = "maps"
@@ -27,7 +27,7 @@ def review_of(scene: Any) -> Any:
 
 @lru_cache(maxsize=1)
 def _read(folder: Path, stamp: int) -> Any:
-    from ..formats.review import Review
+    from ..formats.results.review import Review
 
     return Review(folder)
 
@@ -39,7 +39,7 @@ def listed(scene: Any) -> list[Any]:
 
 @lru_cache(maxsize=1)
 def _listed(review: Any, order: str, outcome: str, limit: float) -> list[Any]:
-    from ..pipeline.figures import worst_first
+    from ..pipeline.evaluate.figures import worst_first
 
     rows = [row for row in review.rows if outcome in ("all", row.outcome)]
     if limit and order != "frame":
@@ -55,8 +55,8 @@ def show(context: Any, scene: Any = None) -> None:
     """The frame of the list's current row."""
     import numpy as np
 
-    from ..pipeline import viewing
-    from ..scene.viewer import T_WORLD_CAMERA
+    from ..pipeline.sessions import review as viewing
+    from ..scene.viewport.viewer import T_WORLD_CAMERA
 
     scene = scene or context.scene
     if REVIEW not in scene:
@@ -94,7 +94,7 @@ def after_load(*_: Any) -> None:
     """Neither files nor undo steps keep the photo's pixels."""
     for scene in (scene for scene in bpy.data.scenes if REVIEW in scene and scene.camera):
         with contextlib.suppress(PlantPoseError):
-            from ..scene.viewer import show_photo
+            from ..scene.viewport.viewer import show_photo
 
             photo = (
                 review_of(scene).frame(scene.get(FRAME, 0))[0].open(scene.plantpose.review.cloud)
@@ -121,6 +121,8 @@ class PLANTPOSE_OT_evaluate(Operator):
     bl_idname, bl_label, bl_options = "plantpose.evaluate", "Evaluate", set[str]()
 
     def run(self, context: Any) -> None:
+        from ..pipeline.evaluate import evaluate
+
         settings = context.scene.plantpose.review
         paths = [path for path in settings.predictions.split(";") if path.strip()] or [""]
         arguments = {
@@ -132,7 +134,7 @@ class PLANTPOSE_OT_evaluate(Operator):
         out = absolute(settings.out or tempfile.mkdtemp(dir=bpy.app.tempdir), "the report")
         jobs.start(
             "evaluate",
-            "pipeline.evaluate:evaluate",
+            evaluate,
             arguments | {"out": out},
             lambda _: open_review(bpy.context, out),
         )
@@ -176,8 +178,8 @@ class PLANTPOSE_OT_export_figure(_ReviewOperator, SaveOperator):
     suffix = ".png"
 
     def run(self, context: Any) -> str:
-        from ..pipeline.figures import save_figure
-        from ..scene.viewer import view_rotation
+        from ..pipeline.evaluate.figures import save_figure
+        from ..scene.viewport.viewer import view_rotation
 
         path = self.path()
         view = getattr(context.space_data, "region_3d", None)
@@ -197,8 +199,9 @@ class PLANTPOSE_OT_send_to_annotations(_ReviewOperator):
         return context.window_manager.invoke_props_dialog(self)
 
     def run(self, context: Any) -> str:
-        from ..pipeline import annotating, viewing
-        from ..scene.viewer import pose_of
+        from ..pipeline.sessions import annotation
+        from ..pipeline.sessions import review as viewing
+        from ..scene.viewport.viewer import pose_of
 
         review, obj = review_of(context.scene), context.object
         shot, items = review.frame(context.scene[FRAME])
@@ -208,10 +211,10 @@ class PLANTPOSE_OT_send_to_annotations(_ReviewOperator):
         folder = absolute(
             context.scene.plantpose.annotate.folder, "the annotations' folder, under Annotate,"
         )
-        index = annotating.send(
+        index = annotation.send(
             replace(estimate, T_camera_fruit=pose_of(obj)), shot.photo, folder, self.scan
         )
-        for desk in desks():
+        for desk in sessions():
             desk.restore()
         return f"Annotated frame {index + 1}"
 
@@ -224,8 +227,8 @@ class PLANTPOSE_OT_load_trial(FileOperator):
     filter_glob: StringProperty(default="*.npz", options={"HIDDEN"})
 
     def run(self, context: Any) -> None:
-        from ..formats.trials import load_playback
-        from ..scene.playback import new_playback
+        from ..formats.results.trials import load_playback
+        from ..scene.viewport.playback import new_playback
 
         path = absolute(self.filepath, "a trial")
         show_scene(context, new_playback(f"Pick {path.stem}", load_playback(path)))

@@ -15,7 +15,7 @@ from bpy.props import (
 )
 
 from ..core.errors import PlantPoseError
-from ..core.names import ERRORS
+from ..core.evaluation.error_names import ERRORS
 from .fruit_settings import preset_items
 from .mirror import path_property
 

@@ -17,6 +17,7 @@ class PLANTPOSE_OT_train(Operator):
 
     def run(self, context: Any) -> None:
         from ..formats.models import CHECKPOINT
+        from ..pipeline.process.environment import probe_and_train
 
         settings = context.scene.plantpose
         arguments = {
@@ -36,7 +37,7 @@ class PLANTPOSE_OT_train(Operator):
                 "Pretrained weights are downloaded. Allow Online Access in Blender's System "
                 "preferences, or untick Pretrained."
             )
-        jobs.start("train", "pipeline.environment:probe_and_train", arguments)
+        jobs.start("train", probe_and_train, arguments)
 
 
 CLASSES = [PLANTPOSE_OT_train]

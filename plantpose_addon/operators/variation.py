@@ -13,7 +13,7 @@ class PLANTPOSE_OT_show_gallery(FruitOperator):
     bl_idname, bl_label = "plantpose.show_gallery", "Show Gallery"
 
     def run(self, context: Any) -> None:
-        from ..scene import gallery
+        from ..scene.authoring import gallery
 
         fruit = active_fruit(context)
         fruit.plantpose.gallery_seed += 1
@@ -30,7 +30,7 @@ class PLANTPOSE_OT_clear_gallery(FruitOperator):
     bl_idname, bl_label = "plantpose.clear_gallery", "Clear Gallery"
 
     def run(self, context: Any) -> None:
-        from ..scene import gallery
+        from ..scene.authoring import gallery
 
         gallery.clear(active_fruit(context))
 
@@ -41,11 +41,11 @@ class PLANTPOSE_OT_keep_example(FruitOperator):
     bl_idname, bl_label = "plantpose.keep_example", "Keep Shape"
 
     def run(self, context: Any) -> None:
-        from ..scene import authoring, gallery, rig
+        from ..scene.authoring import fruit_objects, gallery, rig
 
         fruit = active_fruit(context)
         sculpt = rig.read_sculpt(fruit)
-        authoring.add_example(fruit, sculpt.space.correct(sculpt.raw))
+        fruit_objects.add_example(fruit, sculpt.space.correct(sculpt.raw))
         gallery.reshape(fruit)
 
 
@@ -63,7 +63,7 @@ class PLANTPOSE_OT_remove_example(_ExampleOperator):
     bl_idname, bl_label = "plantpose.remove_example", "Remove Example"
 
     def run(self, context: Any) -> None:
-        from ..scene import gallery
+        from ..scene.authoring import gallery
 
         fruit = active_fruit(context)
         fruit.plantpose.examples.remove(fruit.plantpose.example_index)
@@ -77,7 +77,7 @@ class PLANTPOSE_OT_recall_example(_ExampleOperator):
     bl_idname, bl_label = "plantpose.recall_example", "Recall Example"
 
     def run(self, context: Any) -> None:
-        from ..scene import rig
+        from ..scene.authoring import rig
 
         fruit = active_fruit(context)
         set_shape(fruit, rig.examples(fruit)[fruit.plantpose.example_index])
@@ -89,12 +89,12 @@ class PLANTPOSE_OT_derive_variation(_ExampleOperator):
     bl_idname, bl_label = "plantpose.derive_variation", "Derive from Examples"
 
     def run(self, context: Any) -> None:
-        from ..scene import authoring
+        from ..scene.authoring import fruit_objects
 
         fruit = active_fruit(context)
         if len(fruit.plantpose.examples) < 2:
             raise PlantPoseError("Keep at least two shapes, so that there is a spread to learn.")
-        authoring.follow_examples(fruit)
+        fruit_objects.follow_examples(fruit)
 
 
 CLASSES = [

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ..core.custom_properties import ANNOTATIONS
 from ..core.errors import PlantPoseError
-from ..core.names import ANNOTATIONS
-from ..operators.annotate import desk_of
+from ..operators.annotate import session_of
 from .widgets import Panel, draw_job, draw_main_button, draw_text, split
 
 
@@ -63,7 +63,7 @@ class PLANTPOSE_PT_annotate(Panel):
         layout, settings = self.layout, context.scene.plantpose.annotate
         if ANNOTATIONS in context.scene:
             try:
-                _draw_desk(layout, context, desk_of(context.scene))
+                _draw_desk(layout, context, session_of(context.scene))
                 return
             except PlantPoseError as error:
                 draw_text(layout, context, str(error), "ERROR")

@@ -23,7 +23,7 @@ class PLANTPOSE_PT_base_mesh(Panel):
         if not fruit:
             draw_text(layout, context, "Start with a preset, or select a mesh of your own.", "INFO")
             return
-        from ..scene.authoring import is_as_grown
+        from ..scene.authoring.fruit_objects import is_as_grown
 
         settings, column = fruit.plantpose, split(layout.column())
         for name in ("name", "look", "symmetry"):
@@ -75,7 +75,7 @@ class PLANTPOSE_PT_checklist(Panel):
 
 def _items(context: Any) -> Any:
     """The checklist, or the reason why there is none."""
-    from ..scene.checklist import checklist
+    from ..scene.authoring.checklist import checklist
 
     try:
         return checklist(active_fruit(context))

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from ..core.bounds import Bounds
 from ..core.errors import PlantPoseError
+from ..core.shape.bounds import Bounds
 from ..operators.base import active_fruit
 from ..operators.fruit_settings import SLIDERS
 from .widgets import Panel, draw_main_button, draw_text, split
@@ -12,7 +12,7 @@ from .widgets import Panel, draw_main_button, draw_text, split
 
 def _sculpt(context: Any) -> Any:
     """The active fruit's sculpt, or the reason why there is none."""
-    from ..scene import rig
+    from ..scene.authoring import rig
 
     try:
         return rig.read_sculpt(active_fruit(context))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..core.names import PHOTO
+from ..core.custom_properties import PHOTO
 from .widgets import Panel, draw_job, draw_main_button, split
 
 

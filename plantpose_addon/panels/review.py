@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ..core.custom_properties import REVIEW
 from ..core.errors import PlantPoseError
-from ..core.names import REVIEW
 from ..operators.review import MAPS, listed, review_of
 from .widgets import Panel, draw_job, draw_main_button, draw_picture, draw_text, split
 

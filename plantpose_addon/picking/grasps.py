@@ -5,11 +5,11 @@ from itertools import product
 
 import numpy as np
 
-from ..core.adoption import is_elongated
 from ..core.arrays import Array
-from ..core.cloud import Cloud, at_sites, unit
-from ..core.estimate import Estimate
-from ..core.rigid import compose, rotation_about, rotation_between, transform
+from ..core.estimation.estimate import Estimate
+from ..core.geometry.pointcloud import PointCloud, sample_surface
+from ..core.geometry.transforms import from_Rt, rotation_about, rotation_between, transform, unit
+from ..core.shape.canonical_frame import is_elongated
 from ..core.threads import one_thread
 from .gripper import PAD, Gripper, boxes
 
@@ -53,14 +53,14 @@ class Grasp:
 
     def before(self) -> Array:
         """The pre-grasp pose."""
-        return self.T @ compose(t=(0, 0, -APPROACH))
+        return self.T @ from_Rt(t=(0, 0, -APPROACH))
 
 
 @dataclass(frozen=True, eq=False)
 class _Site:
     """The fruit's surface, centre of mass and axis, and what stands around it."""
 
-    surface: Cloud
+    surface: PointCloud
     centre: Array
     axis: Array
     up: Array
@@ -78,8 +78,7 @@ def rank_grasps(
     `obstacles` (N, 3) are points of neighbours and of the depth cloud, the fruit's own left out.
     """
     mesh, rng = fruit.mesh(), np.random.default_rng(0)
-    faces, weights = mesh.scatter(_SAMPLES, rng)
-    surface = at_sites(mesh.vertices[faces], weights)
+    surface = sample_surface(mesh, _SAMPLES, rng)
     centre = _centre_of_mass(fruit)
     up = unit(-centre) if table is None else table[:3]
     axis = fruit.T_camera_fruit[:3, :3] @ fruit.category.axis
@@ -130,7 +129,7 @@ def _ranked(R: Array, places: Array, least: float, gripper: Gripper, site: _Site
         free = room > _MARGIN
         grasps += [
             Grasp(
-                compose(R[k], places[k]),
+                from_Rt(R[k], places[k]),
                 float(widths[k]),
                 float(opening),
                 float(value),
@@ -175,7 +174,7 @@ def _antipodal(fruit: Estimate, vertices: Array, up: Array) -> tuple[Array, Arra
     return np.concatenate([frames @ roll for roll in rolls]), np.tile(line[1:-1], (len(rolls), 1))
 
 
-def _close(R: Array, places: Array, surface: Cloud) -> tuple[Array, Array, Array]:
+def _close(R: Array, places: Array, surface: PointCloud) -> tuple[Array, Array, Array]:
     """Where the pads would meet the fruit: their middle, their gap, and how squarely both touch."""
     x, y, z = (surface.points @ R - (places[:, None] @ R)).transpose(2, 0, 1)
     under = (np.abs(x) < PAD[0]) & (np.abs(z) < PAD[2])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.category import Category
+from ..core.shape.category import Category
 
 STROKE = 0.068
 FLANGE_TO_TOOL = 0.21

@@ -12,7 +12,14 @@ from scipy.spatial.transform import Rotation
 
 from ..core.arrays import Array
 from ..core.errors import PlantPoseError
-from ..core.rigid import compose, direction, invert, principal_axes, rotation_about, transform
+from ..core.geometry.transforms import (
+    direction,
+    from_Rt,
+    invert,
+    principal_axes,
+    rotation_about,
+    transform,
+)
 from .grasps import APPROACH, Grasp
 from .robot import FRUIT, ROBOT, TOOL, WORLD, Kinematics, Robot, add_solid
 
@@ -21,7 +28,7 @@ _CELL, _FINE_CELL, _FINE_REACH = 0.008, 0.0025, 0.025
 _STEP = 0.01
 _DETOUR, _ITERATIONS = 0.7, 250
 _PLACE_GAP, _HEADROOM = 0.005, 0.04
-_HOME = compose(np.diag([-1.0, 1, -1]), (0.33, 0, 0.25))
+_HOME = from_Rt(np.diag([-1.0, 1, -1]), (0.33, 0, 0.25))
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +96,7 @@ class Planner:
         # The fruit is an obstacle until it is approached, and part of the hand once it is lifted.
         axes = principal_axes(fruit)
         low, high = (fruit @ axes.T).min(axis=0), (fruit @ axes.T).max(axis=0)
-        self._T_box, half = compose(axes.T, (low + high) / 2 @ axes), (high - low) / 2
+        self._T_box, half = from_Rt(axes.T, (low + high) / 2 @ axes), (high - low) / 2
         waiting = spec.worldbody.add_body(name="waiting", **_placing(self._T_box))
         add_solid(waiting, FRUIT, name="waiting", type=box, size=half)
         carried = spec.body(TOOL).add_body(name="carried", pos=[0, 0, 0.01], quat=[0, 1, 0, 0])
@@ -104,7 +111,7 @@ class Planner:
         """The first grasp whose whole sequence has a plan. The fruit goes to `place` (x, y)."""
         for grasp in grasps:
             for turn in (0, np.pi):
-                T = grasp.T @ compose(rotation_about([0, 0, turn]))
+                T = grasp.T @ from_Rt(rotation_about([0, 0, turn]))
                 if motion := self._plan(replace(grasp, T=T), place):
                     return motion
         return None
@@ -114,17 +121,17 @@ class Planner:
         arm.data.qpos[arm.count :] = (grasp.opening - self._robot.gripper.closed) / 2
         self._use("")
         # Walls go on outside the picture, so the arm arrives well above those that it knows.
-        above = compose(t=(0, 0, self._rise + _HEADROOM - APPROACH)) @ grasp.before()
+        above = from_Rt(t=(0, 0, self._rise + _HEADROOM - APPROACH)) @ grasp.before()
         approach = self._lines([above, grasp.before(), grasp.T], self.home)
         if approach is None:
             return None
-        rise, out = compose(t=(0, 0, self._rise)), compose(t=self._way_out) @ grasp.T
+        rise, out = from_Rt(t=(0, 0, self._rise)), from_Rt(t=self._way_out) @ grasp.T
         lift = self._lines([grasp.T, out, rise @ out], approach[-1])
         if lift is None and self._way_out.any():
             lift = self._lines([grasp.T, rise @ grasp.T], approach[-1])
         # Turned with the arm's base, so that the wrist does as it did at the pick.
         turn = np.arctan2(place[1], place[0]) - np.arctan2(grasp.T[1, 3], grasp.T[0, 3])
-        T_place = compose(rotation_about([0, 0, turn])) @ grasp.T
+        T_place = from_Rt(rotation_about([0, 0, turn])) @ grasp.T
         T_place[:2, 3] += place - transform(T_place @ invert(grasp.T), self._centre)[:2]
         T_place[2, 3] += _PLACE_GAP - min(self._fruit[:, 2].min(), grasp.T[2, 3] - 0.012).clip(0)
         lower = None if lift is None else self._lines([rise @ T_place, T_place], lift[-1])

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from ..core.arrays import Array
 from ..core.errors import PlantPoseError
-from ..core.rigid import compose
+from ..core.geometry.transforms import from_Rt
 from ..formats.files import reading
 from .grip import SENSOR_HZ
 from .gripper import FINGER_LENGTH, FLANGE_TO_TOOL, PAD, PALM, STROKE, Gripper, boxes
@@ -145,7 +145,7 @@ class Kinematics:
     def tool(self, joints: Array) -> Array:
         self.data.qpos[: self.count] = joints
         mujoco.mj_kinematics(self.model, self.data)
-        return compose(
+        return from_Rt(
             self.data.site_xmat[self._site].reshape(3, 3), self.data.site_xpos[self._site]
         )
 

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
-from ..core import props
 from ..core.arrays import Array
-from ..core.mesh import Mesh, joined
-from ..core.rigid import compose
-from ..formats.trials import Part, Playback
+from ..core.geometry.mesh import Mesh, joined
+from ..core.geometry.transforms import from_Rt
+from ..core.synthesis import props
+from ..formats.results.trials import Part, Playback
 from .friction import Fingertip
 from .grip import COMMAND_HZ, MAX_FORCE, SENSOR_HZ, SENSOR_NOISE, SlipControl
 from .gripper import BRUISING
@@ -140,7 +140,7 @@ class Simulation:
             name = self.model.body(body).name.removeprefix("plantpose_")
             if body == self.fruit:
                 parts.append(
-                    Part(name, fruit.moved(compose(t=-self.origin)), colour, poses[:, body])
+                    Part(name, fruit.moved(from_Rt(t=-self.origin)), colour, poses[:, body])
                 )
             elif len(geoms):
                 mesh = joined([self._mesh(geom) for geom in geoms])
@@ -214,11 +214,11 @@ class Simulation:
             )
         elif kind in (kinds.mjGEOM_BOX, kinds.mjGEOM_PLANE):
             drop = size[2] * (2 if kind == kinds.mjGEOM_PLANE else 1)
-            solid = props.slab(tuple(2 * size)).moved(compose(t=(0, 0, -drop)))
+            solid = props.slab(tuple(2 * size)).moved(from_Rt(t=(0, 0, -drop)))
         else:
             solid = props.capsule(size[0], size[1], rounded=kind != kinds.mjGEOM_CYLINDER)
         R = Rotation.from_quat(np.roll(model.geom_quat[geom], -1)).as_matrix()
-        return Mesh(solid.vertices, solid.faces).moved(compose(R, model.geom_pos[geom]))
+        return Mesh(solid.vertices, solid.faces).moved(from_Rt(R, model.geom_pos[geom]))
 
 
 def _summed(contacts: list[tuple[float, ...]]) -> tuple[float, ...]:

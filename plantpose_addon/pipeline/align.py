@@ -9,21 +9,22 @@ from typing import get_args
 import numpy as np
 from msgspec import structs
 
-from ..core.adoption import stated_size
-from ..core.alignment import Aligner, Alignment, Mode
+from ..core.alignment.aligner import Aligner, Alignment, Mode
 from ..core.arrays import Array
-from ..core.category import Category
-from ..core.cloud import without_table
 from ..core.errors import PlantPoseError
-from ..core.lattice import Size
-from ..core.mesh import Mesh
-from ..core.rigid import compose, rotation_about
-from ..formats import alignments
+from ..core.geometry.mesh import Mesh
+from ..core.geometry.planes import without_table
+from ..core.geometry.transforms import from_Rt, rotation_about
+from ..core.geometry.units import stated_size
+from ..core.shape.category import Category
+from ..core.shape.lattice import Size
 from ..formats.categories import load_category, save_category
 from ..formats.files import claim_folder, json_bytes, write_file
+from ..formats.ground_truth import alignments
 from ..formats.meshes import SCAN_SUFFIXES, needs_blender, ply_bytes, read_scan
-from .child import Child
-from .extras import require_blender
+from .categories import one_category
+from .process.child import Child
+from .process.extras import require_blender
 from .progress import Progress, Report, silent
 
 Source = Category | Path | str
@@ -51,7 +52,7 @@ def load_scan(path: Path) -> Mesh:
         return read_scan(path)
     require_blender()
     with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
-        with Child("pipeline.align:convert_scan", scan=path.absolute(), out=scratch) as child:
+        with Child(convert_scan, scan=path.absolute(), out=scratch) as child:
             child.wait()
         return read_scan(Path(scratch, "scan.ply"))
 
@@ -62,7 +63,7 @@ def convert_scan(scan: str, out: str, report: Report) -> None:
 
     mesh = objects.read_mesh(importing.import_file(Path(scan)))
     if scan.lower().endswith((".gltf", ".glb")):
-        mesh = mesh.moved(compose(rotation_about([-np.pi / 2, 0, 0])))
+        mesh = mesh.moved(from_Rt(rotation_about([-np.pi / 2, 0, 0])))
     write_file(Path(out, "scan.ply"), ply_bytes(mesh))
 
 
@@ -79,16 +80,19 @@ def open_scan(
         mesh = without_table(mesh) or mesh
         return mesh, Aligner(mesh, kind, *size)
     except PlantPoseError as error:
-        raise PlantPoseError(
-            str(error) if isinstance(scan, Mesh) else f"{scan}: {error}"
-        ) from error
+        if isinstance(scan, Mesh):
+            raise
+        raise error.about(scan) from error
 
 
 def align(
     scan: Mesh | Path | str,
-    category: Source,
+    category: Source | None = None,
     out: Path | str | None = None,
     *,
+    mesh: Path | str | None = None,
+    mesh_units: str | None = None,
+    mesh_length_mm: float | None = None,
     mode: Mode = "lattice",
     units: str | None = None,
     length_mm: float | None = None,
@@ -96,11 +100,14 @@ def align(
     """Fit a category to a scan from any starting pose and, with `out`, save the result there."""
     if mode not in get_args(Mode):
         raise PlantPoseError(f"The mode must be one of {', '.join(get_args(Mode))}, not {mode!r}.")
-    alignment = open_scan(scan, category, units, length_mm)[1].finish(mode)
-    if out is not None:
-        alignments.save_alignment(
-            alignment, scan if isinstance(scan, Mesh) else Path(scan), Path(out)
-        )
+    with one_category(
+        category, mesh=mesh, mesh_units=mesh_units, mesh_length_mm=mesh_length_mm
+    ) as kind:
+        alignment = open_scan(scan, kind, units, length_mm)[1].finish(mode)
+        if out is not None:
+            alignments.save_alignment(
+                alignment, scan if isinstance(scan, Mesh) else Path(scan), Path(out)
+            )
     return alignment
 
 
@@ -122,18 +129,26 @@ def aligned_scan(
 
 def learn(
     scans: Path | str | Sequence[Path | str],
-    category: Source,
+    category: Source | None,
     out: Path | str,
     report: Report = silent,
+    *,
+    mesh: Path | str | None = None,
+    mesh_units: str | None = None,
+    mesh_length_mm: float | None = None,
 ) -> Learnt:
     """Save a category whose base mesh is the scans' mean shape, and whose examples they are.
 
     `scans` are files, folders from `align`, or folders of either.
     """
-    kind, paths = (
-        load_category(category),
-        _scan_paths([scans] if isinstance(scans, Path | str) else scans),
-    )
+    paths = _scan_paths([scans] if isinstance(scans, Path | str) else scans)
+    with one_category(
+        category, mesh=mesh, mesh_units=mesh_units, mesh_length_mm=mesh_length_mm
+    ) as kind:
+        return _learn(paths, kind, Path(out), report)
+
+
+def _learn(paths: list[Path], kind: Category, out: Path, report: Report) -> Learnt:
     claim_folder(Path(out))
     lattices = {size: kind.with_lattice(size) for size in _sizes(kind)}
     gaps: dict[Size, list[float]] = {size: [] for size in lattices}
@@ -205,7 +220,7 @@ def _sizes(category: Category) -> list[Size]:
 
 def _averaged(category: Category, shapes: Array) -> Category:
     mean = category.mesh.with_vertices(shapes.mean(axis=0))
-    shift = compose(t=-mean.bounds.mean(axis=0))
+    shift = from_Rt(t=-mean.bounds.mean(axis=0))
     base = replace(category, mesh=mean.moved(shift), T_base_source=np.eye(4), examples=None)
     examples = np.array(
         [base.space.correct(base.space.fit(shape - mean.vertices, 10)) for shape in shapes]

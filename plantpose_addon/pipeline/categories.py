@@ -1,21 +1,23 @@
 """Making a category from a user's mesh file."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..core.adoption import adopt, metres_per_unit
-from ..core.category import Category, Traits
 from ..core.errors import PlantPoseError
-from ..core.lattice import Lattice, Size
-from ..core.recipe import Recipe
+from ..core.shape.canonical_frame import category_from_mesh, metres_per_unit
+from ..core.shape.category import Category, Traits
+from ..core.shape.lattice import Lattice, Size
+from ..core.synthesis.recipe import Recipe
 from ..formats.categories import load_category, load_skins, save_category
 from ..formats.files import claim_folder, reading
 from ..formats.meshes import MESH_SUFFIXES
-from .child import Child
-from .extras import require_blender
+from .process.child import Child
+from .process.extras import require_blender
 from .progress import Report
 
 
@@ -43,11 +45,44 @@ def import_category(
     load_skins(skin)
     claim_folder(Path(out))
     settings = {"units": units, "length_mm": length_mm, "skin": skin, "lattice": lattice}
-    with Child(
-        "pipeline.categories:convert", mesh=path, out=out, name=name or path.stem, **settings
-    ) as child:
+    with Child(convert, mesh=path, out=out, name=name or path.stem, **settings) as child:
         child.wait()
     return load_category(Path(out))
+
+
+def describe_import(category: Category, skin: str | None) -> str:
+    """What a user should check of a mesh that has just become a category."""
+    size = f"{category.length * 1000:.0f} mm long, {len(category.mesh.faces):,} triangles"
+    if category.materials:
+        return f"{category.name}: {size}, in its own materials."
+    return f"{category.name}: {size}, in the skin of {skin or 'a random preset'}."
+
+
+@contextmanager
+def one_category(
+    category: Category | Path | str | None,
+    *,
+    mesh: Path | str | None,
+    mesh_units: str | None,
+    mesh_length_mm: float | None,
+) -> Iterator[Category]:
+    """The fruit of a job that takes a category or a base mesh. An imported one is temporary."""
+    if category is not None and mesh is None:
+        yield load_category(category)
+        return
+    if category is not None or mesh is None:
+        raise PlantPoseError(
+            "Say which one fruit it is: a preset, a category or a base mesh.",
+            parameters=["category", "mesh"],
+        )
+    with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
+        try:
+            imported = import_category(mesh, scratch, units=mesh_units, length_mm=mesh_length_mm)
+        except PlantPoseError as error:
+            # In these jobs, `units` and `length_mm` are the scan's.
+            parameters = [f"mesh_{name}" for name in error.parameters]
+            raise PlantPoseError(error.message, parameters=parameters) from error
+        yield imported
 
 
 def convert(
@@ -63,14 +98,16 @@ def convert(
     """The half of `import_category` that runs in a worker's Blender."""
     from ..scene import importing, objects
 
-    data = importing.thinned(importing.import_file(Path(mesh)))
+    data = importing.decimated(importing.import_file(Path(mesh)))
     source = objects.read_mesh(data)
     try:
         scale = metres_per_unit(source, units, length_mm)
     except PlantPoseError as error:
-        raise PlantPoseError(f"{mesh}: {error}") from error
-    own_look = skin is None and importing.has_look(data)
-    category = adopt(source, name, scale, () if own_look else load_skins(skin), lattice)
+        raise error.about(mesh) from error
+    own_look = skin is None and importing.has_own_colours(data)
+    category = category_from_mesh(
+        source, name, scale, () if own_look else load_skins(skin), lattice
+    )
     Lattice(category.traits.lattice, category.mesh.bounds)
     _save(category, data if own_look else None, Path(out))
 
@@ -80,9 +117,7 @@ def import_props(recipe: Recipe, folder: Path) -> list[Category]:
     props = [import_category(m, folder / str(k)) for k, m in enumerate(recipe.distractors.meshes)]
     if recipe.surfaces.environment:
         out = folder / "environment"
-        with Child(
-            "pipeline.categories:convert_environment", mesh=recipe.surfaces.environment, out=out
-        ) as child:
+        with Child(convert_environment, mesh=recipe.surfaces.environment, out=out) as child:
             child.wait()
         props.append(load_category(out))
     return props
@@ -99,7 +134,7 @@ def convert_environment(mesh: str, out: str, report: Report) -> None:
             f"{mesh}: an environment needs a surface at the origin, for the fruit to land on."
         )
     category = Category(Traits(name="environment"), source, source.vertices[:, :2] % 1, np.eye(4))
-    _save(category, data if importing.has_look(data) else None, Path(out))
+    _save(category, data if importing.has_own_colours(data) else None, Path(out))
 
 
 def _save(category: Category, dressed: Any, folder: Path) -> None:

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.drawing import GREEN, contact_sheet, draw_fruit
+from ..core.display.drawing import GREEN, contact_sheet, draw_fruit
 from ..core.errors import PlantPoseError
-from ..core.mesh import Mesh
-from ..core.raster import depth_image
-from ..core.rigid import angle
+from ..core.geometry.mesh import Mesh
+from ..core.geometry.raster import depth_image
+from ..core.geometry.transforms import rotation_angle
 from ..formats.dataset import Dataset, Instance, Sample
 from ..formats.files import read_document, write_file
-from ..formats.images import jpeg_bytes
+from ..formats.imaging.images import jpeg_bytes
 from .progress import Progress, Report, silent
 
 MIN_IOU = 0.98
@@ -134,6 +134,6 @@ def _shape_faults(instance: Instance, model: Mesh, corrected: bool) -> list[str]
         faults.append("its pose is not a rotation")
     if shape.shape != model.vertices.shape or np.abs(shape - model.vertices).max() > 1e-6:
         faults.append("its model is not the base mesh under its lattice offsets")
-    if corrected and angle(instance.category.space.hidden_pose(instance.offsets)) > 1e-6:
+    if corrected and rotation_angle(instance.category.space.hidden_pose(instance.offsets)) > 1e-6:
         faults.append("its lattice offsets hide a rotation")
     return faults

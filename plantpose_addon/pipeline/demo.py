@@ -5,13 +5,15 @@ from pathlib import Path
 from ..core.errors import PlantPoseError
 from ..formats.dataset import Dataset
 from ..formats.files import claim_folder, write_file
-from ..formats.images import jpeg_bytes
+from ..formats.imaging.images import jpeg_bytes
 from .check import SHEET, check, draw_labels
-from .child import Child
-from .evaluate import REPORT, evaluate
+from .evaluate import evaluate
+from .evaluate.job import REPORT
 from .generate import generate
 from .predict import predict
+from .process.child import Child
 from .progress import Report, silent
+from .sessions.review import save_blend
 
 
 def demo(out: Path | str = "plantpose-demo", report: Report = silent) -> Path:
@@ -33,8 +35,6 @@ def demo(out: Path | str = "plantpose-demo", report: Report = silent) -> Path:
     write_file(folder / REPORT, (evaluation / REPORT).read_bytes())
     # The user may have worked in the one from an earlier run.
     if not (folder / "demo.blend").exists():
-        with Child(
-            "pipeline.viewing:save_blend", evaluation=evaluation, path=folder / "demo.blend"
-        ) as child:
+        with Child(save_blend, evaluation=evaluation, path=folder / "demo.blend") as child:
             child.wait()
     return folder / SHEET

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..core.errors import PlantPoseError
 from ..formats.dataset import Dataset, Sample
-from ..formats.exports import WRITERS
+from ..formats.dataset.exports import WRITERS
 from ..formats.files import claim_folder
 from .progress import Progress, Report, silent
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.category import Category
-from ..core.planning import dressed
+from ..core.shape.category import Category
+from ..core.synthesis.scene_sampling import textured_fruit
 from ..formats.categories import load_category
 
 
@@ -19,10 +19,10 @@ def add_fruit(
     """
     import bpy
 
-    from ..scene.stage import add_body
+    from ..scene.rendering.stage import add_body
 
     kind = load_category(category)
     offsets = kind.variation.sample(rng)
-    obj = add_body(dressed(kind, offsets, ripeness, rng), bpy.context.scene.collection)
+    obj = add_body(textured_fruit(kind, offsets, ripeness, rng), bpy.context.scene.collection)
     obj["offsets"] = offsets.ravel().tolist()
     return obj

@@ -23,38 +23,21 @@ from ..formats.files import (
     read_document,
     write_file,
 )
-from ..formats.models import (
-    CHECKPOINT,
-    DETECTORS,
-    NETWORK,
-    Description,
-    Method,
-    model_folder,
-    save_model,
-)
-from ..learn.corpus import Corpus, gather
-from .extras import require
+from ..formats.models import CHECKPOINT, NETWORK, ModelDescription, model_folder, save_model
+from ..learn.data.training_set import TrainingSet, gather
+from .methods import DEFAULT_METHOD, METHODS, method_named
+from .process.extras import require
 from .progress import Progress, Report, silent
 
 MARKER = "training.json"
 DEFAULT_MINUTES = 60.0
-
-# Each method's backbone, picture size and learning rate.
-_DEFAULTS = {
-    "dense": ("mobilenetv3_large_100.ra_in1k", 128, 2.5e-3),
-    "plantpose": ("vit_small_patch32_224.augreg_in21k", 224, 1.5e-3),
-    "detector": ("mobilenetv4_conv_small.e2400_r224_in1k", 320, 1.5e-3),
-    "yolo": ("yolo11n", 640, 1e-3),
-    "dope": ("mobilenetv4_conv_small.e2400_r224_in1k", 480, 2e-3),
-    "densefusion": ("mobilenetv3_large_100.ra_in1k", 128, 2e-3),
-}
 
 
 class Run(Settings, frozen=True):
     """What must stay the same for a run to resume."""
 
     format_version: int
-    method: Method
+    method: str
     backbone: str
     pretrained: bool
     side: Annotated[int, Meta(ge=64, le=1280, multiple_of=32)]
@@ -68,7 +51,7 @@ class Run(Settings, frozen=True):
 def train(
     datasets: Path | str | Sequence[Path | str],
     out: Path | str,
-    method: Method = "dense",
+    method: str = DEFAULT_METHOD,
     *,
     minutes: float | None = None,
     steps: int | None = None,
@@ -89,13 +72,16 @@ def train(
     model's folder or a shipped model's name, whose weights a new run begins with. `sketches` is
     the share of each batch that is drawn on the spot, so that a GPU has enough to learn from.
     """
-    if method not in _DEFAULTS:
-        raise PlantPoseError(f"The method must be one of {', '.join(_DEFAULTS)}, not {method!r}.")
+    chosen = method_named(method)
     if not all(limit is None or limit > 0 for limit in (minutes, steps)):
         raise PlantPoseError("The minutes and steps to train for must be more than 0.")
     if minutes is None and steps is None:
         minutes = DEFAULT_MINUTES
-    default_backbone, default_side, default_rate = _DEFAULTS[method]
+    default_backbone, default_side, default_rate = (
+        chosen.backbone,
+        chosen.side,
+        chosen.learning_rate,
+    )
     backbone = backbone or default_backbone
     # Transformers lose what they were pretrained on at the rates that suit convolutions.
     default_rate /= 5 if "vit" in backbone else 1
@@ -104,7 +90,7 @@ def train(
         default_rate if learning_rate is None else learning_rate, seed, tuple(categories), sketches,
     )  # fmt: skip
     run = checked(run)
-    if sketches and method not in ("dense", "plantpose", "detector"):
+    if sketches and not chosen.trains_on_sketches:
         raise PlantPoseError("Only the methods dense, plantpose and detector train on sketches.")
     sources = [Dataset(d) for d in ([datasets] if isinstance(datasets, Path | str) else datasets)]
     require("timm", "train")
@@ -112,7 +98,7 @@ def train(
         if start_from:
             raise PlantPoseError("YOLO cannot start from another run.")
         require("ultralytics", "yolo")
-    corpus = gather(sources, run.categories, by_name=method in DETECTORS)
+    corpus = gather(sources, run.categories, by_name=chosen.is_detector)
     run = msgspec.structs.replace(run, categories=tuple(c.name for c in corpus.categories))
     if method == "yolo":
         return _train_yolo(run, corpus, Path(out), minutes, steps, report)
@@ -121,7 +107,7 @@ def train(
 
 def _train(
     run: Run,
-    corpus: Corpus,
+    corpus: TrainingSet,
     folder: Path,
     minutes: float | None,
     steps: int | None,
@@ -131,20 +117,14 @@ def _train(
     import torch
 
     from ..learn import checkpoint, loop
-    from ..learn.dense import DenseTask
-    from ..learn.detector import DetectorTask
-    from ..learn.dope import DopeTask
     from ..learn.export import onnx_bytes
-    from ..learn.fusion import FusionTask
-    from ..learn.paper import PaperTask
     from ..learn.sketch.supply import Sketches
 
     resuming = (folder / CHECKPOINT).exists()
     torch.manual_seed(run.seed)
-    tasks: dict[str, Any] = {"dense": DenseTask, "plantpose": PaperTask, "detector": DetectorTask}
-    tasks |= {"dope": DopeTask, "densefusion": FusionTask}
+    method = METHODS[run.method]
     download = run.pretrained and not resuming and not start_from
-    task = tasks[run.method](corpus, run.backbone, download, run.side)
+    task = method.task_class()(corpus, run.backbone, download, run.side)
     if start_from and not resuming:
         checkpoint.load_weights(model_folder(start_from), task.network)
     count = round(run.sketches * run.batch_size)
@@ -152,7 +132,7 @@ def _train(
     contents = [(d.folder.resolve(), d.manifest, d.scenes()) for d in corpus.datasets]
     cache = folder / "cache" / hashlib.sha256(json_bytes([contents, run])).hexdigest()[:16]
 
-    with loop.team() as team, ExitStack() as stack:
+    with loop.process_group() as team, ExitStack() as stack:
         leading = team.rank == 0
         report = report if leading else silent
         if leading:
@@ -184,18 +164,28 @@ def _train(
         )
         team.wait()
         if leading:
-            channels = 6 if run.method == "densefusion" else 3
-            whole_frames = run.method in ("detector", "dope")
+            channels = 6 if method.needs_depth else 3
+            whole_frames = method.sees_whole_frames
             network = onnx_bytes(task.network, channels, run.side, any_size=whole_frames)
-            save_model(folder, _describe(run, corpus, figures), network, corpus.categories)
+            save_model(
+                folder,
+                _describe(run, corpus, figures),
+                network,
+                () if method.is_detector else corpus.categories,
+            )
             shutil.rmtree(cache.parent)
     return figures
 
 
 def _train_yolo(
-    run: Run, corpus: Corpus, folder: Path, minutes: float | None, steps: int | None, report: Report
+    run: Run,
+    corpus: TrainingSet,
+    folder: Path,
+    minutes: float | None,
+    steps: int | None,
+    report: Report,
 ) -> dict[str, Any]:
-    from ..learn.yolo import train_yolo
+    from ..learn.methods.yolo import train_yolo
 
     with _claim(folder, run, resuming=False):
         report(Progress(0, 1, "Training"))
@@ -210,7 +200,7 @@ def _train_yolo(
             minutes,
             steps,
         )
-        save_model(folder, _describe(run, corpus, figures), network, corpus.categories)
+        save_model(folder, _describe(run, corpus, figures), network, ())
         report(Progress(1, 1, "Training"))
     return figures
 
@@ -232,12 +222,12 @@ def _claim(folder: Path, run: Run, resuming: bool) -> Iterator[None]:
         yield
 
 
-def _describe(run: Run, corpus: Corpus, figures: dict[str, Any]) -> Description:
+def _describe(run: Run, corpus: TrainingSet, figures: dict[str, Any]) -> ModelDescription:
     data = [
         {"scenes": len(d.scenes()), "seed": d.job.seed, "crops": d.job.crops}
         for d in corpus.datasets
     ]
     training = figures | {"datasets": data}
-    return Description(
+    return ModelDescription(
         FORMAT_VERSION, run.method, run.backbone, run.side, list(run.categories), training
     )

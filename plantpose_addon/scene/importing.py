@@ -12,10 +12,10 @@ import bpy
 import numpy as np
 from mathutils import Matrix
 
-from ..core.category import Category, Materials
 from ..core.errors import PlantPoseError
-from ..core.plan import Paint
-from ..core.rigid import compose, rotation_about
+from ..core.geometry.transforms import from_Rt, rotation_about
+from ..core.shape.category import Category, Materials
+from ..core.synthesis.scene_spec import Material
 from ..formats.files import require_size
 from ..formats.meshes import read_mesh
 from . import materials
@@ -147,7 +147,7 @@ def write_objects(objects: list[Any], path: Path) -> str:
     return str(path)
 
 
-def thinned(data: Any) -> Any:
+def decimated(data: Any) -> Any:
     """The mesh with at most `MAX_FACES` triangles. A denser one is replaced."""
     if len(data.polygons) <= MAX_FACES:
         return data
@@ -160,7 +160,7 @@ def thinned(data: Any) -> Any:
     return result
 
 
-def has_look(data: Any) -> bool:
+def has_own_colours(data: Any) -> bool:
     """Whether a mesh has colours of its own: not plain grey, and not from a missing texture."""
     coloured = False
     for material in filter(None, data.materials):
@@ -223,7 +223,7 @@ def _import_gltf(path: Path) -> None:
         if "Unable to pack" not in str(error):
             raise
         bpy.ops.wm.read_factory_settings(use_empty=True)
-        T_z_up_y_up = compose(rotation_about([np.pi / 2, 0, 0]))
+        T_z_up_y_up = from_Rt(rotation_about([np.pi / 2, 0, 0]))
         new_object("Mesh", new_mesh("Mesh", read_mesh(path)), bpy.context.collection, T_z_up_y_up)
 
 
@@ -234,4 +234,4 @@ def _add_ply_texture(path: Path) -> None:
     texture = path.parent / named[1].decode(errors="replace") if named else None
     for data in bpy.data.meshes:
         if texture and texture.is_file() and data.uv_layers:
-            data.materials.append(materials.painted("Texture", Paint(texture, 0.5)))
+            data.materials.append(materials.painted("Texture", Material(texture, 0.5)))

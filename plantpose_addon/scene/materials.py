@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.errors import PlantPoseError
-from ..core.plan import Paint, Sky
+from ..core.synthesis.scene_spec import Material, Sky
 from .versions import node_tree
 
 
@@ -33,7 +33,7 @@ def load_image(path: Path) -> Any:
     return image
 
 
-def painted(name: str, paint: Paint) -> Any:
+def painted(name: str, paint: Material) -> Any:
     material = bpy.data.materials.new(name)
     tree = node_tree(material)
     texture = tree.nodes.new("ShaderNodeTexImage")

@@ -8,9 +8,9 @@ import numpy as np
 from mathutils import Matrix
 
 from ..core.arrays import Array
-from ..core.camera import Camera
-from ..core.mesh import Mesh
-from ..core.rigid import T_OPENCV_BLENDER
+from ..core.geometry.camera import Camera
+from ..core.geometry.mesh import Mesh
+from ..core.geometry.transforms import T_OPENCV_BLENDER
 
 _SHARP_ANGLE = np.radians(50)
 

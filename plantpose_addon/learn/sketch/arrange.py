@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.mesh import tube, tube_coordinates
-from ...core.recipe import ViewRecipe
-from ...core.views import CROP_MARGIN
-from ..batched import Dice, direction, frame_along, rotation, unit
+from ...core.geometry.mesh import tube, tube_coordinates
+from ...core.synthesis.camera_sampling import CROP_MARGIN
+from ...core.synthesis.recipe import ViewRecipe
+from ..batched import Sampler, direction, frame_along, rotation, unit
 from .stock import Stock
 
 _NEIGHBOURS, _PROPS, _FINGERS = 2, 6, 3
@@ -61,7 +61,7 @@ class Scenes:
     offsets: Tensor
 
 
-def arrange(stock: Stock, view: ViewRecipe, aimed: bool, dice: Dice) -> Scenes:
+def arrange(stock: Stock, view: ViewRecipe, aimed: bool, dice: Sampler) -> Scenes:
     """Unless the camera is `aimed`, the fruit comes at any size and place, as in a frame."""
     category, up = stock.category, torch.eye(3, device=dice.device)[2]
     shapes, uv, offsets = _individuals(stock, dice)
@@ -70,10 +70,10 @@ def arrange(stock: Stock, view: ViewRecipe, aimed: bool, dice: Dice) -> Scenes:
     down = torch.where(lying[:, None], down, unit(down + dice.normal(0.45, 3)))
     down = torch.where((lying | propped)[:, None], down, dice.normal(1, 3))
     R = frame_along(-down, dice.normal(1, 3))
-    lift = torch.where(lying | propped | dice.chance(0.5), 0, dice.even(0, 2 * category.length))
+    lift = torch.where(lying | propped | dice.chance(0.5), 0, dice.uniform(0, 2 * category.length))
 
     low, high = np.sin(np.radians(view.elevation_deg)).tolist()
-    sine = torch.where(lift > category.length, dice.even(-0.4, 0.9), dice.even(low, high))
+    sine = torch.where(lift > category.length, dice.uniform(-0.4, 0.9), dice.uniform(low, high))
     towards_eye = direction(dice.turn(), sine.clamp(max=0.9995))
     if category.traits.symmetry == "axial":
         R = _facing(R, towards_eye, int(category.axis.argmax()))
@@ -84,17 +84,17 @@ def arrange(stock: Stock, view: ViewRecipe, aimed: bool, dice: Dice) -> Scenes:
     centre = fruit.mean(dim=1)
 
     near, far = (np.log(np.array(view.distance_mm) * (0.7, 1.2) / 1000)).tolist()
-    distance = dice.even(near, far).exp().clamp(min=1.1 * category.length)
+    distance = dice.uniform(near, far).exp().clamp(min=1.1 * category.length)
     eye = centre + distance[:, None] * towards_eye
-    roll = rotation(up * dice.even(-1, 1, 1) * np.radians(view.roll_deg))
+    roll = rotation(up * dice.uniform(-1, 1, 1) * np.radians(view.roll_deg))
     R_camera_world, focal = _aim(fruit - eye[:, None], roll @ frame_along(-towards_eye, up))
     spread = torch.ones_like(focal)
     if not aimed:
-        zoom = dice.even(-0.35, 1.75).exp()
-        focal, spread = (focal / zoom).clamp(min=1.5), (zoom * dice.even(0.3, 1)).clamp(min=1)
+        zoom = dice.uniform(-0.35, 1.75).exp()
+        focal, spread = (focal / zoom).clamp(min=1.5), (zoom * dice.uniform(0.3, 1)).clamp(min=1)
         turn = rotation(up * dice.turn(1) * dice.chance(0.3, 1))
         aside = frame_along(
-            up + (1 - up) * dice.even(-0.85, 0.85, 3) / focal[:, None], -up.roll(-1)
+            up + (1 - up) * dice.uniform(-0.85, 0.85, 3) / focal[:, None], -up.roll(-1)
         )
         R_camera_world = aside @ turn @ R_camera_world
     pose = R_camera_world @ torch.cat([R, (t - eye)[..., None]], dim=2)
@@ -113,10 +113,10 @@ def arrange(stock: Stock, view: ViewRecipe, aimed: bool, dice: Dice) -> Scenes:
     return Scenes(things, has_fruit, centre, eye, R_camera_world, focal, pose, offsets[:, 0])
 
 
-def _individuals(stock: Stock, dice: Dice) -> tuple[Tensor, Tensor, Tensor]:
+def _individuals(stock: Stock, dice: Sampler) -> tuple[Tensor, Tensor, Tensor]:
     """Each is one of the stock, moved a little by the difference of two more, so none repeats."""
     a, b, c = dice.pick(range(len(stock.vertices)), 1 + _NEIGHBOURS, 3).unbind(2)
-    share = dice.even(0, 0.2, 1, 1, 1)
+    share = dice.uniform(0, 0.2, 1, 1, 1)
     vertices, offsets = (x[a] + share * (x[b] - x[c]) for x in (stock.vertices, stock.offsets))
     return vertices, stock.skin_coordinates[a], offsets
 
@@ -149,17 +149,19 @@ def _aim(rays: Tensor, R: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _neighbours(
-    stock: Stock, shapes: Tensor, fruit: Tensor, R: Tensor, t: Tensor, dice: Dice
+    stock: Stock, shapes: Tensor, fruit: Tensor, R: Tensor, t: Tensor, dice: Sampler
 ) -> tuple[Tensor, Tensor, Tensor]:
     """More fruit (B, 2, V, 3), which of them are there, and whether they form a bunch."""
     length, extent = stock.category.length, stock.category.mesh.extent
     flat = shapes.flatten(0, 1)
-    each = Dice(len(flat), dice.device)
+    each = Sampler(len(flat), dice.device)
     down = _resting_down(flat[:, _FEW], unit(each.normal(1, 3)))
     loose = flat @ frame_along(-down, each.normal(1, 3)).mT
-    place = direction(each.turn(), each.even(0, 0)) * each.even(0.2, 1.0, 1) * length
+    place = direction(each.turn(), each.uniform(0, 0)) * each.uniform(0.2, 1.0, 1) * length
     # Some lie on top, as in a bowl.
-    place[:, 2] = each.chance(0.25) * each.even(0.5, 1.2) * extent.min() - loose[..., 2].amin(dim=1)
+    place[:, 2] = each.chance(0.25) * each.uniform(0.5, 1.2) * extent.min() - loose[..., 2].amin(
+        dim=1
+    )
     loose = (loose + place[:, None]).view_as(shapes)
     gaps = torch.cdist(loose[:, :, _FEW], fruit[:, None, _FEW]).flatten(2).amin(dim=2)
     there = dice.chance(0.3, 1) & dice.chance(0.8, _NEIGHBOURS) & (gaps > 0.03 * length)
@@ -169,9 +171,9 @@ def _neighbours(
     thin, long = axes[int(extent.argmin())], axes[int(stock.category.axis.argmax())]
     sides = torch.stack([torch.ones_like(t[:, 0]), dice.chance(0.6) * -3.0 + 2], dim=1)
     sides = (sides * dice.normal(1, 1).sign()).flatten()[:, None]
-    fan = torch.cross(thin, long, dim=0) * sides * each.even(0.05, 0.22, 1)
+    fan = torch.cross(thin, long, dim=0) * sides * each.uniform(0.05, 0.22, 1)
     beside = flat @ rotation(fan + each.normal(0.06, 3)).mT
-    beside = beside + (thin * sides * extent.min() * each.even(0.9, 1.15, 1))[:, None]
+    beside = beside + (thin * sides * extent.min() * each.uniform(0.9, 1.15, 1))[:, None]
     beside = beside.view_as(shapes) @ R[:, None].mT + t[:, None, None]
     in_bunch = dice.chance(0.12)
     above = beside[..., 2].mean(dim=2) > 0.3 * extent.min()
@@ -182,19 +184,19 @@ def _neighbours(
     )
 
 
-def _props(stock: Stock, fruit: Tensor, has_fruit: Tensor, spread: Tensor, dice: Dice) -> Things:
+def _props(stock: Stock, fruit: Tensor, has_fruit: Tensor, spread: Tensor, dice: Sampler) -> Things:
     """Boxes, tins, bottles and balls beside or under the fruit, and fingers or leaves on it."""
     length, count = stock.category.length, _PROPS + _FINGERS
     solids, uv, faces = _solids(dice, count)
     size = (length * 0.11 * spread).sqrt()[:, None, None]
-    half = size * dice.even(0.08, 0.38, count, 3) * (1 + dice.chance(0.25, count, 3))
-    place = direction(dice.turn(count), dice.even(0, 0, count))
-    place *= dice.even(0.05, 1.0, count, 1) * length * spread[:, None, None] + half[..., :1] / 2
+    half = size * dice.uniform(0.08, 0.38, count, 3) * (1 + dice.chance(0.25, count, 3))
+    place = direction(dice.turn(count), dice.uniform(0, 0, count))
+    place *= dice.uniform(0.05, 1.0, count, 1) * length * spread[:, None, None] + half[..., :1] / 2
     up = torch.eye(3, device=dice.device)[2]
     yaw = rotation((up * dice.turn(count, 1)).flatten(0, 1)).view(-1, count, 3, 3)
     # Where there is no fruit, the camera is aimed at the first prop, often a long one.
     place[:, 0] *= has_fruit[:, None]
-    half[:, 0, 0] = torch.where(has_fruit, half[:, 0, 0], length * dice.even(0.2, 0.55))
+    half[:, 0, 0] = torch.where(has_fruit, half[:, 0, 0], length * dice.uniform(0.2, 0.55))
 
     # A prop that would run into the fruit is cut down to lie under it, and so props it up.
     local = (fruit[:, None, _FEW] - place[:, :, None]) @ yaw
@@ -202,7 +204,7 @@ def _props(stock: Stock, fruit: Tensor, has_fruit: Tensor, spread: Tensor, dice:
     room = torch.where(over, local[..., 2], torch.inf).amin(dim=2)
     half[..., 2] = torch.where(room < length / 2, room / 2, half[..., 2].minimum(room / 2))
     place[..., 2] = half[..., 2]
-    there = dice.even(0, 1, count) < dice.even(-0.1, 1.2, 1)
+    there = dice.uniform(0, 1, count) < dice.uniform(-0.1, 1.2, 1)
     there[:, 0] |= ~has_fruit & dice.chance(0.85)
     there &= half[..., 2] > 0.03 * length
 
@@ -210,29 +212,29 @@ def _props(stock: Stock, fruit: Tensor, has_fruit: Tensor, spread: Tensor, dice:
     touch = fruit[rows, dice.pick(range(fruit.shape[1]), _FINGERS)]
     held = slice(_PROPS, None)
     place[:, held] = touch + dice.normal(0.06 * length, _FINGERS, 3)
-    half[:, held] = dice.even(0.6, 1.3, _FINGERS, 3) * half.new_tensor([0.009, 0.009, 0.045])
+    half[:, held] = dice.uniform(0.6, 1.3, _FINGERS, 3) * half.new_tensor([0.009, 0.009, 0.045])
     yaw[:, held] = frame_along(dice.normal(1, _FINGERS, 3), dice.normal(1, _FINGERS, 3))
     there[:, held] = dice.chance(0.12, 1) & dice.chance(0.8, _FINGERS)
 
     kinds = [dice.pick(stock.textures[kind], count) for kind in ("label", "surface", "lookalike")]
     texture = torch.where(dice.chance(0.6, count), kinds[0], kinds[1])
-    alike = dice.even(0, 1, count) < torch.where(has_fruit, 0.25, 0.5)[:, None]
+    alike = dice.uniform(0, 1, count) < torch.where(has_fruit, 0.25, 0.5)[:, None]
     vertices = (solids * half[:, :, None]) @ yaw.mT + place[:, :, None]
     return Things.where(there, vertices, uv, torch.where(alike, kinds[2], texture), faces)
 
 
-def _solids(dice: Dice, count: int) -> tuple[Tensor, Tensor, Tensor]:
+def _solids(dice: Sampler, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """Superellipsoids (B, count, V, 3) that span -1 to 1, some with a neck, with UVs and faces."""
     rings, sides = 19, 32
     coordinates = tube_coordinates(np.linspace(0, 1, rings + 2)[1:-1], sides)
     faces = tube(np.zeros((rings, sides, 3)), np.zeros(3), np.zeros(3)).faces
     uv = torch.tensor(coordinates, dtype=torch.float32, device=dice.device)
     ball = direction(2 * torch.pi * uv[:, 1], -torch.cos(torch.pi * uv[:, 0]))
-    upright = torch.where(dice.chance(0.75, count, 1), 24.0, dice.even(2, 3, count, 1))
-    across = torch.where(dice.chance(0.55, count, 1), upright, dice.even(2, 3, count, 1))
+    upright = torch.where(dice.chance(0.75, count, 1), 24.0, dice.uniform(2, 3, count, 1))
+    across = torch.where(dice.chance(0.55, count, 1), upright, dice.uniform(2, 3, count, 1))
     x, y, z = ball.abs().unbind(1)
     reach = ((x**across + y**across) ** (upright / across) + z**upright) ** (1 / upright)
     solids = ball / reach[..., None]
-    neck = dice.chance(0.2, count, 1) * dice.even(0.3, 0.7, count, 1)
+    neck = dice.chance(0.2, count, 1) * dice.uniform(0.3, 0.7, count, 1)
     solids[..., :2] *= (1 - neck * torch.sigmoid(9 * (solids[..., 2] - 0.45)))[..., None]
     return solids, uv, torch.tensor(faces, device=dice.device)

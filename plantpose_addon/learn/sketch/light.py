@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..batched import Dice, direction, frame_along, unit
+from ..batched import Sampler, direction, frame_along, unit
 from .arrange import Scenes
 from .raster import Seen
 from .stock import Stock
@@ -15,22 +15,22 @@ _SKY = slice(6, None)
 _MAP = 64
 
 
-def shade(scenes: Scenes, seen: Seen, stock: Stock, dice: Dice) -> tuple[Tensor, Tensor]:
+def shade(scenes: Scenes, seen: Seen, stock: Stock, dice: Sampler) -> tuple[Tensor, Tensor]:
     """Linear light (B, P, 3), and `seen.fruit` without what lies under the floor."""
     length, eye, rays = stock.category.length, scenes.eye[:, None], seen.rays
     floor_depth = (-eye[..., 2] / rays[..., 2].clamp(max=-1e-4)).abs()
     on_thing = seen.depth < floor_depth
     points = eye + rays * seen.depth.minimum(floor_depth).clamp(max=20)[..., None]
-    edge = (points * direction(dice.turn(1), dice.even(0, 0, 1))).sum(dim=2)
-    beyond = (edge > length * dice.even(0.45, 4, 1)) | (floor_depth > 12 * length)
+    edge = (points * direction(dice.turn(1), dice.uniform(0, 0, 1))).sum(dim=2)
+    beyond = (edge > length * dice.uniform(0.45, 4, 1)) | (floor_depth > 12 * length)
     floor, backdrop = dice.pick(stock.textures["surface"], 2).split(1, dim=1)
-    spin = frame_along(direction(dice.turn(), dice.even(1, 1)), dice.normal(1, 3))[:, :2]
-    tiled = points @ spin.mT / (dice.even(-2.3, -0.2, 1, 1) + dice.normal(0.08, 1, 2)).exp()
+    spin = frame_along(direction(dice.turn(), dice.uniform(1, 1)), dice.normal(1, 3))[:, :2]
+    tiled = points @ spin.mT / (dice.uniform(-2.3, -0.2, 1, 1) + dice.normal(0.08, 1, 2)).exp()
     far = rays @ scenes.R_camera_world.mT[..., :2] * scenes.focal[:, None, None]
-    ground_uv = torch.where(beyond[..., None], far * dice.even(0.1, 0.8, 1, 2), tiled)
+    ground_uv = torch.where(beyond[..., None], far * dice.uniform(0.1, 0.8, 1, 2), tiled)
     albedo = stock.colours(
         torch.where(on_thing, seen.texture, torch.where(beyond, backdrop, floor)),
-        torch.where(on_thing[..., None], seen.uv, ground_uv + dice.even(0, 1, 1, 2)),
+        torch.where(on_thing[..., None], seen.uv, ground_uv + dice.uniform(0, 1, 1, 2)),
     )
     dyed = albedo * dice.normal(0.2, 1, 1).exp() * dice.normal(0.1, 1, 3).exp()
     albedo = torch.where(on_thing[..., None], albedo, dyed.clamp(max=0.9))
@@ -42,74 +42,76 @@ def shade(scenes: Scenes, seen: Seen, stock: Stock, dice: Dice) -> tuple[Tensor,
     lit = _unshadowed(scenes, lifted, towards, length)
     openness = lit[:, _SKY].mean(dim=1)[..., None]
     # Light that enters the skin softens the edge of the shade.
-    soft = dice.even(0, 0.2, 1, 1)
+    soft = dice.uniform(0, 0.2, 1, 1)
     lit *= (towards @ normals.mT + soft).clamp_(min=0) / (1 + soft)
     diffuse = lit.mT @ colours
 
     # What the floor and the fruit throw back, and an even glow from all round.
     overhead = (towards[..., 2:] * colours).sum(dim=1, keepdim=True)
-    glow = overhead * dice.even(0.02, 0.7, 1, 1) ** 2
+    glow = overhead * dice.uniform(0.02, 0.7, 1, 1) ** 2
     bounce = stock.mean_colours[floor] * (overhead + glow)
-    bounce = bounce * (0.4 + points[..., 2:] / (0.2 * length)).clamp(0, 1) * dice.even(0.4, 1, 1, 1)
+    bounce = (
+        bounce * (0.4 + points[..., 2:] / (0.2 * length)).clamp(0, 1) * dice.uniform(0.4, 1, 1, 1)
+    )
     tint = albedo.new_full((dice.count, 1, 3), 0.2)
     tint[scenes.things[0].scene, 0] = stock.mean_colours[scenes.things[0].texture]
     skyward = normals[..., 2:] / 2 + 0.5
     diffuse += glow * skyward * openness + bounce * (1 - skyward)
-    diffuse += (1 - openness) * skyward * (0.1 + tint) * overhead * dice.even(0.05, 0.3, 1, 1)
+    diffuse += (1 - openness) * skyward * (0.1 + tint) * overhead * dice.uniform(0.05, 0.3, 1, 1)
 
     view = -unit(rays)
     slant = (normals * view).sum(dim=2, keepdim=True).clamp(0, 1)
-    gloss = torch.where(on_thing, dice.even(0.1, 1.6, 1), dice.even(-1.5, 1, 1).clamp(min=0))
+    gloss = torch.where(on_thing, dice.uniform(0.1, 1.6, 1), dice.uniform(-1.5, 1, 1).clamp(min=0))
     fresnel = gloss[..., None] * (0.04 + 0.25 * (1 - slant) ** 5)
     # Phong's lobe. The sky's lights stand for wide patches, so theirs is broad.
-    sharpness = dice.even(1, 4, 1, 1).exp().repeat(1, len(_LAMPS), 1)
+    sharpness = dice.uniform(1, 4, 1, 1).exp().repeat(1, len(_LAMPS), 1)
     sharpness[:, _SKY] = sharpness[:, _SKY].clamp(max=5)
     mirrored = 2 * slant * normals - view
     lit *= (towards @ mirrored.mT).clamp_(min=0).pow_(sharpness)
     shine = lit.mT @ (colours * (sharpness + 2) / 2) + glow * openness
     light = albedo * diffuse + fresnel * shine
-    distant = albedo * overhead * dice.even(0.15, 1.2, 1, 1)
+    distant = albedo * overhead * dice.uniform(0.15, 1.2, 1, 1)
     return torch.where((beyond & ~on_thing)[..., None], distant, light), seen.fruit * on_thing
 
 
-def develop(light: Tensor, side: int, dice: Dice) -> Tensor:
+def tone_map(light: Tensor, side: int, dice: Sampler) -> Tensor:
     """sRGB (B, 3, side, side) from 0 to 1, out of linear light (B, 3, S, S)."""
     mean = light.mean(dim=(2, 3), keepdim=True) + 1e-4
     level = mean.mean(dim=1, keepdim=True)
-    balance = (level / mean) ** dice.even(0, 0.3, 1, 1, 1)
-    light = light * balance * 0.33 / level**0.65 * 2 ** dice.even(-1, 0.9, 1, 1, 1)
-    knee = dice.even(0.5, 0.95, 1, 1, 1)
+    balance = (level / mean) ** dice.uniform(0, 0.3, 1, 1, 1)
+    light = light * balance * 0.33 / level**0.65 * 2 ** dice.uniform(-1, 0.9, 1, 1, 1)
+    knee = dice.uniform(0.5, 0.95, 1, 1, 1)
     light = light.minimum(knee) + (1 - knee) * torch.tanh((light - knee).relu() / (1 - knee))
-    image = light ** (dice.even(0.8, 1.4, 1, 1, 1) / 2.2)
+    image = light ** (dice.uniform(0.8, 1.4, 1, 1, 1) / 2.2)
 
     # A far fruit covers fewer pixels of the photo than of its crop, and their grain is enlarged.
     developed = functional.interpolate(image, (side, side), mode="bilinear", antialias=True)
-    share = dice.even(0, 1, 1, 1, 1)
+    share = dice.uniform(0, 1, 1, 1, 1)
     for scale, below in ((0.75, 0.35), (0.55, 0.18), (0.38, 0.06)):
         size = (round(scale * side),) * 2
         small = functional.interpolate(image, size, mode="bilinear", antialias=True)
-        small += torch.randn_like(small) * dice.even(0, 0.18, 1, 1, 1) ** 2
+        small += torch.randn_like(small) * dice.uniform(0, 0.18, 1, 1, 1) ** 2
         small = functional.interpolate(small, (side, side), mode="bilinear")
         developed = torch.where(share < below, small, developed)
     return developed.clamp(0, 1)
 
 
-def _lights(dice: Dice) -> tuple[Tensor, Tensor]:
+def _lights(dice: Sampler) -> tuple[Tensor, Tensor]:
     """Directions (B, K, 3) towards the lights, and their colours (B, K, 3)."""
     lamps = list(_LAMPS)
     count = max(lamps) + 1
     azimuth = dice.turn(count)
     sky = torch.arange(count - 2, device=dice.device)
     azimuth[:, 2:] = azimuth[:, 2:3] + 2 * torch.pi * sky / len(sky) + dice.normal(0.25, len(sky))
-    towards = direction(azimuth, dice.even(0.2, 1, count))[:, lamps]
-    spread = dice.even(0.1, 0.6, count, 1)[:, lamps] ** 2
+    towards = direction(azimuth, dice.uniform(0.2, 1, count))[:, lamps]
+    spread = dice.uniform(0.1, 0.6, count, 1)[:, lamps] ** 2
     towards = unit(towards + spread * dice.normal(1, len(lamps), 3))
     towards[..., 2].clamp_(min=0.12)
 
-    strength = dice.even(0.3, 1.7, count) * dice.even(0.02, 0.22, 1)
-    strength[:, 0] = dice.even(-0.05, 0.3).clamp(min=0)
-    strength[:, 1] = dice.even(-0.3, 0.3).clamp(min=0)
-    warmth = dice.even(-0.12, 0.2, count) + dice.normal(0.06, 1)
+    strength = dice.uniform(0.3, 1.7, count) * dice.uniform(0.02, 0.22, 1)
+    strength[:, 0] = dice.uniform(-0.05, 0.3).clamp(min=0)
+    strength[:, 1] = dice.uniform(-0.3, 0.3).clamp(min=0)
+    warmth = dice.uniform(-0.12, 0.2, count) + dice.normal(0.06, 1)
     colours = torch.stack([1 + warmth, torch.ones_like(warmth), 1 - warmth], dim=2)
     colours = colours * strength[..., None]
     colours = colours / colours.mean(dim=2, keepdim=True).sum(dim=1, keepdim=True)

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...core.arrays import Array
-from ...core.category import Category
-from ...core.quirks import Quirks
-from ...core.recipe import FruitRecipe, Surface
-from ...core.surfaces import paint_label, paint_leaf, paint_surface, random_colour
-from ..parallel import in_parallel
+from ...core.shape.category import Category
+from ...core.synthesis.recipe import FruitRecipe, Surface
+from ...core.synthesis.shape_augmentation import ShapeAugmentation
+from ...core.texture.backgrounds import paint_label, paint_leaf, paint_surface, random_colour
+from ..data.parallel import in_parallel
 
 _SIDE = 192
 _KINDS = ("skin", "skin", "surface", "surface", "label", "lookalike")
@@ -32,7 +32,7 @@ class Stock:
         def tensor(values: object) -> Tensor:
             return torch.tensor(np.array(values), dtype=torch.float32, device=device)
 
-        self.category, quirks = category, Quirks(category)
+        self.category, quirks = category, ShapeAugmentation(category)
         self.faces = torch.tensor(quirks.mesh.faces, device=device)
         # Each axis of the base mesh's box runs from 0 to 1.
         self.coordinates = tensor(quirks.mesh.vertices / category.mesh.extent + 0.5)
@@ -59,12 +59,14 @@ class Stock:
         return sampled[0].permute(1, 2, 0)
 
 
-def _shape(quirks: Quirks, recipe: FruitRecipe, seed: int, index: int) -> list[Array]:
+def _shape(quirks: ShapeAugmentation, recipe: FruitRecipe, seed: int, index: int) -> list[Array]:
     one = quirks.individual(recipe, np.random.default_rng([seed, index]))
     return [part.astype(np.float32) for part in (one.vertices, one.skin_coordinates, one.offsets)]
 
 
-def _texture(quirks: Quirks, recipe: FruitRecipe, seed: int, each: int, index: int) -> Array:
+def _texture(
+    quirks: ShapeAugmentation, recipe: FruitRecipe, seed: int, each: int, index: int
+) -> Array:
     rng, kind = np.random.default_rng([seed, index, 1]), _KINDS[index // each]
     if kind == "skin":
         pixels = quirks.skin(recipe, rng)

@@ -6,12 +6,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...core.errors import PlantPoseError
-from ..batched import Dice, reseed
-from ..crops import MIN_VISIBLE, Crops
-from ..task import Batch
-from ..windows import Windows
+from ..batched import Sampler, reseed
+from ..data.crops import MIN_VISIBLE, Crops
+from ..data.windows import Windows
+from ..methods.task import Batch
 from .arrange import arrange
-from .light import develop, shade
+from .light import shade, tone_map
 from .raster import rasterise
 from .stock import Stock
 
@@ -56,11 +56,11 @@ class Sketches:
     def draw(self, category: int, count: int) -> Batch:
         """Up to `count` of one category: crops whose fruit is mostly hidden are dropped."""
         source, stock, side = self._source, self._stocks[category], self._source.side
-        dice, fine = Dice(count, stock.faces.device), round(side * _SUPERSAMPLING)
+        dice, fine = Sampler(count, stock.faces.device), round(side * _SUPERSAMPLING)
         scenes = arrange(stock, self._recipe.view, isinstance(source, Crops), dice)
         seen = rasterise(scenes, fine, stock.coordinates)
         light, fruit = shade(scenes, seen, stock, dice)
-        image = develop(light.mT.unflatten(2, (fine, fine)), side, dice)
+        image = tone_map(light.mT.unflatten(2, (fine, fine)), side, dice)
 
         def shrunk(planes: Tensor, mode: str) -> Tensor:
             square = planes.float().unflatten(2, (fine, fine))

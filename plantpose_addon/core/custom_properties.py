@@ -1,0 +1,15 @@
+"""The names of the custom properties that mark our scenes and objects in a .blend file.
+
+Saved files hold these names, so they never change.
+"""
+
+# On a scene: the folder of its evaluation or annotations, its current frame, and its photo's name.
+REVIEW = "plantpose_review"
+ANNOTATIONS = "plantpose_annotations"
+FRAME = "plantpose_frame"
+PHOTO = "plantpose_photo"
+
+# On an object: its alignment, its number in the annotations, and its index in a reviewed frame.
+FIT = "plantpose_fit"
+SCAN = "plantpose_scan"
+ITEM = "plantpose_item"

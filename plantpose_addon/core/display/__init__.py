@@ -1,0 +1,1 @@
+"""Drawing meshes over pictures, and the meshes that the viewport shows over photos."""

@@ -1,0 +1,1 @@
+"""Errors between estimates and the ground truth, and their statistics."""

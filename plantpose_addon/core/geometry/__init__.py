@@ -1,0 +1,1 @@
+"""Transforms, cameras, meshes and point clouds, and the classic algorithms on them."""

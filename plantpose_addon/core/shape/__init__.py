@@ -1,0 +1,1 @@
+"""The shape model: a category, its lattice, and how its instances vary."""

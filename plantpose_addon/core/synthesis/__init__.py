@@ -1,0 +1,1 @@
+"""Synthetic data: from a recipe to scenes, cameras and labels, all as plain data."""

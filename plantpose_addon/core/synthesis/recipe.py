@@ -1,0 +1,119 @@
+"""What a dataset is made of. TOML files, panels and flags all build these same objects.
+
+A pair is a range, from which each scene or view draws evenly.
+"""
+
+from typing import Annotated, Literal, get_args
+
+from msgspec import Meta
+
+from ..settings import Settings, Share, about
+
+Layout = Literal["table", "bin", "punnet", "bowl", "hanging", "held", "bunch"]
+Surface = Literal["wood", "cloth", "tiles", "print", "plain", "stone"]
+Quality = Literal["draft", "standard", "high"]
+
+Count = Annotated[int, Meta(ge=0, le=200)]
+FruitCount = Annotated[int, Meta(ge=1, le=200)]
+Lamps = Annotated[int, Meta(ge=0, le=8)]
+Paths = tuple[str, ...]
+Distance = Annotated[float, Meta(ge=20, le=10000)]
+Elevation = Annotated[float, Meta(ge=-60, le=90)]
+Blur = Annotated[float, Meta(ge=0, le=10)]
+
+
+class Section(Settings, frozen=True):
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            match getattr(self, name):
+                case (int() | float() as low, int() | float() as high) if low > high:
+                    raise ValueError(f"`{name}` must run from low to high, not {low} to {high}")
+
+
+class FruitRecipe(Section, frozen=True):
+    count: Annotated[tuple[FruitCount, FruitCount], about("Count", "Fruit in a scene")] = (1, 1)
+    ripeness: Annotated[
+        tuple[Share, Share], about("Ripeness", "0 is unripe, 0.4 ripe and 1 rotten")
+    ] = (0.0, 1.0)
+    empty_share: Annotated[Share, about("Empty", "Share of the scenes that have no fruit")] = 0.0
+    deformation: Annotated[
+        float, Meta(ge=0, le=3), about("Deformation", "Scales the category's bounds")
+    ] = 1.0
+    correct_pose: Annotated[
+        bool, about("Correct Pose", "The Umeyama correction. Off only for ablation")
+    ] = True
+
+
+class DistractorRecipe(Section, frozen=True):
+    count: Annotated[tuple[Count, Count], about("Count", "Other things in a scene")] = (2, 8)
+    fruit_coloured: Annotated[
+        Share, about("Fruit Colour", "Share that has the fruit's colours")
+    ] = 0.25
+    meshes: Annotated[Paths, about("Meshes", "Mesh files or folders, at true size in m or mm")] = ()
+
+
+class SurfaceRecipe(Section, frozen=True):
+    kinds: Annotated[tuple[Surface, ...], about("Kinds", "Procedural floors and walls")] = get_args(
+        Surface
+    )
+    textures: Annotated[
+        Paths, about("Textures", "Image files or folders for floors and walls")
+    ] = ()
+    environment: Annotated[str, about("Set", "A mesh file in metres that replaces the room")] = ""
+
+    def __post_init__(self) -> None:
+        if not self.kinds and not self.textures:
+            raise ValueError("give at least one of `kinds` and `textures`")
+
+
+class LightRecipe(Section, frozen=True):
+    lamps: Annotated[tuple[Lamps, Lamps], about("Lamps", "Lamps besides the HDRI")] = (0, 2)
+    hdris: Annotated[
+        Paths, about("HDRIs", "EXR or HDR files or folders, in place of Blender's")
+    ] = ()
+
+
+class ViewRecipe(Section, frozen=True):
+    distance_mm: Annotated[
+        tuple[Distance, Distance], about("Distance (mm)", "From the camera to the fruit")
+    ] = (350.0, 900.0)
+    elevation_deg: Annotated[
+        tuple[Elevation, Elevation], about("Elevation (°)", "Of the camera above the fruit")
+    ] = (12.0, 88.0)
+    roll_deg: Annotated[
+        float, Meta(ge=0, le=180), about("Roll (°)", "Of the camera, either way")
+    ] = 20.0
+    min_visible: Annotated[
+        Share, about("Visible", "Least share of the aimed-at fruit that shows")
+    ] = 0.5
+    crop_px: Annotated[int, Meta(ge=32, le=1024), about("Crop (px)", "The width of crops")] = 128
+
+
+class SensorRecipe(Section, frozen=True):
+    exposure_stops: Annotated[
+        float, Meta(ge=0, le=4), about("Exposure", "Stops off the automatic one, either way")
+    ] = 0.7
+    noise: Annotated[
+        tuple[Share, Share], about("Noise", "Its spread at white, in linear light")
+    ] = (0.0, 0.02)
+    blur_px: Annotated[tuple[Blur, Blur], about("Blur (px)", "The lens blur's spread")] = (0.0, 0.8)
+    depth_noise: Annotated[
+        float, Meta(ge=0, le=10), about("Depth Noise", "0 is exact, 1 like a stereo camera")
+    ] = 0.0
+
+
+class Recipe(Section, frozen=True):
+    format_version: Literal[1] = 1
+    layouts: Annotated[tuple[Layout, ...], Meta(min_length=1)] = ("table",)
+    quality: Annotated[Quality, about("Quality", "Render samples and light bounces")] = "standard"
+    fruit: FruitRecipe = FruitRecipe()
+    distractors: DistractorRecipe = DistractorRecipe()
+    surfaces: SurfaceRecipe = SurfaceRecipe()
+    light: LightRecipe = LightRecipe()
+    view: ViewRecipe = ViewRecipe()
+    sensor: SensorRecipe = SensorRecipe()
+
+    @property
+    def prop_files(self) -> tuple[str, ...]:
+        """The user's meshes: the distractors, then the environment if there is one."""
+        return tuple(filter(None, (*self.distractors.meshes, self.surfaces.environment)))

@@ -1,0 +1,1 @@
+"""Procedural textures for fruit and their surroundings."""

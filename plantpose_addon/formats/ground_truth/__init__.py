@@ -1,0 +1,1 @@
+"""True poses: other people's datasets, annotations and aligned scans."""

@@ -1,0 +1,1 @@
+"""Photos, videos, depth images and the cameras that took them."""

@@ -1,0 +1,1 @@
+"""What methods and picking trials produce."""

@@ -1,0 +1,1 @@
+"""One class for each method, which runs its network on a photo."""

@@ -1,0 +1,49 @@
+"""The dense method: masks and base-mesh coordinates for each pixel, then one fit to them."""
+
+from functools import cached_property
+
+from ...core.estimation.dense_prediction import DensePrediction
+from ...core.estimation.detection import Detection
+from ...core.estimation.estimate import Estimate
+from ...core.estimation.mask_nms import MaskNms
+from ...core.estimation.solver import Solver
+from ...formats.imaging.photos import Photo
+from .base import Crop, Hypothesis, MaskEstimator, Segmentation
+
+
+class DenseEstimator(MaskEstimator):
+    def segment(self, crop: Crop) -> Segmentation:
+        outputs = self.model.run(crop.pixels)
+        index = self.category_index(outputs[0])
+        return Segmentation(crop, outputs, index, DensePrediction.read(outputs, index))
+
+    def estimate(
+        self, photo: Photo, detection: Detection, found: MaskNms | None
+    ) -> Hypothesis | None:
+        segmentation = self.aim(photo, detection, found)
+        if segmentation is None:
+            return None
+        crop = segmentation.crop
+        solver = self._solvers[segmentation.category_index]
+        prediction = segmentation.prediction
+        if solver.mirror is not None:
+            outputs = self.model.run(crop.pixels[:, ::-1])
+            mirrored = DensePrediction.read(outputs, segmentation.category_index)
+            prediction = prediction.with_mirrored(mirrored, solver.mirror)
+
+        solution = solver.solve(prediction, crop.camera, self.score_needed(detection))
+        if solution is None:
+            return None
+        estimate = crop.to_photo(solution.estimate, detection)
+        if self.refine == "slide":
+            return Hypothesis(estimate)
+
+        def with_depth() -> Estimate:
+            refined = solver.refine(solution, crop.points(), lattice=self.refine == "lattice")
+            return crop.to_photo(refined, detection)
+
+        return Hypothesis(estimate, with_depth)
+
+    @cached_property
+    def _solvers(self) -> list[Solver]:
+        return [Solver(category) for category in self.model.categories]

@@ -1,0 +1,5 @@
+"""Rendering a labelled dataset."""
+
+from .job import generate
+
+__all__ = ["generate"]

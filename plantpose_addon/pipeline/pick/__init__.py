@@ -1,0 +1,5 @@
+"""Picking fruit in simulation."""
+
+from .job import pick
+
+__all__ = ["pick"]

@@ -1,0 +1,5 @@
+"""Predicting on files."""
+
+from .job import predict
+
+__all__ = ["predict"]

@@ -1,0 +1,1 @@
+"""Where jobs run: child processes, Ray clusters and Python environments."""

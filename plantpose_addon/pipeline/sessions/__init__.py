@@ -1,0 +1,1 @@
+"""Work that stays open in Blender: authoring, aligning, annotating and reviewing."""

@@ -1,0 +1,1 @@
+"""The fruit objects that artists edit, with their lattices and previews."""

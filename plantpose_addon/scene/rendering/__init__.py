@@ -1,0 +1,1 @@
+"""Building, settling and rendering synthetic scenes."""

@@ -1,0 +1,1 @@
+"""Showing photos, estimates, scans and picking trials in the viewport."""
