@@ -34,6 +34,8 @@ class Method:
     sees_whole_frames: bool = False
     needs_depth: bool = False
     trains_on_sketches: bool = False
+    # The package's optional dependencies that training it needs, as in `pip install ".[train]"`.
+    extra: str = "train"
 
     def estimator_class(self) -> Any:
         return _load(self.estimator)
@@ -115,6 +117,7 @@ _TABLE = (
         learning_rate=1e-3,
         is_detector=True,
         sees_whole_frames=True,
+        extra="yolo",
     ),
 )
 
