@@ -13,7 +13,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import bpy
-import numpy as np
 import trimesh
 from breadth import Clock
 
@@ -23,30 +22,34 @@ from plantpose_addon.core.geometry.mesh import Mesh, joined
 from plantpose_addon.core.geometry.transforms import from_Rt
 from plantpose_addon.core.synthesis.props import slab
 from plantpose_addon.formats.meshes import ply_bytes, read_mesh
+from plantpose_addon.operators import jobs, preferences
 
 clock = Clock()
 
 
 def timed(*names, **arguments):
-    from plantpose_addon.operators import jobs
+    """Time each of these operators with the same arguments."""
 
     def finish(name):
         assert getattr(bpy.ops.plantpose, name)(**arguments) == {"FINISHED"}
         while jobs.poll():
             time.sleep(0.02)
-        assert not (failures := [job.message for job in jobs.JOBS.values() if job.failed]), failures
+        failures = [job.message for job in jobs.JOBS.values() if job.failed]
+        assert not failures, failures
 
     for name in names:
         clock(f"{name} {arguments.get('item', '')}".strip(), finish, name)
 
 
-def fresh():
+def empty_file():
+    """Start a new file, and return its scene's settings."""
     bpy.ops.wm.read_factory_settings(use_empty=True)
     return bpy.context.scene.plantpose
 
 
-def annotating(scan, level, scenes, out):
-    settings, mesh = fresh(), read_mesh(Path(scan))
+def annotating(scan, subdivisions, scenes, out):
+    settings = empty_file()
+    mesh = read_mesh(Path(scan))
     table = slab((0.4, 0.4, 1e-4)).moved(from_Rt(t=(0, 0, mesh.bounds[0, 2])))
     (out / "table.ply").write_bytes(ply_bytes(joined([mesh, table])))
     settings.align.units = "m"
@@ -56,14 +59,16 @@ def annotating(scan, level, scenes, out):
     timed("open_scan", filepath=scan)
     timed("align")
     timed("save_alignment", directory=str(out / "saved"))
-    settings.align.scans, settings.align.learnt = f"d{scenes}/models", str(out / "learnt")
+    settings.align.scans = f"d{scenes}/models"
+    settings.align.learnt = str(out / "learnt")
     timed("learn")
     # Only the frames' own fruit can snap to their depth.
     mesh = read_mesh(Path(f"d{scenes}/models/obj_000001.ply"))
-    for _ in range(level):
+    for _ in range(subdivisions):
         mesh = Mesh(*trimesh.remesh.subdivide(mesh.vertices, mesh.faces))
     (out / "own.ply").write_bytes(ply_bytes(mesh))
-    settings.annotate.frames, settings.annotate.folder = f"d{scenes}", str(out / "notes")
+    settings.annotate.frames = f"d{scenes}"
+    settings.annotate.folder = str(out / "annotations")
     timed("open_frames")
     timed("annotate_scan", filepath=str(out / "own.ply"))
     timed("place_by_prediction", "snap_to_depth", "mark_done", "step_frame")
@@ -73,7 +78,8 @@ def annotating(scan, level, scenes, out):
 
 def reviewing(scan, scenes, megapixels, out):
     review = bpy.context.scene.plantpose.review
-    review.predictions, review.truth = f"said{scenes}", f"d{scenes}"
+    review.predictions = f"said{scenes}"
+    review.truth = f"d{scenes}"
     review.out = str(out / "report")
     timed("evaluate")
     timed("open_review", filepath=f"report{scenes}")
@@ -91,7 +97,7 @@ def reviewing(scan, scenes, megapixels, out):
 
 
 def authoring(scan, out):
-    fresh()
+    empty_file()
     bpy.ops.wm.ply_import(filepath=scan)
     timed("adopt")
     for seed in (1, 2, 3):
@@ -110,18 +116,25 @@ def authoring(scan, out):
     timed("load_category", filepath=str(out / Path(scan).stem / "category.json"))
 
 
-def producing(scenes, out):
-    settings = fresh()
+def rendering_and_training(scenes, out):
+    settings = empty_file()
     timed("add_preset", "recipe_preset")
     timed("save_recipe", "load_recipe", filepath=str(out / "recipe.toml"))
-    settings.dataset, settings.model = str(out / "data"), str(out / "model")
-    settings.scenes, settings.camera = scenes, "realsense-d435-240p"
-    settings.recipe.quality, settings.minutes, settings.start_from = "draft", 0.1, "banana"
+    settings.dataset = str(out / "data")
+    settings.model = str(out / "model")
+    settings.scenes = scenes
+    settings.camera = "realsense-d435-240p"
+    settings.recipe.quality = "draft"
+    settings.minutes = 0.1
+    settings.start_from = "banana"
     timed("copy_command", "test_frame", "render_dataset", "test_environment", "train")
     timed("cancel_job", "show_log", kind="train")
     retexture = settings.retexture
-    retexture.model, retexture.controlnet = "./tiny/model", "./tiny/controlnet"
-    retexture.out, retexture.keep_drifted, retexture.fast = str(out / "painted"), True, False
+    retexture.model = "./tiny/model"
+    retexture.controlnet = "./tiny/controlnet"
+    retexture.out = str(out / "retextured")
+    retexture.keep_drifted = True
+    retexture.fast = False
     timed("edit_prompts", "remove_prompt", "preview_retexture", "retexture")
 
 
@@ -130,15 +143,17 @@ if __name__ == "__main__":
     plantpose_addon.register()
     # A package that a script registers has no preferences of its own.
     chosen = SimpleNamespace(python=sys.executable)
-    sys.modules["plantpose_addon.operators.preferences"].preferences = lambda context: chosen
+    preferences.addon_preferences = lambda context: chosen
     try:
-        for level, scenes, megapixels in ((2, 2, 4), (4, 20, 48)):
+        for subdivisions, scenes, megapixels in ((2, 2, 4), (4, 20, 48)):
             with tempfile.TemporaryDirectory() as scratch:
-                scan, out = str(Path(f"{level}.ply").absolute()), Path(scratch)
-                annotating(scan, level, scenes, out)
+                scan = str(Path(f"{subdivisions}.ply").absolute())
+                out = Path(scratch)
+                annotating(scan, subdivisions, scenes, out)
                 reviewing(scan, scenes, megapixels, out)
                 authoring(scan, out)
-                producing(scenes, out)
+                rendering_and_training(scenes, out)
     finally:
         clock.print()
-    print("Not timed:", *np.setdiff1d(dir(bpy.ops.plantpose), [n.split()[0] for n in clock.rows]))
+    timed_operators = {row.split()[0] for row in clock.rows}
+    print("Not timed:", *sorted(set(dir(bpy.ops.plantpose)) - timed_operators))

@@ -12,8 +12,10 @@ import numpy as np
 from PIL import Image
 
 from plantpose_addon import presets
+from plantpose_addon.core.arrays import Array
 from plantpose_addon.core.display.drawing import BLUE, contact_sheet, draw_fruit
 from plantpose_addon.core.geometry.camera import Camera, look_at
+from plantpose_addon.core.shape.category import Category
 from plantpose_addon.core.synthesis.recipe import FruitRecipe, Recipe, SurfaceRecipe, ViewRecipe
 from plantpose_addon.core.synthesis.scene_sampling import textured_fruit
 from plantpose_addon.core.synthesis.scene_spec import Lamp, SceneSpec, Sky, View
@@ -26,14 +28,25 @@ from plantpose_addon.pipeline.predictor import Predictor
 ROOT = Path(__file__).resolve().parents[1]
 IMAGES = ROOT / "docs/images"
 SCREENSHOTS = ("base-mesh", "sculpt", "gallery", "test-frame", "train", "align", "review")
+WEBP_QUALITY = 85
+DISPLAY_GAMMA = 2.2
+RIPENESS_STEPS = 6
+PRESET_WIDTH_PX = 170
+PRESET_HEIGHT_PX = 110
+
+
+def save_sheet(name: str, tiles: list[Array], *, columns: int, tile_width: int) -> None:
+    sheet = contact_sheet(tiles, columns, tile_width)
+    Image.fromarray(sheet).save(IMAGES / f"{name}.webp", quality=WEBP_QUALITY)
 
 
 def screenshots(scratch: Path) -> None:
+    """Screenshots of the sidebar, which the desktop tests take."""
     command = [
         sys.executable,
         str(ROOT / "tests/desktop/run.py"),
         "-k",
-        "sculpt or vary or dataset or align or demo",
+        "deform or vary or dataset or align or demo",
     ]
     demo(scratch / "demo")
     folders = {"PLANTPOSE_PICTURES": str(scratch), "PLANTPOSE_DEMO": str(scratch / "demo")}
@@ -43,61 +56,89 @@ def screenshots(scratch: Path) -> None:
 
 
 def fruit(scratch: Path) -> None:
+    """A row for each preset, from unripe to rotten."""
     from plantpose_addon.scene.rendering.cycles import EFFORTS, Cycles
 
-    engine, rng, tiles = Cycles(EFFORTS["high"], True, 2, scratch), np.random.default_rng(1), []
+    engine = Cycles(EFFORTS["high"], crops=True, threads=2, scratch=scratch)
+    rng = np.random.default_rng(1)
+    tiles = []
     for name in presets.files("fruit"):
         category = load_category(name)
-        eye = np.array([0, -0.1, 1] if category.traits.axis == "x" else [0, -1, 0.5])
-        camera = Camera.centred((130 if name == "banana" else 88) / category.length, 170, 110)
-        for ripeness in np.linspace(0, 1, 6):
-            body = textured_fruit(category, category.variation.sample(rng), ripeness, rng)
-            lamp = Lamp(eye + np.array([0.3, 0, 0.2]), np.ones(3), 2, 1)
-            plan = SceneSpec("table", [], [body], np.zeros((2, 3)), Sky("forest", 0, 0.4), [lamp])
-            frame = next(engine.render(plan, [View(camera, look_at(eye, np.zeros(3)), 0)]))
-            light = np.where(frame.fruit_index[..., None], frame.light.clip(0, 1), 1)
-            tiles.append((255 * light ** (1 / 2.2)).astype(np.uint8))
-    Image.fromarray(contact_sheet(tiles, 6, 170)).save(IMAGES / "presets.webp", quality=85)
+        for ripeness in np.linspace(0, 1, RIPENESS_STEPS):
+            scene_spec, view = portrait(category, ripeness, rng)
+            render = next(engine.render(scene_spec, [view]))
+            on_white = np.where(render.fruit_index[..., None], render.light.clip(0, 1), 1)
+            tiles.append((255 * on_white ** (1 / DISPLAY_GAMMA)).astype(np.uint8))
+    save_sheet("presets", tiles, columns=RIPENESS_STEPS, tile_width=PRESET_WIDTH_PX)
+
+
+def portrait(
+    category: Category, ripeness: float, rng: np.random.Generator
+) -> tuple[SceneSpec, View]:
+    """A scene of one random instance alone, and a view that it fills."""
+    is_lying = category.traits.axis == "x"
+    eye = np.array([0, -0.1, 1] if is_lying else [0, -1, 0.5])
+    length_px = 130 if category.name == "banana" else 88
+    camera = Camera.centred(length_px / category.length, PRESET_WIDTH_PX, PRESET_HEIGHT_PX)
+    body = textured_fruit(category, category.variation.sample(rng), ripeness, rng)
+    lamp = Lamp(eye + np.array([0.3, 0, 0.2]), np.ones(3), 2, 1)
+    scene_spec = SceneSpec("table", [], [body], np.zeros((2, 3)), Sky("forest", 0, 0.4), [lamp])
+    return scene_spec, View(camera, look_at(eye, np.zeros(3)), target=0)
 
 
 def predictions(scratch: Path) -> None:
+    """Four rendered frames above the same with their estimates."""
     recipe = Recipe(
         fruit=FruitRecipe(ripeness=(0.1, 0.7)),
         surfaces=SurfaceRecipe(kinds=("wood", "cloth", "tiles")),
         view=ViewRecipe(distance_mm=(300, 380), elevation_deg=(35, 80), min_visible=0.8),
     )
+    folder = scratch / "data"
     generate(
-        "banana", scratch / "data", 4, views=1, seed=77, camera="realsense-d435-240p", recipe=recipe
+        "banana", folder, scenes=4, views=1, seed=77, camera="realsense-d435-240p", recipe=recipe
     )
-    predictor, samples = Predictor(), list(Dataset(scratch / "data"))
-    tiles = [sample.photo() for sample in samples]
-    for sample in samples:
-        tiles.append(sample.photo())
-        for found in predictor(sample.photo(), sample.camera):
-            tiles[-1] = draw_fruit(
-                tiles[-1], sample.camera, found.shape(), found.T_camera_fruit, BLUE
+    predictor = Predictor()
+    photos = []
+    overlays = []
+    for sample in Dataset(folder):
+        photos.append(sample.photo())
+        overlay = sample.photo()
+        for estimate in predictor(sample.photo(), sample.camera):
+            overlay = draw_fruit(
+                overlay, sample.camera, estimate.shape(), estimate.T_camera_fruit, BLUE
             )
-    Image.fromarray(contact_sheet(tiles, 4, 320)).save(IMAGES / "predictions.webp", quality=85)
+        overlays.append(overlay)
+    save_sheet("predictions", photos + overlays, columns=4, tile_width=320)
 
 
 def sketches(scratch: Path) -> None:
+    """Some of the training crops that torch draws."""
     import torch
 
     from plantpose_addon.learn.data.crops import Crops
     from plantpose_addon.learn.data.training_set import gather
     from plantpose_addon.learn.sketch.supply import Sketches
 
-    generate("banana", scratch / "data", 1, crops=True)
-    supply = Sketches(Crops(gather([Dataset(scratch / "data")], ()), 128, True), 24, 0)
+    side = 128
+    count = 24
+    generate("banana", scratch / "data", scenes=1, crops=True)
+    training_set = gather([Dataset(scratch / "data")], ())
+    supply = Sketches(Crops(training_set, side, True), count, 0)
     supply.prepare(torch.device("cpu"))
     torch.manual_seed(0)
-    tiles = supply.draw(0, 32)["planes"][:24, :3].permute(0, 2, 3, 1).numpy()
-    Image.fromarray(contact_sheet(list(tiles), 8, 128)).save(IMAGES / "sketches.webp", quality=85)
+    rgb = supply.draw(0, 32)["planes"][:count, :3]
+    tiles = list(rgb.permute(0, 2, 3, 1).numpy())
+    save_sheet("sketches", tiles, columns=8, tile_width=side)
+
+
+def main(names: list[str]) -> None:
+    """Draw the pictures of these names, or all if there are none."""
+    IMAGES.mkdir(exist_ok=True)
+    for draw in (screenshots, predictions, fruit, sketches):
+        if not names or draw.__name__ in names:
+            with tempfile.TemporaryDirectory() as folder:
+                draw(Path(folder))
 
 
 if __name__ == "__main__":
-    IMAGES.mkdir(exist_ok=True)
-    for draw in (screenshots, predictions, fruit, sketches):
-        if draw.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            with tempfile.TemporaryDirectory() as folder:
-                draw(Path(folder))
+    main(sys.argv[1:])

@@ -1,4 +1,6 @@
-"""Operators and the properties they read. Each calls one function and reports.
+"""Blender's operators, and the properties that they read.
 
-Modules here import the rest of the package inside their functions, so that enabling is instant.
+An operator reads properties, calls one function and reports. Its docstring is its tooltip, to which
+Blender adds the full stop. Whatever needs NumPy or SciPy is imported inside a function, so that
+enabling the extension is instant.
 """

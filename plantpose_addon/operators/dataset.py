@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bpy.props import EnumProperty, StringProperty
+from bpy.types import Context
 
 from . import jobs
 from .base import (
@@ -14,76 +15,97 @@ from .base import (
     Operator,
     SaveOperator,
     absolute,
-    active_fruit,
+    require_fruit,
     select,
     show_scene,
 )
-from .fruit_settings import preset_items
-from .job_settings import read_recipe, write_recipe
+from .command_line import generate_command
+from .job_settings import CAMERA_FROM_FILE
+from .properties import preset_items
+from .recipe_settings import read_recipe, write_recipe
 
 
-def _arguments(context: Any, inputs: Path) -> dict[str, Any]:
-    """`generate`'s arguments but for `out`, with the files that they name written to `inputs`."""
+def scene_arguments(context: Context, inputs: Path) -> dict[str, Any]:
+    """The keywords of `generate` that decide what a scene shows.
+
+    The files that they name are written to the folder `inputs`.
+    """
     from ..pipeline.sessions.authoring import write_inputs
 
     settings = context.scene.plantpose
     camera = settings.camera
-    if camera == "FILE":
+    if camera == CAMERA_FROM_FILE:
         camera = str(absolute(settings.camera_file, "a camera file"))
     files = write_inputs(
-        active_fruit(context),
+        require_fruit(context),
         read_recipe(settings.recipe),
-        settings.distractors,
-        settings.environment,
         inputs,
+        distractors=settings.distractors,
+        environment=settings.environment,
     )
-    values = {name: getattr(settings, name) for name in ("scenes", "views", "seed", "crops")}
-    return files | values | {"camera": camera, "workers": settings.workers or None}
+    return {
+        **files,
+        "views": settings.views,
+        "seed": settings.seed,
+        "crops": settings.crops,
+        "camera": camera,
+    }
 
 
-def _dataset_arguments(context: Any) -> dict[str, Any]:
-    """The inputs lie beside the dataset, where the copied command finds them too."""
-    out = absolute(context.scene.plantpose.dataset, "the dataset's folder")
-    return _arguments(context, out.parent / f"{out.name}-inputs") | {"out": str(out)}
+def generate_arguments(context: Context) -> dict[str, Any]:
+    """All keywords of `generate`. Its inputs lie beside the dataset, where a command finds them."""
+    settings = context.scene.plantpose
+    out = absolute(settings.dataset, "the dataset's folder")
+    return {
+        **scene_arguments(context, out.parent / f"{out.name}-inputs"),
+        "scenes": settings.scenes,
+        "workers": settings.workers if settings.workers else None,
+        "out": str(out),
+    }
 
 
 class PLANTPOSE_OT_recipe_preset(Operator):
     """Fill in the recipe from a preset"""
 
-    bl_idname, bl_label = "plantpose.recipe_preset", "Recipe Preset"
+    bl_idname = "plantpose.recipe_preset"
+    bl_label = "Recipe Preset"
+
     preset: EnumProperty(name="Recipe", items=preset_items("recipes"), default="table")
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..formats.recipes import load_recipe
 
         write_recipe(context.scene.plantpose.recipe, load_recipe(self.preset))
 
 
-class _RecipeFile(FileOperator):
+class _RecipeFileOperator(FileOperator):
     filepath: StringProperty(subtype="FILE_PATH", options={"SKIP_SAVE", "HIDDEN"})
     filter_glob: StringProperty(default="*.toml", options={"HIDDEN"})
 
 
-class PLANTPOSE_OT_load_recipe(_RecipeFile):
+class PLANTPOSE_OT_load_recipe(_RecipeFileOperator):
     """Fill in the recipe from a TOML file"""
 
-    bl_idname, bl_label = "plantpose.load_recipe", "Load Recipe"
+    bl_idname = "plantpose.load_recipe"
+    bl_label = "Load Recipe"
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..formats.recipes import load_recipe
 
-        write_recipe(
-            context.scene.plantpose.recipe, load_recipe(absolute(self.filepath, "a recipe"))
-        )
+        recipe = load_recipe(absolute(self.filepath, "a recipe"))
+        write_recipe(context.scene.plantpose.recipe, recipe)
 
 
-class PLANTPOSE_OT_save_recipe(_RecipeFile, SaveOperator):
+class PLANTPOSE_OT_save_recipe(_RecipeFileOperator, SaveOperator):
     """Save the recipe as a TOML file, which the command line reads too"""
 
-    bl_idname, bl_label, bl_options = "plantpose.save_recipe", "Save Recipe", set[str]()
+    bl_idname = "plantpose.save_recipe"
+    bl_label = "Save Recipe"
+    bl_options = set[str]()
+
     suffix = ".toml"
 
-    def run(self, context: Any) -> str:
+    def run(self, context: Context) -> str:
         from ..formats.recipes import save_recipe
 
         path = self.path()
@@ -92,54 +114,61 @@ class PLANTPOSE_OT_save_recipe(_RecipeFile, SaveOperator):
 
 
 class PLANTPOSE_OT_preview_scene(FruitOperator):
-    """Drop one scene and place its cameras, in a Blender scene of its own"""
+    """Drop one scene's objects and place its cameras, in a Blender scene of its own"""
 
-    bl_idname, bl_label, bl_options = "plantpose.preview_scene", "Preview", {"UNDO"}
+    bl_idname = "plantpose.preview_scene"
+    bl_label = "Preview"
+    bl_options = {"UNDO"}
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..pipeline.sessions.authoring import preview_scene
 
-        select(context, active_fruit(context))
+        select(context, require_fruit(context))
         with tempfile.TemporaryDirectory(prefix="plantpose-") as inputs:
-            scene = preview_scene(
-                _arguments(context, Path(inputs)),
-                context.scene.plantpose.scene_number,
-                context.scene,
+            preview = preview_scene(
+                scene_number=context.scene.plantpose.scene_number,
+                home=context.scene,
+                **scene_arguments(context, Path(inputs)),
             )
-        show_scene(context, scene)
+        show_scene(context, preview)
 
 
 class PLANTPOSE_OT_close_preview(Operator):
     """Remove the preview and go back to your scene"""
 
-    bl_idname, bl_label, bl_options = "plantpose.close_preview", "Close Preview", {"UNDO"}
+    bl_idname = "plantpose.close_preview"
+    bl_label = "Close Preview"
+    bl_options = {"UNDO"}
 
     @classmethod
-    def poll(cls, context: Any) -> bool:
+    def poll(cls, context: Context) -> bool:
         return context.scene.plantpose.home is not None and context.mode == "OBJECT"
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..scene.rendering.preview import remove_preview
 
-        scene = context.scene
-        show_scene(context, scene.plantpose.home, "PERSP")
-        remove_preview(scene)
+        preview = context.scene
+        show_scene(context, preview.plantpose.home, view="PERSP")
+        remove_preview(preview)
 
 
 class PLANTPOSE_OT_test_frame(FruitOperator):
     """Render one scene, draw its labels, and estimate the whole job's time and size"""
 
-    bl_idname, bl_label, bl_options = "plantpose.test_frame", "Test Frame", set[str]()
+    bl_idname = "plantpose.test_frame"
+    bl_label = "Test Frame"
+    bl_options = set[str]()
 
-    def run(self, context: Any) -> None:
-        from ..pipeline.sessions.authoring import test_scene
+    def run(self, context: Context) -> None:
+        from ..pipeline.sessions.authoring import render_test_frame
 
+        settings = context.scene.plantpose
         inputs = Path(tempfile.mkdtemp(prefix="plantpose-"))
         try:
-            arguments = _arguments(context, inputs) | {
-                "scene": context.scene.plantpose.scene_number
-            }
-            jobs.start("test", test_scene, arguments, scratch=inputs)
+            arguments = scene_arguments(context, inputs)
+            arguments["scene_number"] = settings.scene_number
+            arguments["scenes"] = settings.scenes
+            jobs.start("test", render_test_frame, arguments, scratch=inputs)
         except BaseException:
             shutil.rmtree(inputs)
             raise
@@ -148,29 +177,28 @@ class PLANTPOSE_OT_test_frame(FruitOperator):
 class PLANTPOSE_OT_render_dataset(FruitOperator):
     """Render the dataset in the background. If the folder has part of it, go on from there"""
 
-    bl_idname, bl_label, bl_options = "plantpose.render_dataset", "Render Dataset", set[str]()
+    bl_idname = "plantpose.render_dataset"
+    bl_label = "Render Dataset"
+    bl_options = set[str]()
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..pipeline.generate import generate
 
-        arguments = _dataset_arguments(context)
-        jobs.start(
-            "render",
-            generate,
-            arguments,
-            lambda _: f"All {arguments['scenes']:,} scenes are done.",
-        )
+        arguments = generate_arguments(context)
+        message = f"All {arguments['scenes']:,} scenes are done."
+        jobs.start("render", generate, arguments, then=lambda result: message)
 
 
 class PLANTPOSE_OT_copy_command(FruitOperator):
     """Copy the command that renders this dataset, and save its inputs beside the dataset"""
 
-    bl_idname, bl_label, bl_options = "plantpose.copy_command", "Copy Command", set[str]()
+    bl_idname = "plantpose.copy_command"
+    bl_label = "Copy Command"
+    bl_options = set[str]()
 
-    def run(self, context: Any) -> str:
-        from ..pipeline.sessions.authoring import command_line
-
-        context.window_manager.clipboard = command = command_line(_dataset_arguments(context))
+    def run(self, context: Context) -> str:
+        command = generate_command(generate_arguments(context))
+        context.window_manager.clipboard = command
         return f"Copied: {command}"
 
 

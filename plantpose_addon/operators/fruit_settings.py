@@ -1,138 +1,126 @@
-"""What a fruit object stores, as `Object.plantpose`."""
+"""What a fruit object stores, as `Object.plantpose`.
+
+Saved files hold these properties by their identifiers, so those never change.
+"""
 
 import contextlib
 import math
-import zlib
 from collections.abc import Callable
 from typing import Any
 
-import bpy
 from bpy.props import (
     BoolProperty,
     CollectionProperty,
     EnumProperty,
     FloatProperty,
+    FloatVectorProperty,
     IntProperty,
     IntVectorProperty,
     PointerProperty,
     StringProperty,
 )
+from bpy.types import Collection, Context, Object, PropertyGroup
 
-from .. import presets
 from ..core.errors import PlantPoseError
 from ..core.shape.bounds import Bounds
+from ..scene.authoring.stored_values import ANY_SKIN, OWN_MATERIALS, SLIDER_MODES
 from . import mirror
-
-SLIDERS = {"bend": "bend", "twist": "twist_deg", "taper": "taper", "stretch": "stretch"}
-
-
-def preset_items(kind: str) -> list[tuple[str, str, str, int]]:
-    """Numbered by name, because .blend files store the number and presets may be added."""
-    names = presets.files(kind)
-    return [(n, n.replace("-", " ").capitalize(), "", zlib.crc32(n.encode()) >> 1) for n in names]
+from .properties import NOT_ANIMATED, Update, checkbox_property, preset_items
 
 
-def _on_fruit(action: Callable[[Any], None]) -> Callable[[Any, Any], None]:
-    def update(self: Any, context: Any) -> None:
+def _on_fruit_change(action: Callable[[Object], None]) -> Update:
+    """An update callback that runs `action` on the fruit whose property has changed."""
+
+    def update(settings: PropertyGroup, context: Context) -> None:
+        owner = settings.id_data
+        if not owner.plantpose.is_fruit:
+            return
         # The panel says what is wrong with a rig; a property has nowhere to report it.
         with contextlib.suppress(PlantPoseError):
-            if self.id_data.plantpose.is_fruit:
-                action(self.id_data)
+            action(owner)
 
     return update
 
 
-@_on_fruit
-def _regrow(fruit: Any) -> None:
+@_on_fruit_change
+def _regenerate_mesh(fruit: Object) -> None:
     from ..scene.authoring import fruit_objects, gallery
 
-    fruit_objects.regrow(fruit)
+    fruit_objects.regenerate_mesh(fruit)
     gallery.reshape(fruit)
 
 
-@_on_fruit
-def _refresh(fruit: Any) -> None:
+@_on_fruit_change
+def _refresh_rig(fruit: Object) -> None:
     from ..scene.authoring import rig
 
     rig.refresh(fruit)
 
 
-@_on_fruit
-def _reshape_gallery(fruit: Any) -> None:
+@_on_fruit_change
+def _reshape_gallery(fruit: Object) -> None:
     from ..scene.authoring import gallery
 
     gallery.reshape(fruit)
 
 
-@_on_fruit
-def _slide(fruit: Any) -> None:
-    """Each slider adds its change since last time, on top of whatever has been dragged by hand."""
-    from ..core.shape.variation import single_mode
-    from ..scene.authoring import rig
+@_on_fruit_change
+def _apply_sliders(fruit: Object) -> None:
+    from ..scene.authoring import deformation
 
-    settings, sculpt = fruit.plantpose, rig.read_sculpt(fruit)
-    offsets = sculpt.raw
-    for index, (slider, bound) in enumerate(SLIDERS.items()):
-        value = math.degrees(settings.twist) if slider == "twist" else getattr(settings, slider)
-        if abs(value - settings.slid[index]) > 1e-5:
-            mode = single_mode(sculpt.space, "xyz".index(settings.axis), bound)
-            offsets = offsets + (value - settings.slid[index]) * mode
-            settings.slid[index] = value
-    rig.set_offsets(fruit, offsets)
+    deformation.apply_sliders(fruit)
 
 
-def zero_sliders(fruit: Any) -> None:
-    """Without moving the lattice."""
-    settings = fruit.plantpose
-    for index, slider in enumerate(SLIDERS):
-        settings.slid[index] = 0
-        setattr(settings, slider, 0)
-
-
-def _factor(name: str, description: str, low: float = 0.4) -> Any:
+def _preset_factor(name: str, description: str, *, minimum: float = 0.4) -> Any:
+    """A factor on one of a procedural fruit's dimensions."""
     return FloatProperty(
         name=name,
         description=description,
         default=1,
-        min=low,
+        min=minimum,
         max=2,
         subtype="FACTOR",
-        options=set(),
-        update=_regrow,
+        options=NOT_ANIMATED,
+        update=_regenerate_mesh,
     )
 
 
-def _slider(name: str, description: str, limit: float, subtype: str = "FACTOR") -> Any:
+def _deform_slider(name: str, description: str, *, limit: float, subtype: str = "FACTOR") -> Any:
+    """The amount of one deformation mode, up to `limit` either way."""
     return FloatProperty(
         name=name,
         description=description,
         min=-limit,
         max=limit,
         subtype=subtype,
-        options=set(),
-        update=_slide,
+        options=NOT_ANIMATED,
+        update=_apply_sliders,
     )
 
 
-BoundsSettings = mirror.group(Bounds, _reshape_gallery)
+BoundsSettings = mirror.property_group(Bounds, update=_reshape_gallery)
 
 
-class Example(bpy.types.PropertyGroup):
-    """A kept shape. Its flattened offsets are the custom property `offsets`."""
+class Example(PropertyGroup):
+    """An example shape. Its flattened lattice offsets are the custom property `offsets`."""
 
 
-class FruitSettings(bpy.types.PropertyGroup):
+class FruitSettings(PropertyGroup):
+    """A fruit's category, its lattices, and what the viewport draws over it."""
+
     is_fruit: BoolProperty()
     name: StringProperty(name="Name", description="The category's name in datasets and models")
+    # The number of lattice points along each axis.
     size: IntVectorProperty(size=3, default=(2, 2, 2))
-    cage: PointerProperty(type=bpy.types.Object)
+    # The lattice object that the artist edits.
+    cage: PointerProperty(type=Object)
     # The hidden lattice is in no collection, and a modifier alone would not keep it in the file.
-    corrected: PointerProperty(type=bpy.types.Object)
+    corrected: PointerProperty(type=Object)
     axis: EnumProperty(
         name="Axis",
         description="The direction from the blossom end to the stem",
-        items=[(a, a.upper(), "") for a in "xyz"],
-        options=set(),
+        items=[("x", "X", ""), ("y", "Y", ""), ("z", "Z", "")],
+        options=NOT_ANIMATED,
         update=_reshape_gallery,
     )
     symmetry: EnumProperty(
@@ -141,67 +129,63 @@ class FruitSettings(bpy.types.PropertyGroup):
             ("none", "None", "Every side looks different"),
             ("axial", "Axial", "It looks alike all round its axis, as an apple does"),
         ],
-        options=set(),
+        options=NOT_ANIMATED,
     )
     look: EnumProperty(
         name="Skin",
-        description="What the fruit wears in renders",
+        description="The fruit's material in renders",
         items=[
-            ("OWN", "Own Materials", "The mesh's own materials", 0),
-            ("ANY", "Any Skin", "A random preset's skin on each fruit", 1),
+            (OWN_MATERIALS, "Own Materials", "The mesh's own materials", 0),
+            (ANY_SKIN, "Any Skin", "A random preset's skin on each fruit", 1),
             *preset_items("fruit"),
         ],
-        options=set(),
+        options=NOT_ANIMATED,
     )
 
+    # A procedural fruit's preset, and the checksum of the vertices that were generated from it.
     preset: StringProperty()
     grown: StringProperty()
-    length: _factor("Length", "The body's length, times the preset's")
-    girth: _factor("Girth", "The thickness, times the preset's")
-    curve: _factor("Curve", "The curve, times the preset's", low=0)
-    stem: _factor("Stem", "The stem's length, times the preset's", low=0.2)
+    length: _preset_factor("Length", "The body's length, times the preset's")
+    girth: _preset_factor("Girth", "The thickness, times the preset's")
+    curve: _preset_factor("Curve", "The curve, times the preset's", minimum=0)
+    stem: _preset_factor("Stem", "The stem's length, times the preset's", minimum=0.2)
 
-    bend: _slider("Bend", "Curve the fruit more or less", 0.3)
-    twist: _slider("Twist", "Turn the ends against each other", math.radians(45), "ANGLE")
-    taper: _slider("Taper", "Thicken one end and thin the other", 0.6)
-    stretch: _slider("Stretch", "Lengthen or shorten the fruit", 0.5)
-    slid: bpy.props.FloatVectorProperty(size=len(SLIDERS))
+    bend: _deform_slider("Bend", "Curve the fruit more or less", limit=0.3)
+    twist: _deform_slider(
+        "Twist", "Rotate the ends against each other", limit=math.radians(45), subtype="ANGLE"
+    )
+    taper: _deform_slider("Taper", "Thicken one end and thin the other", limit=0.6)
+    stretch: _deform_slider("Stretch", "Lengthen or shorten the fruit", limit=0.5)
+    # How much of each slider's mode the lattice holds already.
+    slid: FloatVectorProperty(size=len(SLIDER_MODES))
 
-    correct: BoolProperty(
-        name="Show Corrected",
-        description="Show the shape with the rotation and shift that the lattice hides taken out",
+    correct: checkbox_property(
+        "Show Corrected",
+        "Show the shape without the rotation and translation that the lattice's offsets contain",
         default=True,
-        options=set(),
-        update=_refresh,
+        update=_refresh_rig,
     )
-    show_ghost: BoolProperty(
-        name="Raw Ghost",
-        description="Draw the uncorrected shape as a ghost",
+    show_ghost: checkbox_property(
+        "Raw Ghost", "Draw the uncorrected shape as a ghost", default=True
+    )
+    show_heat: checkbox_property(
+        "Heat Map", "Colour the surface by how far it has moved, from blue to red"
+    )
+    show_range: checkbox_property(
+        "Allowed Range",
+        "Draw how far the selected points may move. Points beyond it get red rings",
         default=True,
-        options=set(),
-    )
-    show_heat: BoolProperty(
-        name="Heat Map",
-        description="Colour the surface by how far it has moved, from blue to red",
-        options=set(),
-    )
-    show_range: BoolProperty(
-        name="Allowed Range",
-        description="Draw how far the selected points may move. Points beyond it get red rings",
-        default=True,
-        options=set(),
     )
 
     bounds: PointerProperty(type=BoundsSettings)
     examples: CollectionProperty(type=Example)
     example_index: IntProperty(name="Example")
-    use_examples: BoolProperty(
-        name="Follow Examples",
-        description="Make random shapes resemble the examples, with the bounds on top",
-        options=set(),
+    use_examples: checkbox_property(
+        "Follow Examples",
+        "Make random shapes resemble the examples, with the bounds on top",
         update=_reshape_gallery,
     )
-    gallery: PointerProperty(type=bpy.types.Collection)
+    gallery: PointerProperty(type=Collection)
     gallery_seed: IntProperty()
 
 

@@ -5,75 +5,128 @@ import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import bpy
+from bpy.props import StringProperty
+from bpy.types import Context, Event
 
 from ..core.errors import PlantPoseError
 from ..pipeline.progress import Progress, duration
 from . import pictures
 from .base import Operator
+from .messages import describe_error
+
+if TYPE_CHECKING:
+    from ..pipeline.process.child import Child
 
 _POLL_SECONDS = 0.25
-# Time to finish a step and save a checkpoint.
-_PATIENCE_SECONDS = 30
+# How long a stopped job gets to finish its step and save a checkpoint.
+_STOP_TIMEOUT_SECONDS = 30
+# How long it gets when Blender quits or the extension is disabled, since the user is waiting.
+_EXIT_TIMEOUT_SECONDS = 5
+
+# The regions that show a job's progress, each as its area's type and its own.
+_PROGRESS_REGIONS = (("VIEW_3D", "UI"), ("PREFERENCES", "WINDOW"))
+_LOG_LINES_SHOWN = 30
+_LOG_WIDTH_PX = 900
 
 
 class BackgroundJob:
-    """`then` gets the job's result and returns a message. `scratch` goes when the job ends."""
+    """A job in a child process, and what the sidebar shows of it.
+
+    `then` gets the job's result and returns the message to show. The folder `scratch` is removed
+    when the job ends.
+    """
 
     def __init__(
-        self, kind: str, child: Any, then: Callable[[Any], str], scratch: Path | None
+        self, kind: str, child: "Child", *, then: Callable[[Any], str], scratch: Path | None
     ) -> None:
-        self.kind, self.child, self.then, self.scratch = kind, child, then, scratch
-        self.progress = Progress(0, 1, "Starting")
+        self.kind = kind
+        self.progress = Progress(done=0, total=1, stage="Starting")
         self.losses: list[float] = []
-        self.running, self.failed = True, False
-        self.message = self.log = ""
-        self.stopped_at: float | None = None
-        self._first = (time.monotonic(), self.progress)
+        self.running = True
+        self.failed = False
+        self.message = ""
+        self.log = ""
+        self._child = child
+        self._then = then
+        self._scratch = scratch
+        self._stop_deadline: float | None = None
+        self._stage_start_time = time.monotonic()
+        self._stage_start = self.progress
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stop_deadline is not None
 
     def time_left(self) -> str:
-        since, first = self._first
-        done = self.progress.done - first.done
-        if done < 1:
+        """How long the current stage has to go at its pace so far, or "" before its first step."""
+        steps_done = self.progress.done - self._stage_start.done
+        if steps_done < 1:
             return ""
-        each = (time.monotonic() - since) / done
-        return f"{duration(each * (self.progress.total - self.progress.done))} left"
+        seconds_per_step = (time.monotonic() - self._stage_start_time) / steps_done
+        steps_left = self.progress.total - self.progress.done
+        return f"{duration(seconds_per_step * steps_left)} left"
 
     def poll(self) -> None:
+        """Take in the child's reports, and end the job if it has finished, failed or stopped."""
         try:
-            for progress in self.child.poll():
-                if progress.stage != self._first[1].stage:
-                    self._first = (time.monotonic(), progress)
-                self.progress = progress
-                if progress.loss is not None:
-                    self.losses.append(progress.loss)
-            if self.progress.picture:
-                pictures.show_file(self.kind, Path(self.progress.picture))
-            if len(self.losses) > 1:
-                pictures.show_curve(f"{self.kind} loss", self.losses)
-            overdue = self.stopped_at and time.monotonic() - self.stopped_at > _PATIENCE_SECONDS
-            if self.stopped_at and (self.child.finished or overdue):
-                self.end("Stopped. Start again to resume.")
-            elif self.child.finished:
-                self.end(self.then(self.child.result))
+            for progress in self._child.poll():
+                self._record(progress)
+            self._update_pictures()
+            self._end_if_over()
         except (PlantPoseError, OSError) as error:
             self.failed = True
-            self.end(str(error))
+            self.end(describe_error(error))
 
-    def end(self, message: str, patience: float = 0.0) -> None:
-        self.running, self.message, self.log = False, message, self.child.log()
-        self.child.close(patience)
-        if self.scratch:
-            shutil.rmtree(self.scratch, ignore_errors=True)
+    def stop(self) -> None:
+        """Ask the child to stop at its next report."""
+        self._stop_deadline = time.monotonic() + _STOP_TIMEOUT_SECONDS
+        self._child.cancel()
+
+    def end(self, message: str, *, timeout_seconds: float = 0.0) -> None:
+        """End the child, by force after the timeout, and keep its log."""
+        self.running = False
+        self.message = message
+        self.log = self._child.log()
+        self._child.close(timeout_seconds)
+        if self._scratch:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _record(self, progress: Progress) -> None:
+        if progress.stage != self._stage_start.stage:
+            self._stage_start_time = time.monotonic()
+            self._stage_start = progress
+        self.progress = progress
+        if progress.loss is not None:
+            self.losses.append(progress.loss)
+
+    def _update_pictures(self) -> None:
+        if self.progress.picture:
+            pictures.show_file(self.kind, Path(self.progress.picture))
+        if len(self.losses) > 1:
+            pictures.show_curve(loss_picture(self.kind), self.losses)
+
+    def _end_if_over(self) -> None:
+        if self._stop_deadline is not None:
+            if self._child.finished or time.monotonic() > self._stop_deadline:
+                self.end("Stopped. Start again to resume.")
+        elif self._child.finished:
+            self.end(self._then(self._child.result))
 
 
+# The latest job of each kind. One that has ended stays, for its message.
 JOBS: dict[str, BackgroundJob] = {}
 
 
 def is_running(kind: str) -> bool:
     return kind in JOBS and JOBS[kind].running
+
+
+def loss_picture(kind: str) -> str:
+    """The name of a job's loss curve. The picture that the job reports is named `kind`."""
+    return f"{kind} loss"
 
 
 def start(
@@ -83,30 +136,34 @@ def start(
     then: Callable[[Any], str] = str,
     scratch: Path | None = None,
 ) -> None:
+    """Run `function` with these keywords in a child process, as the job of this kind.
+
+    `then` gets its result and returns the message to show. `scratch` is removed when it ends.
+    """
     from ..pipeline.process.child import Child
 
     if is_running(kind):
         raise PlantPoseError("That job is running already.")
-    pictures.forget(kind, f"{kind} loss")
-    JOBS[kind] = BackgroundJob(kind, Child(function, **arguments), then, scratch)
+    pictures.forget(kind, loss_picture(kind))
+    JOBS[kind] = BackgroundJob(kind, Child(function, **arguments), then=then, scratch=scratch)
     if not bpy.app.timers.is_registered(poll):
         bpy.app.timers.register(poll, persistent=True)
         atexit.register(_end_all)
 
 
 def poll() -> float | None:
+    """The timer's function. It returns the seconds until its next call, or None for no more."""
     for job in list(JOBS.values()):
         if job.running:
             job.poll()
-    for window in bpy.context.window_manager.windows:
-        for area in window.screen.areas:
-            for region in area.regions:
-                if (area.type, region.type) in (("VIEW_3D", "UI"), ("PREFERENCES", "WINDOW")):
-                    region.tag_redraw()
-    return _POLL_SECONDS if any(job.running for job in JOBS.values()) else None
+    _redraw_progress()
+    if any(job.running for job in JOBS.values()):
+        return _POLL_SECONDS
+    return None
 
 
 def stop_all() -> None:
+    """End every job, and remove the timer and the pictures."""
     _end_all()
     atexit.unregister(_end_all)
     if bpy.app.timers.is_registered(poll):
@@ -118,38 +175,54 @@ def stop_all() -> None:
 def _end_all() -> None:
     for job in JOBS.values():
         if job.running:
-            job.end("Stopped.", patience=5)
+            job.end("Stopped.", timeout_seconds=_EXIT_TIMEOUT_SECONDS)
+
+
+def _redraw_progress() -> None:
+    for window in bpy.context.window_manager.windows:
+        for area in window.screen.areas:
+            for region in area.regions:
+                if (area.type, region.type) in _PROGRESS_REGIONS:
+                    region.tag_redraw()
 
 
 class PLANTPOSE_OT_cancel_job(Operator):
     """Stop the job. What it has finished is kept, and starting it again resumes it"""
 
-    bl_idname, bl_label, bl_options = "plantpose.cancel_job", "Stop", {"INTERNAL"}
-    kind: bpy.props.StringProperty()
+    bl_idname = "plantpose.cancel_job"
+    bl_label = "Stop"
+    bl_options = {"INTERNAL"}
 
-    def run(self, context: Any) -> None:
+    kind: StringProperty()
+
+    def run(self, context: Context) -> None:
         if is_running(self.kind):
-            JOBS[self.kind].stopped_at = time.monotonic()
-            JOBS[self.kind].child.cancel()
+            JOBS[self.kind].stop()
 
 
 class PLANTPOSE_OT_show_log(Operator):
     """Show the end of what the job printed, and copy it to the clipboard"""
 
-    bl_idname, bl_label, bl_options = "plantpose.show_log", "Show Log", {"INTERNAL"}
-    kind: bpy.props.StringProperty()
+    bl_idname = "plantpose.show_log"
+    bl_label = "Show Log"
+    bl_options = {"INTERNAL"}
 
-    def invoke(self, context: Any, event: Any) -> set[str]:
+    kind: StringProperty()
+
+    def invoke(self, context: Context, event: Event) -> set[str]:
         self.execute(context)
-        return context.window_manager.invoke_popup(self, width=900)
+        return context.window_manager.invoke_popup(self, width=_LOG_WIDTH_PX)
 
-    def run(self, context: Any) -> str:
+    def run(self, context: Context) -> str:
         context.window_manager.clipboard = JOBS[self.kind].log
         return "The log is on the clipboard"
 
-    def draw(self, context: Any) -> None:
+    def draw(self, context: Context) -> None:
         column = self.layout.column(align=True)
-        for line in JOBS[self.kind].log.splitlines()[-30:] or ["The job printed nothing."]:
+        lines = JOBS[self.kind].log.splitlines()
+        if not lines:
+            column.label(text="The job printed nothing.")
+        for line in lines[-_LOG_LINES_SHOWN:]:
             column.label(text=line)
 
 

@@ -1,59 +1,92 @@
 """Keys that work only on our scenes and objects. Everywhere else they keep their usual meaning."""
 
-import math
-from typing import Any
+from typing import NamedTuple
 
 import bpy
 from bpy.props import BoolProperty, IntProperty
+from bpy.types import Context, KeyMap, KeyMapItem, OperatorProperties
 
 from ..core.custom_properties import ANNOTATIONS, FIT, ITEM, REVIEW, SCAN
 from .base import Operator
 
-_ARROWS = {"RIGHT_ARROW": (0, 1), "LEFT_ARROW": (0, -1), "UP_ARROW": (1, 1), "DOWN_ARROW": (1, -1)}
-_added: list[tuple[Any, Any]] = []
+# The view's axes point right, up and at the viewer.
+_VIEW_X = 0
+_VIEW_Y = 1
+_VIEW_Z = 2
+
+
+class _NudgeKey(NamedTuple):
+    """An arrow key, and the view's axis along which it translates or about which it rotates."""
+
+    key: str
+    axis: int
+    sign: int
+    rotates: bool = False
+    shift: bool = False
+    ctrl: bool = False
+
+
+_NUDGE_KEYS = (
+    _NudgeKey("RIGHT_ARROW", _VIEW_X, sign=1),
+    _NudgeKey("LEFT_ARROW", _VIEW_X, sign=-1),
+    _NudgeKey("UP_ARROW", _VIEW_Y, sign=1),
+    _NudgeKey("DOWN_ARROW", _VIEW_Y, sign=-1),
+    _NudgeKey("RIGHT_ARROW", _VIEW_Y, sign=1, rotates=True, shift=True),
+    _NudgeKey("LEFT_ARROW", _VIEW_Y, sign=-1, rotates=True, shift=True),
+    _NudgeKey("UP_ARROW", _VIEW_X, sign=-1, rotates=True, shift=True),
+    _NudgeKey("DOWN_ARROW", _VIEW_X, sign=1, rotates=True, shift=True),
+    _NudgeKey("RIGHT_ARROW", _VIEW_Z, sign=-1, rotates=True, ctrl=True),
+    _NudgeKey("LEFT_ARROW", _VIEW_Z, sign=1, rotates=True, ctrl=True),
+    _NudgeKey("UP_ARROW", _VIEW_Z, sign=-1, ctrl=True),
+    _NudgeKey("DOWN_ARROW", _VIEW_Z, sign=1, ctrl=True),
+)
+
+_bindings: list[tuple[KeyMap, KeyMapItem]] = []
 
 
 class PLANTPOSE_OT_nudge(Operator):
-    """Move the selected fit, scan or prediction by 1 mm, or turn it by 1°, in the view's axes"""
+    """Move the selected fit, scan or prediction by 1 mm, or rotate it by 1°, in the view's axes"""
 
-    bl_idname, bl_label, bl_options = "plantpose.nudge", "Nudge", {"UNDO_GROUPED"}
-    axis: IntProperty(min=0, max=2)
+    bl_idname = "plantpose.nudge"
+    bl_label = "Nudge"
+    bl_options = {"UNDO_GROUPED"}
+
+    axis: IntProperty(min=_VIEW_X, max=_VIEW_Z)
     sign: IntProperty(min=-1, max=1, default=1)
-    turn: BoolProperty()
+    turn: BoolProperty(name="Rotate")
 
     @classmethod
-    def poll(cls, context: Any) -> bool:
+    def poll(cls, context: Context) -> bool:
         obj = context.object
-        ours = obj and obj.select_get() and any(key in obj for key in (FIT, ITEM, SCAN))
-        return bool(ours and context.mode == "OBJECT" and getattr(context, "region_data", None))
+        if obj is None or not obj.select_get() or context.mode != "OBJECT":
+            return False
+        is_ours = any(marker in obj for marker in (FIT, ITEM, SCAN))
+        return is_ours and getattr(context, "region_data", None) is not None
 
-    def run(self, context: Any) -> None:
-        import numpy as np
+    def run(self, context: Context) -> None:
+        from ..scene.authoring.nudge import nudge
 
-        from ..core.geometry.pnp import perturb_pose
-        from ..scene.objects import matrix
-
-        axis = self.sign * np.array(context.region_data.view_matrix, float)[self.axis, :3]
-        step = np.concatenate([axis * math.radians(1) * self.turn, axis * 0.001 * (not self.turn)])
-        context.object.matrix_world = matrix(
-            perturb_pose(np.array(context.object.matrix_world, float), step)
-        )
+        direction = self.sign * context.region_data.view_matrix[self.axis].xyz
+        nudge(context.object, direction, rotate=self.turn)
         if FIT in context.object:
             settings = context.scene.plantpose.align
-            settings.message, settings.good = "Moved by hand. Refine fits it from here.", False
+            settings.message = "Moved by hand. Refine fits it from here."
+            settings.good = False
 
 
 class PLANTPOSE_OT_toggle_view(Operator):
     """Switch between the photo's camera and a free view of the fruit (V)"""
 
-    bl_idname, bl_label, bl_options = "plantpose.toggle_view", "Camera / Free View", set[str]()
+    bl_idname = "plantpose.toggle_view"
+    bl_label = "Camera / Free View"
+    bl_options = set[str]()
 
     @classmethod
-    def poll(cls, context: Any) -> bool:
-        ours = any(key in context.scene for key in (ANNOTATIONS, REVIEW))
-        return ours and getattr(context.space_data, "type", "") == "VIEW_3D"
+    def poll(cls, context: Context) -> bool:
+        has_photo = ANNOTATIONS in context.scene or REVIEW in context.scene
+        return has_photo and getattr(context.space_data, "type", "") == "VIEW_3D"
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         view = context.space_data.region_3d
         view.view_perspective = "PERSP" if view.view_perspective == "CAMERA" else "CAMERA"
 
@@ -62,38 +95,34 @@ def bind() -> None:
     configuration = bpy.context.window_manager.keyconfigs.addon
     if configuration is None:
         return
-    # The arrows belong to the Frames keymap, which sees them before the viewport's does.
     viewport = configuration.keymaps.new("3D View", space_type="VIEW_3D")
+    _bind(viewport, "plantpose.toggle_view", "V")
+    for operator in ("plantpose.step_review", "plantpose.step_frame"):
+        _bind(viewport, operator, "PAGE_DOWN").step = 1
+        _bind(viewport, operator, "PAGE_UP").step = -1
+
+    # The arrows belong to the Frames keymap, which sees them before the viewport's does.
     frames = configuration.keymaps.new("Frames")
-
-    def add(operator: str, key: str, values: dict[str, int], **modifiers: bool) -> None:
-        keymap = frames if key in _ARROWS else viewport
-        item = keymap.keymap_items.new(
-            f"plantpose.{operator}", key, "PRESS", repeat=True, **modifiers
-        )
-        for name, value in values.items():
-            setattr(item.properties, name, value)
-        _added.append((keymap, item))
-
-    add("toggle_view", "V", {})
-    for operator in ("step_review", "step_frame"):
-        add(operator, "PAGE_DOWN", {"step": 1})
-        add(operator, "PAGE_UP", {"step": -1})
-    for key, (axis, sign) in _ARROWS.items():
-        add("nudge", key, {"axis": axis, "sign": sign, "turn": False})
-        add(
-            "nudge",
-            key,
-            {"axis": 1 - axis, "sign": -sign if axis else sign, "turn": True},
-            shift=True,
-        )
-        add("nudge", key, {"axis": 2, "sign": -sign, "turn": not axis}, ctrl=True)
+    for arrow in _NUDGE_KEYS:
+        properties = _bind(frames, "plantpose.nudge", arrow.key, shift=arrow.shift, ctrl=arrow.ctrl)
+        properties.axis = arrow.axis
+        properties.sign = arrow.sign
+        properties.turn = arrow.rotates
 
 
 def unbind() -> None:
-    while _added:
-        keymap, item = _added.pop()
+    while _bindings:
+        keymap, item = _bindings.pop()
         keymap.keymap_items.remove(item)
+
+
+def _bind(
+    keymap: KeyMap, operator: str, key: str, *, shift: bool = False, ctrl: bool = False
+) -> OperatorProperties:
+    """Bind a key, and return the properties that it calls the operator with."""
+    item = keymap.keymap_items.new(operator, key, "PRESS", repeat=True, shift=shift, ctrl=ctrl)
+    _bindings.append((keymap, item))
+    return item.properties
 
 
 CLASSES = [PLANTPOSE_OT_nudge, PLANTPOSE_OT_toggle_view]

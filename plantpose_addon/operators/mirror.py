@@ -1,113 +1,133 @@
 """Blender properties that mirror a settings class, so that a setting is declared only once."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
-import bpy
+from bpy.props import (
+    BoolProperty,
+    EnumProperty,
+    FloatProperty,
+    FloatVectorProperty,
+    IntProperty,
+    IntVectorProperty,
+)
+from bpy.types import PropertyGroup
 from msgspec import inspect
 
+from ..core.settings import Settings
+from ..scene.authoring.stored_values import DECIMALS
 from .base import absolute
+from .properties import NOT_ANIMATED, Update, file_property
 
-_SEPARATOR = ";"
-
-# Blender 4.5 flags a path that starts with // unless the property says it can take one.
-PATH_OPTIONS = {"PATH_SUPPORTS_BLEND_RELATIVE"} if bpy.app.version >= (4, 5) else set()
+_PATH_SEPARATOR = ";"
 
 
-def path_property(name: str, description: str, subtype: str = "DIR_PATH", **options: Any) -> Any:
-    return bpy.props.StringProperty(
-        name=name, description=description, subtype=subtype, options=PATH_OPTIONS, **options
-    )
-
-
-def group(settings: type, update: Callable[[Any, Any], None] | None = None) -> Any:
+def property_group(settings_class: type[Settings], update: Update | None = None) -> Any:
     """A PropertyGroup class with a property for each field that has a label."""
     properties = {
-        f.name: _property(f.type.type, f.default, f.type.extra_json_schema, update)
-        for f in _fields(settings)
+        field.name: _property(field, update) for field in _labelled_fields(settings_class)
     }
-    return type(
-        f"PLANTPOSE_PG_{settings.__name__}",
-        (bpy.types.PropertyGroup,),
-        {"__annotations__": properties},
-    )
+    name = f"PLANTPOSE_PG_{settings_class.__name__}"
+    return type(name, (PropertyGroup,), {"__annotations__": properties})
 
 
-def read(properties: Any, settings: type) -> dict[str, Any]:
-    """The fields as they would stand in a TOML file."""
-    values: dict[str, Any] = {}
-    for field in _fields(settings):
-        kind, value = field.type.type, getattr(properties, field.name)
-        if isinstance(kind, inspect.TupleType):
-            value = [round(number, 6) for number in value]
-        elif isinstance(value, set):
-            value = [name for name in field.default if name in value]
-        elif isinstance(kind, inspect.VarTupleType):
-            value = [
-                str(absolute(path, field.name)) for path in value.split(_SEPARATOR) if path.strip()
-            ]
-        elif isinstance(kind, inspect.StrType) and value:
-            value = str(absolute(value, field.name))
-        values[field.name] = round(value, 6) if isinstance(value, float) else value
-    return values
+def read(properties: PropertyGroup, settings_class: type[Settings]) -> dict[str, Any]:
+    """The properties' values as they would stand in a TOML file."""
+    return {
+        field.name: _document_value(field, getattr(properties, field.name))
+        for field in _labelled_fields(settings_class)
+    }
 
 
-def write(properties: Any, settings: Any) -> None:
-    for field in _fields(type(settings)):
+def write(properties: PropertyGroup, settings: Settings) -> None:
+    """Set the properties from a settings object."""
+    for field in _labelled_fields(type(settings)):
         value = getattr(settings, field.name)
-        if isinstance(field.type.type, inspect.VarTupleType):
-            value = (
-                set(value)
-                if isinstance(getattr(properties, field.name), set)
-                else _SEPARATOR.join(value)
-            )
+        if _holds_choices(field):
+            value = set(value)
+        elif _holds_paths(field):
+            value = _PATH_SEPARATOR.join(value)
         setattr(properties, field.name, value)
 
 
-def _fields(settings: type) -> list[Any]:
-    info: Any = inspect.type_info(settings)
-    return [field for field in info.fields if isinstance(field.type, inspect.Metadata)]
+def _labelled_fields(settings_class: type[Settings]) -> list[inspect.Field]:
+    struct: Any = inspect.type_info(settings_class)
+    return [field for field in struct.fields if isinstance(field.type, inspect.Metadata)]
 
 
-def _property(kind: Any, default: Any, about: dict[str, str], update: Any) -> Any:
-    props = bpy.props
-    options: dict[str, Any] = {
-        "name": about["title"],
-        "description": about["description"],
-        "options": set(),
-    } | ({"update": update} if update else {})
-    if isinstance(kind, inspect.TupleType):
-        item: Any = kind.item_types[0]
-        make = (
-            props.IntVectorProperty
-            if isinstance(item, inspect.IntType)
-            else props.FloatVectorProperty
-        )
-        options["description"] += ": from and to"
-        return make(size=2, default=default, min=item.ge, max=item.le, **options)
-    if isinstance(kind, inspect.IntType):
-        return props.IntProperty(default=default, min=kind.ge, max=kind.le, **options)
-    if isinstance(kind, inspect.FloatType):
-        return props.FloatProperty(
-            default=default,
-            min=kind.ge,
-            max=kind.le,
-            subtype="FACTOR" if kind.le == 1 else "NONE",
-            **options,
-        )
-    if isinstance(kind, inspect.BoolType):
-        return props.BoolProperty(default=default, **options)
-    if isinstance(kind, inspect.LiteralType):
-        return props.EnumProperty(items=_items(kind.values), default=default, **options)
-    if isinstance(kind, inspect.VarTupleType) and isinstance(kind.item_type, inspect.LiteralType):
-        return props.EnumProperty(
-            items=_items(default), default=set(default), **options | {"options": {"ENUM_FLAG"}}
-        )
-    several = (
-        f". Separate several with {_SEPARATOR}" if isinstance(kind, inspect.VarTupleType) else ""
-    )
-    return path_property(about["title"], about["description"] + several, "FILE_PATH")
+def _value_type(field: inspect.Field) -> Any:
+    """A labelled field's type, without the metadata around it."""
+    assert isinstance(field.type, inspect.Metadata)
+    return field.type.type
 
 
-def _items(names: Any) -> list[tuple[str, str, str]]:
+def _holds_choices(field: inspect.Field) -> bool:
+    """Whether the field is any selection from a fixed set. Its default lists them all."""
+    value_type = _value_type(field)
+    is_sequence = isinstance(value_type, inspect.VarTupleType)
+    return is_sequence and isinstance(value_type.item_type, inspect.LiteralType)
+
+
+def _holds_paths(field: inspect.Field) -> bool:
+    return isinstance(_value_type(field), inspect.VarTupleType) and not _holds_choices(field)
+
+
+def _document_value(field: inspect.Field, value: Any) -> Any:
+    value_type = _value_type(field)
+    if isinstance(value_type, inspect.TupleType):
+        return [round(number, DECIMALS) for number in value]
+    if _holds_choices(field):
+        return [name for name in field.default if name in value]
+    if _holds_paths(field):
+        paths = [path for path in value.split(_PATH_SEPARATOR) if path.strip()]
+        return [str(absolute(path, field.name)) for path in paths]
+    if isinstance(value_type, inspect.StrType) and value:
+        return str(absolute(value, field.name))
+    if isinstance(value, float):
+        return round(value, DECIMALS)
+    return value
+
+
+def _property(field: inspect.Field, update: Update | None) -> Any:
+    """The Blender property for a field. A field of text is a path."""
+    metadata: Any = field.type
+    label = metadata.extra_json_schema["title"]
+    description = metadata.extra_json_schema["description"]
+    value_type = _value_type(field)
+    keywords = {
+        "name": label,
+        "description": description,
+        "default": field.default,
+        "options": NOT_ANIMATED,
+        "update": update,
+    }
+    if isinstance(value_type, inspect.TupleType):
+        keywords["description"] = f"{description}: from and to"
+        return _range_property(value_type.item_types[0], keywords)
+    if isinstance(value_type, inspect.IntType):
+        return IntProperty(min=value_type.ge, max=value_type.le, **keywords)
+    if isinstance(value_type, inspect.FloatType):
+        subtype = "FACTOR" if value_type.le == 1 else "NONE"
+        return FloatProperty(min=value_type.ge, max=value_type.le, subtype=subtype, **keywords)
+    if isinstance(value_type, inspect.BoolType):
+        return BoolProperty(**keywords)
+    if isinstance(value_type, inspect.LiteralType):
+        return EnumProperty(items=_enum_items(value_type.values), **keywords)
+    if _holds_choices(field):
+        keywords["default"] = set(field.default)
+        keywords["options"] = {"ENUM_FLAG"}
+        return EnumProperty(items=_enum_items(field.default), **keywords)
+    if _holds_paths(field):
+        return file_property(label, f"{description}. Separate several with {_PATH_SEPARATOR}")
+    return file_property(label, description)
+
+
+def _range_property(limit_type: Any, keywords: dict[str, Any]) -> Any:
+    """A pair of numbers, which are a range's lower and upper limit."""
+    if isinstance(limit_type, inspect.IntType):
+        return IntVectorProperty(size=2, min=limit_type.ge, max=limit_type.le, **keywords)
+    return FloatVectorProperty(size=2, min=limit_type.ge, max=limit_type.le, **keywords)
+
+
+def _enum_items(names: Iterable[Any]) -> list[tuple[str, str, str]]:
     return [(name, name.capitalize(), "") for name in names]

@@ -1,55 +1,80 @@
 """Pictures in panels. They are previews, not images, so they add nothing to the user's file."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import bpy.utils.previews
 
-_SIDE = 256
+if TYPE_CHECKING:
+    from ..core.arrays import Array
 
-_previews: list[Any] = []
-_shown: dict[str, object] = {}
+_SIDE_PX = 256
+
+_previews: bpy.utils.previews.ImagePreviewCollection | None = None
+# The stamp of each picture that is shown, by its name.
+_stamps: dict[str, object] = {}
 
 
 def icon(name: str) -> int:
-    """0 if there is no such picture."""
-    return _previews[0][name].icon_id if name in _shown else 0
+    """The icon id by which a panel draws a picture, or 0 if there is no such picture."""
+    if _previews is None or name not in _stamps:
+        return 0
+    return _previews[name].icon_id
 
 
 def show_file(name: str, path: Path) -> None:
+    """Show an image file, if it exists. It is read again only when it has changed."""
     from ..formats.imaging.images import read_photo
 
-    if path.exists() and _shown.get(name) != (stamp := (path, path.stat().st_mtime_ns)):
+    if not path.exists():
+        return
+    stamp = (path, path.stat().st_mtime_ns)
+    if _stamps.get(name) != stamp:
         show(name, read_photo(path), stamp)
 
 
 def show_curve(name: str, values: list[float]) -> None:
+    """Show a plot of a growing list. It is drawn again only when the list has grown."""
     from ..core.display.drawing import draw_curve
 
-    if _shown.get(name) != len(values):
-        show(name, draw_curve(values, _SIDE), len(values))
+    stamp = len(values)
+    if _stamps.get(name) != stamp:
+        show(name, draw_curve(values, _SIDE_PX), stamp)
 
 
-def forget(*names: str) -> None:
-    for name in names:
-        _shown.pop(name, None)
-
-
-def close() -> None:
-    _shown.clear()
-    while _previews:
-        bpy.utils.previews.remove(_previews.pop())
-
-
-def show(name: str, pixels: Any, stamp: object) -> None:
-    """`stamp` tells whether the picture has changed."""
+def show(name: str, pixels: "Array", stamp: object) -> None:
+    """Show 8-bit RGB pixels (H, W, 3). `stamp` is any value that changes with the picture."""
     import numpy as np
     from PIL import Image, ImageOps
 
-    if not _previews:
-        _previews.append(bpy.utils.previews.new())
-    image = ImageOps.contain(Image.fromarray(pixels), (_SIDE, _SIDE)).convert("RGBA")
-    preview = _previews[0].get(name) or _previews[0].new(name)
+    image = ImageOps.contain(Image.fromarray(pixels), (_SIDE_PX, _SIDE_PX)).convert("RGBA")
+    # A preview's rows run upwards, and each of its pixels is one 32-bit number.
+    rows_upwards = np.asarray(image)[::-1].copy()
+    preview = _preview(name)
     preview.image_size = image.size
-    preview.image_pixels.foreach_set(np.asarray(image)[::-1].copy().view(np.int32).ravel())
-    _shown[name] = stamp
+    preview.image_pixels.foreach_set(rows_upwards.view(np.int32).ravel())
+    _stamps[name] = stamp
+
+
+def forget(*names: str) -> None:
+    """Stop showing these pictures."""
+    for name in names:
+        _stamps.pop(name, None)
+
+
+def close() -> None:
+    """Free all pictures."""
+    global _previews
+    _stamps.clear()
+    if _previews is not None:
+        bpy.utils.previews.remove(_previews)
+        _previews = None
+
+
+def _preview(name: str) -> bpy.types.ImagePreview:
+    global _previews
+    if _previews is None:
+        _previews = bpy.utils.previews.new()
+    if name not in _previews:
+        _previews.new(name)
+    return _previews[name]

@@ -1,93 +1,78 @@
-"""The preferences: which Python environment trains."""
-
-from typing import Any
+"""The Python environment that trains: reading it from the preferences, testing it, making one."""
 
 import bpy
+from bpy.types import AddonPreferences, Context, Event
 
-from ..panels.widgets import draw_job
+from ..pipeline.process import environment
 from . import jobs
 from .base import Operator, absolute
-from .mirror import path_property
 
+# Blender imports an extension under a name of its own, such as bl_ext.user_default.plantpose.
 PACKAGE = str(__package__).rpartition(".")[0]
 
 
-def preferences(context: Any) -> Any:
-    """None where the package was registered by a script, not enabled as an extension."""
+def addon_preferences(context: Context) -> AddonPreferences | None:
+    """The preferences, or None where a script has registered the package."""
     addon = context.preferences.addons.get(PACKAGE)
-    return addon and addon.preferences
+    if addon is None:
+        return None
+    return addon.preferences
 
 
-def training_python(context: Any) -> str:
-    from ..pipeline.process.environment import interpreter
-
-    chosen = preferences(context)
-    return interpreter(absolute(chosen.python if chosen else "", "a Python environment"))
-
-
-def draw_environment(layout: Any, context: Any) -> None:
-    if chosen := preferences(context):
-        layout.prop(chosen, "python", text="", placeholder="Python environment")
-    row = layout.row(align=True)
-    row.enabled = not jobs.is_running("environment")
-    row.operator("plantpose.test_environment", text="Test", icon="CHECKMARK")
-    row.operator("plantpose.create_environment", text="Create", icon="IMPORT")
-    draw_job(layout, context, "environment")
+def chosen_environment(context: Context) -> str:
+    """The path in the preferences' Python field, which may be empty."""
+    preferences = addon_preferences(context)
+    if preferences is None:
+        return ""
+    return preferences.python
 
 
-class Preferences(bpy.types.AddonPreferences):
-    bl_idname = PACKAGE
-    python: path_property(
-        "Python",
-        "A Python environment with torch, or its interpreter. Training and retexturing need it",
-        "FILE_PATH",
-    )
+def training_python(context: Context) -> str:
+    """The full path of the chosen environment's interpreter."""
+    return environment.interpreter(absolute(chosen_environment(context), "a Python environment"))
 
-    def draw(self, context: Any) -> None:
-        self.layout.label(text="Training and retexturing run in a Python environment with torch.")
-        draw_environment(self.layout, context)
+
+def _choose_created_environment(folder: str) -> str:
+    preferences = addon_preferences(bpy.context)
+    if preferences is not None:
+        preferences.python = folder
+        bpy.context.preferences.is_dirty = True
+    return "The environment is ready."
 
 
 class PLANTPOSE_OT_test_environment(Operator):
     """Check that the Python environment can train"""
 
-    bl_idname, bl_label, bl_options = "plantpose.test_environment", "Test Environment", set[str]()
+    bl_idname = "plantpose.test_environment"
+    bl_label = "Test Environment"
+    bl_options = set[str]()
 
-    def run(self, context: Any) -> None:
-        from ..pipeline.process.environment import probe
-
-        jobs.start("environment", probe, {"python": training_python(context)})
+    def run(self, context: Context) -> None:
+        jobs.start("environment", environment.probe, {"python": training_python(context)})
 
 
 class PLANTPOSE_OT_create_environment(Operator):
     """Make a Python environment for training. This downloads up to 4 GB"""
 
-    bl_idname, bl_label, bl_options = (
-        "plantpose.create_environment",
-        "Create Environment",
-        set[str](),
-    )
+    bl_idname = "plantpose.create_environment"
+    bl_label = "Create Environment"
+    bl_options = set[str]()
 
     @classmethod
-    def poll(cls, context: Any) -> bool:
+    def poll(cls, context: Context) -> bool:
         cls.poll_message_set("Allow Online Access in Blender's System preferences first")
-        return bool(bpy.app.online_access and preferences(context))
+        return bpy.app.online_access and addon_preferences(context) is not None
 
-    def invoke(self, context: Any, event: Any) -> set[str]:
+    def invoke(self, context: Context, event: Event) -> set[str]:
         return context.window_manager.invoke_confirm(
             self, event, message="This downloads torch and other packages, up to 4 GB."
         )
 
-    def run(self, context: Any) -> None:
-        from ..pipeline.process.environment import create
-
-        def adopt(folder: str) -> str:
-            preferences(bpy.context).python = folder
-            bpy.context.preferences.is_dirty = True
-            return "The environment is ready."
-
+    def run(self, context: Context) -> None:
         folder = bpy.utils.extension_path_user(PACKAGE, path="environment", create=True)
-        jobs.start("environment", create, {"folder": folder}, adopt)
+        jobs.start(
+            "environment", environment.create, {"folder": folder}, then=_choose_created_environment
+        )
 
 
-CLASSES = [Preferences, PLANTPOSE_OT_test_environment, PLANTPOSE_OT_create_environment]
+CLASSES = [PLANTPOSE_OT_test_environment, PLANTPOSE_OT_create_environment]

@@ -1,100 +1,110 @@
 """Retexturing from the sidebar."""
 
+from pathlib import Path
 from typing import Any
 
 import bpy
 from bpy.props import IntProperty
+from bpy.types import Context
 
+from ..pipeline.process.environment import probe_and_inpaint
 from . import jobs
 from .base import Operator, absolute
 from .preferences import training_python
 
 
-def _arguments(context: Any) -> dict[str, Any]:
+def _inpaint_arguments(context: Context) -> dict[str, Any]:
+    """The keywords that a preview and a whole run share, and the interpreter that runs them."""
+    from ..pipeline.sessions.prompt_lines import PromptLine, prompts_document
+
     settings = context.scene.plantpose.retexture
     arguments = {
-        name: getattr(settings, name) for name in ("fast", "low_memory", "keep_drifted", "download")
+        "fast": settings.fast,
+        "low_memory": settings.low_memory,
+        "keep_drifted": settings.keep_drifted,
+        "download": settings.download,
     }
-    for name in ("model", "controlnet"):
-        if text := getattr(settings, name).strip():
-            is_id = (
-                text.count("/") == 1 and not text.startswith(("/", ".", "~")) and ":" not in text
-            )
-            arguments[name] = text if is_id else absolute(text, f"the {name}")
+    if settings.model.strip():
+        arguments["model"] = _hub_id_or_folder(settings.model, "the model")
+    if settings.controlnet.strip():
+        arguments["controlnet"] = _hub_id_or_folder(settings.controlnet, "the controlnet")
     if settings.prompts:
-        texts: dict[str, Any] = {
-            kind: [] for kind in ("unripe", "ripe", "rotten", "blemishes", "style", "negative")
-        }
-        for prompt in settings.prompts:
-            texts[prompt.kind].append(prompt.text.strip())
-        texts |= {kind: ", ".join(texts[kind]) for kind in ("style", "negative")}
-        arguments["prompts"] = texts | {"blemishes": texts["blemishes"] or [""]}
-    return arguments | {
-        "python": training_python(context),
-        "online": bpy.app.online_access,
-        "dataset": absolute(context.scene.plantpose.dataset, "the dataset's folder"),
-    }
+        lines = [PromptLine(prompt.kind, prompt.text) for prompt in settings.prompts]
+        arguments["prompts"] = prompts_document(lines)
+    arguments["python"] = training_python(context)
+    arguments["online"] = bpy.app.online_access
+    arguments["dataset"] = _dataset_folder(context)
+    return arguments
+
+
+def _dataset_folder(context: Context) -> Path:
+    return absolute(context.scene.plantpose.dataset, "the dataset's folder")
+
+
+def _hub_id_or_folder(text: str, what: str) -> Path | str:
+    """A Hub id, which reads owner/name, as it is. Anything else is a folder."""
+    text = text.strip()
+    looks_like_path = text.startswith(("/", ".", "~")) or ":" in text
+    if text.count("/") == 1 and not looks_like_path:
+        return text
+    return absolute(text, what)
 
 
 class PLANTPOSE_OT_preview_retexture(Operator):
-    """Repaint one frame, and show it before and after with the true outline"""
+    """Repaint one frame, and show it before and after with the true silhouette"""
 
-    bl_idname, bl_label, bl_options = "plantpose.preview_retexture", "Preview", set[str]()
+    bl_idname = "plantpose.preview_retexture"
+    bl_label = "Preview"
+    bl_options = set[str]()
 
-    def run(self, context: Any) -> None:
-        from ..pipeline.process.environment import probe_and_inpaint
-
-        arguments = _arguments(context) | {"scene": context.scene.plantpose.scene_number}
+    def run(self, context: Context) -> None:
+        arguments = _inpaint_arguments(context)
+        arguments["scene"] = context.scene.plantpose.scene_number
         jobs.start("retexture", probe_and_inpaint, arguments)
 
 
 class PLANTPOSE_OT_retexture(Operator):
     """Repaint the dataset's fruit into a new dataset, in the background"""
 
-    bl_idname, bl_label, bl_options = "plantpose.retexture", "Retexture", set[str]()
+    bl_idname = "plantpose.retexture"
+    bl_label = "Retexture"
+    bl_options = set[str]()
 
-    def run(self, context: Any) -> None:
-        from ..pipeline.process.environment import probe_and_inpaint
-
+    def run(self, context: Context) -> None:
         out = absolute(context.scene.plantpose.retexture.out, "the new dataset's folder")
-        jobs.start(
-            "retexture",
-            probe_and_inpaint,
-            _arguments(context) | {"out": out},
-        )
+        arguments = _inpaint_arguments(context)
+        arguments["out"] = out
+        jobs.start("retexture", probe_and_inpaint, arguments)
 
 
 class PLANTPOSE_OT_edit_prompts(Operator):
     """Add a line. The first time, this lists the prompts of the dataset's fruit, to edit"""
 
-    bl_idname, bl_label = "plantpose.edit_prompts", "Edit Prompts"
+    bl_idname = "plantpose.edit_prompts"
+    bl_label = "Edit Prompts"
 
-    def run(self, context: Any) -> None:
-        from ..formats.dataset import Dataset
-        from ..formats.prompts import load_prompts
+    def run(self, context: Context) -> None:
+        from ..pipeline.sessions.prompt_lines import default_lines
 
-        lines = context.scene.plantpose.retexture.prompts
-        if lines:
-            lines.add()
+        prompts = context.scene.plantpose.retexture.prompts
+        if prompts:
+            prompts.add()
             return
-        names = Dataset(
-            absolute(context.scene.plantpose.dataset, "the dataset's folder")
-        ).manifest.categories
-        prompts = load_prompts(None, names[0] if len(names) == 1 else "any")
-        for kind in prompts.__struct_fields__:
-            texts = getattr(prompts, kind)
-            for text in [texts] if isinstance(texts, str) else texts:
-                line = lines.add()
-                line.kind, line.text = kind, text
+        for line in default_lines(_dataset_folder(context)):
+            prompt = prompts.add()
+            prompt.kind = line.kind
+            prompt.text = line.text
 
 
 class PLANTPOSE_OT_remove_prompt(Operator):
     """Remove this line. With none left, each fruit's own prompts are used"""
 
-    bl_idname, bl_label = "plantpose.remove_prompt", "Remove Prompt"
+    bl_idname = "plantpose.remove_prompt"
+    bl_label = "Remove Prompt"
+
     index: IntProperty(options={"HIDDEN"})
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         context.scene.plantpose.retexture.prompts.remove(self.index)
 
 

@@ -1,9 +1,11 @@
-"""What a scene stores for aligning, annotating, reviewing and retexturing."""
+"""What a scene stores for aligning, annotating, reviewing and retexturing.
 
-import contextlib
+Saved files hold these properties by their identifiers, and an enum's item by its number or its
+place, so those never change.
+"""
+
 from typing import Any
 
-import bpy
 from bpy.props import (
     BoolProperty,
     CollectionProperty,
@@ -13,206 +15,233 @@ from bpy.props import (
     PointerProperty,
     StringProperty,
 )
+from bpy.types import Object, PropertyGroup
 
-from ..core.errors import PlantPoseError
 from ..core.evaluation.error_names import ERRORS
-from .fruit_settings import preset_items
-from .mirror import path_property
+from . import align, annotate, review
+from .properties import (
+    NOT_ANIMATED,
+    Update,
+    checkbox_property,
+    file_property,
+    folder_property,
+    on_change,
+    preset_items,
+)
+
+_recolour_fit = on_change(align.recolour)
+_redraw_annotations = on_change(annotate.reshow)
+_redraw_review = on_change(review.show)
+_restart_review = on_change(review.restart)
 
 
-def _calling(module: str, function: str) -> Any:
-    def update(self: Any, context: Any) -> None:
-        import importlib
-
-        # The panel says what is wrong; a property has nowhere to report it.
-        with contextlib.suppress(PlantPoseError):
-            getattr(importlib.import_module(f".{module}", __package__), function)(context)
-
-    return update
-
-
-def _switch(name: str, description: str, default: bool = False, **options: Any) -> Any:
-    return BoolProperty(
-        name=name, description=description, default=default, options=set(), **options
-    )
-
-
-def _choice(name: str, items: dict[str, tuple[str, str]], **options: Any) -> Any:
-    return EnumProperty(
-        name=name, items=[(k, *texts) for k, texts in items.items()], options=set(), **options
-    )
-
-
-def _heat_range(default: float, update: Any) -> Any:
+def _heat_range_property(*, default_mm: float, update: Update) -> Any:
+    """The distance that a heat map shows in full red."""
     return FloatProperty(
         name="Red at (mm)",
-        default=default,
+        default=default_mm,
         min=0.1,
         precision=1,
         step=50,
-        options=set(),
+        options=NOT_ANIMATED,
         update=update,
     )
 
 
-_recolour, _reshow, _resort = (
-    _calling("align", "recolour"),
-    _calling("review", "show"),
-    _calling("review", "restart"),
-)
+def _review_layer_property(name: str, description: str, *, default: bool = False) -> Any:
+    return checkbox_property(name, description, default=default, update=_redraw_review)
 
 
-class AlignSettings(bpy.types.PropertyGroup):
+def _is_mesh(settings: PropertyGroup, obj: Object) -> bool:
+    return obj.type == "MESH"
+
+
+class AlignSettings(PropertyGroup):
+    """The fields of the Align panel, and the state of its latest fit."""
+
     scan: PointerProperty(
         name="Scan",
         description="The mesh or point cloud to fit. Empty for the selected one",
-        type=bpy.types.Object,
-        poll=lambda self, obj: obj.type == "MESH",
+        type=Object,
+        poll=_is_mesh,
     )
     category: EnumProperty(
         name="Fruit",
         items=[*preset_items("fruit"), ("OWN", "My Base Mesh", "The fruit under Base Mesh", 0)],
         default="banana",
-        options=set(),
+        options=NOT_ANIMATED,
     )
-    mode: _choice(
-        "Fit",
-        {
-            "lattice": ("Lattice", "Pose, size and shape"),
-            "axes": ("Scale by Axis", "Pose, and a scale along each axis"),
-            "scale": ("Scale", "Pose and size"),
-            "rigid": ("Rigid", "Pose alone, as the paper's ICP"),
-        },
+    mode: EnumProperty(
+        name="Fit",
+        items=[
+            ("lattice", "Lattice", "Pose, size and shape"),
+            ("axes", "Scale by Axis", "Pose, and a scale along each axis"),
+            ("scale", "Scale", "Pose and size"),
+            ("rigid", "Rigid", "Pose alone, as the paper's ICP"),
+        ],
+        options=NOT_ANIMATED,
     )
-    units: _choice(
-        "Units", {"auto": ("From Its Size", "")} | {u: (u, "") for u in ("m", "cm", "mm", "in")}
+    units: EnumProperty(
+        name="Units",
+        items=[
+            ("auto", "From Its Size", ""),
+            ("m", "m", ""),
+            ("cm", "cm", ""),
+            ("mm", "mm", ""),
+            ("in", "in", ""),
+        ],
+        options=NOT_ANIMATED,
     )
     length_mm: FloatProperty(
         name="Length (mm)",
         description="The scan's true length, in place of units. 0 for none",
         min=0,
-        options=set(),
+        options=NOT_ANIMATED,
     )
     exclude: StringProperty(name="Exclude", description="A vertex group of the scan to leave out")
-    heat: _switch(
-        "Heat Map", "Colour the fit by its distance from the scan", True, update=_recolour
+    heat: checkbox_property(
+        "Heat Map",
+        "Colour the fit by its distance from the scan",
+        default=True,
+        update=_recolour_fit,
     )
-    heat_mm: _heat_range(3, _recolour)
+    heat_mm: _heat_range_property(default_mm=3, update=_recolour_fit)
+
+    # Which candidate pose is shown, the summary of its fit, and whether that fit is good.
     candidate: IntProperty()
     message: StringProperty()
     good: BoolProperty()
-    scans: path_property("Scans", "A folder of scans or of saved alignments")
-    learnt: path_property("Category", "A new folder for the learnt category")
+
+    scans: folder_property("Scans", "A folder of scans or of saved alignments")
+    learnt: folder_property("Category", "A new folder for the learnt category")
 
 
-class AnnotateSettings(bpy.types.PropertyGroup):
-    frames: path_property(
+class AnnotateSettings(PropertyGroup):
+    """The fields of the Annotate panel."""
+
+    frames: folder_property(
         "Frames", "A folder of photos with any depth beside them, or of BOP or YCB-Video frames"
     )
-    camera: path_property(
-        "Camera", "BOP, ROS, RealSense or OpenCV, if the folder has none", "FILE_PATH"
-    )
+    camera: file_property("Camera", "BOP, ROS, RealSense or OpenCV, if the folder has none")
     depth_scale: FloatProperty(
         name="Depth Unit (mm)",
         description="Millimetres for each unit of depth. "
         "0 takes whole numbers as mm and others as metres",
         min=0,
         precision=3,
-        options=set(),
+        options=NOT_ANIMATED,
     )
-    folder: path_property(
+    folder: folder_property(
         "Annotations", "Where the annotations go. A folder that has some is continued"
     )
-    number: IntProperty(name="Scan", default=1, min=1, options=set())
-    cloud: _switch(
+    number: IntProperty(name="Scan", default=1, min=1, options=NOT_ANIMATED)
+    cloud: checkbox_property(
         "Depth Cloud",
         "Show the depth as points, in the free view",
-        True,
-        update=_calling("annotate", "reshow"),
+        default=True,
+        update=_redraw_annotations,
     )
 
 
-class ReviewSettings(bpy.types.PropertyGroup):
-    predictions: path_property(
-        "Predictions", "Ours, BOP CSV, MegaPose or DOPE JSON. Separate several with ;", "FILE_PATH"
+class ReviewSettings(PropertyGroup):
+    """The fields of the Evaluate and Review panels."""
+
+    predictions: file_property(
+        "Predictions", "Ours, BOP CSV, MegaPose or DOPE JSON. Separate several with ;"
     )
-    truth: path_property(
+    truth: folder_property(
         "Truth", "A dataset, exported annotations, BOP or YCB-Video. Empty for none"
     )
-    out: path_property("Report", "A folder that keeps the evaluation. Empty for a temporary one")
-    refine: _switch("Slide onto Depth", "Also show each method after the paper's depth refinement")
-    position: IntProperty()
-    order: _choice(
-        "Sort",
-        {k: (n, "") for k, n in ERRORS.items()} | {"frame": ("Frame", "")},
-        default="rotation_deg",
-        update=_resort,
+    out: folder_property("Report", "A folder that keeps the evaluation. Empty for a temporary one")
+    refine: checkbox_property(
+        "Refine with Depth", "Also show each method after the paper's depth refinement"
     )
-    outcome: _choice(
-        "Show",
-        {
-            "all": ("All", ""),
-            "matched": ("Matches", ""),
-            "missed": ("Misses", ""),
-            "false": ("False", ""),
-        },
-        update=_resort,
+
+    # The index of the list's current row.
+    position: IntProperty()
+    order: EnumProperty(
+        name="Sort",
+        items=[*((key, label, "") for key, label in ERRORS.items()), ("frame", "Frame", "")],
+        default="rotation_deg",
+        options=NOT_ANIMATED,
+        update=_restart_review,
+    )
+    outcome: EnumProperty(
+        name="Show",
+        items=[
+            ("all", "All", ""),
+            ("matched", "Matches", ""),
+            ("missed", "Misses", ""),
+            ("false", "False Positives", ""),
+        ],
+        options=NOT_ANIMATED,
+        update=_restart_review,
     )
     limit: FloatProperty(
         name="Worse Than",
         description="List only matches that are worse. 0 for all",
         min=0,
-        options=set(),
-        update=_resort,
+        options=NOT_ANIMATED,
+        update=_restart_review,
     )
-    axes: _switch("Axes", "Each pose's X, Y and Z in red, green and blue", True, update=_reshow)
-    cage: _switch("Cage", "The predicted lattice", update=_reshow)
-    base: _switch("Base", "The undeformed base mesh at the predicted pose", update=_reshow)
-    cloud: _switch("Depth", "The depth image as points, in the free view", update=_reshow)
-    heat: _switch(
-        "Heat Map", "Colour each prediction by its distance from the truth", update=_reshow
+
+    axes: _review_layer_property(
+        "Axes", "Each pose's X, Y and Z in red, green and blue", default=True
     )
-    before: _switch("Unrefined", "The prediction before depth refined it, in grey", update=_reshow)
-    grasps: _switch("Grasps", "The three best grasps, the first in yellow", update=_reshow)
-    maps: _switch("Maps", "The network's crop, masks, coordinates and uncertainty", update=_reshow)
-    snapped: _switch(
-        "Snap to Truth",
-        "Put predictions at their true poses, to see the shape's error",
-        update=_reshow,
+    cage: _review_layer_property("Lattice", "The predicted lattice")
+    base: _review_layer_property("Base", "The undeformed base mesh at the predicted pose")
+    cloud: _review_layer_property("Depth", "The depth image as points, in the free view")
+    heat: _review_layer_property(
+        "Heat Map", "Colour each prediction by its distance from the truth"
     )
-    heat_mm: _heat_range(10, _reshow)
+    before: _review_layer_property("Unrefined", "The prediction before depth refined it, in grey")
+    grasps: _review_layer_property("Grasps", "The three best grasps, the first in yellow")
+    maps: _review_layer_property(
+        "NOCS", "The network's crop and its dense prediction: masks, coordinates and uncertainty"
+    )
+    snapped: _review_layer_property(
+        "Snap to Truth", "Put predictions at their true poses, to see the shape's error"
+    )
+    heat_mm: _heat_range_property(default_mm=10, update=_redraw_review)
 
 
-class Prompt(bpy.types.PropertyGroup):
-    kind: _choice(
-        "Kind",
-        {
-            k: (k.capitalize(), "")
-            for k in ("unripe", "ripe", "rotten", "blemishes", "style", "negative")
-        },
+class Prompt(PropertyGroup):
+    """One line of the retexturing prompts. Its kind is the field of `Prompts` that it goes into."""
+
+    kind: EnumProperty(
+        name="Kind",
+        items=[
+            ("unripe", "Unripe", ""),
+            ("ripe", "Ripe", ""),
+            ("rotten", "Rotten", ""),
+            ("blemishes", "Blemishes", ""),
+            ("style", "Style", ""),
+            ("negative", "Negative", ""),
+        ],
+        options=NOT_ANIMATED,
     )
     text: StringProperty(name="Text")
 
 
-class RetextureSettings(bpy.types.PropertyGroup):
-    out: path_property("Output", "Where the new dataset goes. Retexturing into it again resumes it")
-    model: path_property("Model", "A Hub id or a folder. Empty for Stable Diffusion 1.5 inpainting")
-    controlnet: path_property(
+class RetextureSettings(PropertyGroup):
+    """The fields of the Retexture panel."""
+
+    out: folder_property(
+        "Output", "Where the new dataset goes. Retexturing into it again resumes it"
+    )
+    model: folder_property(
+        "Model", "A Hub id or a folder. Empty for Stable Diffusion 1.5 inpainting"
+    )
+    controlnet: folder_property(
         "ControlNet", "A Hub id or a folder. Empty for the depth ControlNet 1.1"
     )
-    fast: _switch("Few Steps", "Eight steps, starting from the render")
-    low_memory: _switch("Low Memory", "Slower, for a small GPU")
-    keep_drifted: _switch("Keep Drifted", "Turn the outline check off")
-    download: _switch(
+    fast: checkbox_property("Few Steps", "Eight steps, starting from the render")
+    low_memory: checkbox_property("Low Memory", "Slower, for a small GPU")
+    keep_drifted: checkbox_property("Keep Drifted", "Turn the silhouette check off")
+    download: checkbox_property(
         "Download", "Fetch the models. Without this, their size and licence are shown"
     )
     prompts: CollectionProperty(type=Prompt)
 
 
-GROUPS = {
-    "align": AlignSettings,
-    "annotate": AnnotateSettings,
-    "review": ReviewSettings,
-    "retexture": RetextureSettings,
-}
-CLASSES = [Prompt, *GROUPS.values()]
+CLASSES = [Prompt, AlignSettings, AnnotateSettings, ReviewSettings, RetextureSettings]

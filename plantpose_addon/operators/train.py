@@ -3,40 +3,56 @@
 from typing import Any
 
 import bpy
+from bpy.types import Context
 
 from ..core.errors import PlantPoseError
+from ..pipeline.process.environment import probe_and_train
+from ..scene.authoring.stored_values import DECIMALS
 from . import jobs
 from .base import Operator, absolute, chosen_model
 from .preferences import training_python
 
 
+def _train_arguments(context: Context) -> dict[str, Any]:
+    """The keywords of `train`, and the interpreter that runs it."""
+    settings = context.scene.plantpose
+    backbone = settings.backbone.strip()
+    return {
+        "python": training_python(context),
+        "datasets": absolute(settings.dataset, "the dataset's folder"),
+        "out": absolute(settings.model, "the model's folder"),
+        "method": settings.method,
+        "minutes": settings.minutes,
+        "backbone": backbone if backbone else None,
+        "pretrained": settings.pretrained,
+        "start_from": chosen_model(settings.start_from),
+        "sketches": round(settings.sketches, DECIMALS),
+    }
+
+
+def _check_online_access(arguments: dict[str, Any]) -> None:
+    """Refuse a run that would download weights while Blender is meant to stay offline."""
+    from ..formats.models import CHECKPOINT
+
+    is_resumed = (arguments["out"] / CHECKPOINT).exists()
+    has_weights = is_resumed or arguments["start_from"] is not None
+    if arguments["pretrained"] and not has_weights and not bpy.app.online_access:
+        raise PlantPoseError(
+            "Pretrained weights are downloaded. Allow Online Access in Blender's System "
+            "preferences, or untick Pretrained."
+        )
+
+
 class PLANTPOSE_OT_train(Operator):
     """Train a model on the dataset in the background. If the folder has a run, go on from there"""
 
-    bl_idname, bl_label, bl_options = "plantpose.train", "Train", set[str]()
+    bl_idname = "plantpose.train"
+    bl_label = "Train"
+    bl_options = set[str]()
 
-    def run(self, context: Any) -> None:
-        from ..formats.models import CHECKPOINT
-        from ..pipeline.process.environment import probe_and_train
-
-        settings = context.scene.plantpose
-        arguments = {
-            "python": training_python(context),
-            "datasets": absolute(settings.dataset, "the dataset's folder"),
-            "out": absolute(settings.model, "the model's folder"),
-            "method": settings.method,
-            "minutes": settings.minutes,
-            "backbone": settings.backbone.strip() or None,
-            "pretrained": settings.pretrained,
-            "start_from": chosen_model(settings.start_from),
-            "sketches": round(settings.sketches, 6),
-        }
-        has_weights = arguments["start_from"] or (arguments["out"] / CHECKPOINT).exists()
-        if settings.pretrained and not has_weights and not bpy.app.online_access:
-            raise PlantPoseError(
-                "Pretrained weights are downloaded. Allow Online Access in Blender's System "
-                "preferences, or untick Pretrained."
-            )
+    def run(self, context: Context) -> None:
+        arguments = _train_arguments(context)
+        _check_online_access(arguments)
         jobs.start("train", probe_and_train, arguments)
 
 

@@ -1,17 +1,23 @@
-"""Base Mesh: start a fruit, shape it, check it and save it."""
+"""The Base Mesh panel, which starts a fruit, shapes it, checks it and saves it."""
 
-from typing import Any
+from typing import TYPE_CHECKING
+
+from bpy.types import Context, Object, UILayout
 
 from ..core.errors import PlantPoseError
-from ..operators.base import active_fruit
-from .widgets import Panel, draw_text, split
+from ..operators.base import active_fruit, require_fruit
+from .widgets import Panel, draw_error, draw_text, split
+
+if TYPE_CHECKING:
+    from ..scene.authoring.checklist import ChecklistItem
 
 
 class PLANTPOSE_PT_base_mesh(Panel):
-    bl_label, bl_order = "Base Mesh", 10
+    bl_label = "Base Mesh"
+    bl_order = 10
 
-    def draw(self, context: Any) -> None:
-        layout, fruit = self.layout, active_fruit(context)
+    def draw(self, context: Context) -> None:
+        layout = self.layout
         if context.scene.plantpose.home:
             draw_text(layout, context, "This scene is a preview.")
             layout.operator("plantpose.close_preview", icon="LOOP_BACK")
@@ -20,67 +26,80 @@ class PLANTPOSE_PT_base_mesh(Panel):
         row.operator_menu_enum("plantpose.add_preset", "preset", text="Add Fruit", icon="ADD")
         row.operator("plantpose.load_category", text="", icon="FILE_FOLDER")
         layout.operator("plantpose.adopt", icon="MESH_DATA")
-        if not fruit:
-            draw_text(layout, context, "Start with a preset, or select a mesh of your own.", "INFO")
+        fruit = active_fruit(context)
+        if fruit is None:
+            hint = "Start with a preset, or select a mesh of your own."
+            draw_text(layout, context, hint, icon="INFO")
             return
-        from ..scene.authoring.fruit_objects import is_as_grown
-
-        settings, column = fruit.plantpose, split(layout.column())
-        for name in ("name", "look", "symmetry"):
-            column.prop(settings, name)
-        row = column.row(align=True)
-        row.prop(settings, "axis")
-        row.operator("plantpose.fix", text="", icon="ARROW_LEFTRIGHT").item = "FLIP"
-        if is_as_grown(fruit):
-            sliders = column.column(align=True)
-            for name in (
-                ("length", "girth", "curve", "stem")
-                if settings.axis == "x"
-                else ("length", "girth", "stem")
-            ):
-                sliders.prop(settings, name)
+        _draw_fruit_settings(layout, fruit)
         layout.operator("plantpose.save_category", icon="FILE_TICK")
 
 
+def _draw_fruit_settings(layout: UILayout, fruit: Object) -> None:
+    from ..scene.authoring.fruit_objects import is_unedited_preset
+
+    settings = fruit.plantpose
+    column = split(layout.column())
+    column.prop(settings, "name")
+    column.prop(settings, "look")
+    column.prop(settings, "symmetry")
+    row = column.row(align=True)
+    row.prop(settings, "axis")
+    row.operator("plantpose.fix", text="", icon="ARROW_LEFTRIGHT").item = "FLIP"
+    if is_unedited_preset(fruit):
+        sliders = column.column(align=True)
+        sliders.prop(settings, "length")
+        sliders.prop(settings, "girth")
+        # Only the presets that lie along X are curved.
+        if settings.axis == "x":
+            sliders.prop(settings, "curve")
+        sliders.prop(settings, "stem")
+
+
 class PLANTPOSE_PT_checklist(Panel):
-    bl_label, bl_parent_id, bl_options = "Checklist", "PLANTPOSE_PT_base_mesh", {"DEFAULT_CLOSED"}
+    bl_label = "Checklist"
+    bl_parent_id = "PLANTPOSE_PT_base_mesh"
+    bl_options = {"DEFAULT_CLOSED"}
 
     @classmethod
-    def poll(cls, context: Any) -> bool:
+    def poll(cls, context: Context) -> bool:
         return active_fruit(context) is not None
 
-    def draw_header_preset(self, context: Any) -> None:
-        items = _items(context)
-        faults = 1 if isinstance(items, str) else sum(not item.passed for item in items)
-        self.layout.label(
-            text=f"{faults} to fix  " if faults else "", icon="ERROR" if faults else "CHECKMARK"
-        )
+    def draw_header_preset(self, context: Context) -> None:
+        try:
+            fault_count = len([item for item in _checklist(context) if not item.passed])
+        except PlantPoseError:
+            fault_count = 1
+        if fault_count:
+            self.layout.label(text=f"{fault_count} to fix  ", icon="ERROR")
+        else:
+            self.layout.label(text="", icon="CHECKMARK")
 
-    def draw(self, context: Any) -> None:
-        items = _items(context)
-        if isinstance(items, str):
-            draw_text(self.layout, context, items, "ERROR")
+    def draw(self, context: Context) -> None:
+        try:
+            items = _checklist(context)
+        except PlantPoseError as error:
+            draw_error(self.layout, context, error)
             return
         column = self.layout.column(align=True)
         for item in items:
-            row = column.row()
-            row.label(text=item.text, icon="CHECKMARK" if item.passed else "ERROR")
-            if not item.passed or item.key == "SIZE":
-                button = row.row()
-                button.ui_units_x = 2
-                button.operator(
-                    "plantpose.fix", text="Set" if item.passed else "Fix"
-                ).item = item.key
+            _draw_checklist_item(column.row(), item)
 
 
-def _items(context: Any) -> Any:
-    """The checklist, or the reason why there is none."""
+def _checklist(context: Context) -> list["ChecklistItem"]:
     from ..scene.authoring.checklist import checklist
 
-    try:
-        return checklist(active_fruit(context))
-    except PlantPoseError as error:
-        return str(error)
+    return checklist(require_fruit(context))
+
+
+def _draw_checklist_item(row: UILayout, item: "ChecklistItem") -> None:
+    row.label(text=item.text, icon="CHECKMARK" if item.passed else "ERROR")
+    # A plausible size need not be the true one, so it can always be set.
+    if not item.passed or item.key == "SIZE":
+        button = row.row()
+        button.ui_units_x = 2
+        text = "Set" if item.passed else "Fix"
+        button.operator("plantpose.fix", text=text).item = item.key
 
 
 CLASSES = [PLANTPOSE_PT_base_mesh, PLANTPOSE_PT_checklist]

@@ -1,120 +1,142 @@
-"""Deform: sculpt the lattice, see it corrected, and set how the category varies."""
+"""The Deform panel, which edits the lattice, shows its correction and sets how shapes vary."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
+
+from bpy.types import Context, Object, UILayout
 
 from ..core.errors import PlantPoseError
 from ..core.shape.bounds import Bounds
-from ..operators.base import active_fruit
-from ..operators.fruit_settings import SLIDERS
-from .widgets import Panel, draw_main_button, draw_text, split
+from ..operators.base import active_fruit, require_fruit
+from ..scene.authoring.stored_values import SLIDER_MODES
+from .widgets import Panel, draw_error, draw_main_button, draw_text, split
+
+if TYPE_CHECKING:
+    from ..scene.authoring.rig import Deformation
 
 
-def _sculpt(context: Any) -> Any:
-    """The active fruit's sculpt, or the reason why there is none."""
+def _deformation(fruit: Object) -> "Deformation":
     from ..scene.authoring import rig
 
-    try:
-        return rig.read_sculpt(active_fruit(context))
-    except PlantPoseError as error:
-        return str(error)
+    return rig.read_deformation(fruit)
 
 
 class PLANTPOSE_PT_deform(Panel):
-    bl_label, bl_order = "Deform", 20
+    bl_label = "Deform"
+    bl_order = 20
 
     @classmethod
-    def poll(cls, context: Any) -> bool:
+    def poll(cls, context: Context) -> bool:
         return active_fruit(context) is not None
 
-    def draw(self, context: Any) -> None:
-        layout, fruit, sculpt = self.layout, active_fruit(context), _sculpt(context)
-        if isinstance(sculpt, str):
-            draw_text(layout, context, sculpt, "ERROR")
+    def draw(self, context: Context) -> None:
+        layout = self.layout
+        fruit = require_fruit(context)
+        try:
+            deformation = _deformation(fruit)
+        except PlantPoseError as error:
+            draw_error(layout, context, error)
             if not fruit.data.is_editmode:
-                draw_main_button(layout, "plantpose.rebuild_lattice", "MOD_LATTICE")
+                draw_main_button(layout, "plantpose.rebuild_lattice", icon="MOD_LATTICE")
             return
-        settings = fruit.plantpose
-        editing = settings.cage.mode == "EDIT"
-        draw_main_button(
-            layout,
-            "plantpose.edit_lattice",
-            "MOD_LATTICE",
-            text="Done" if editing else "Edit Lattice",
-            depress=editing,
-        )
-        column = split(layout.column(align=True))
-        for name in SLIDERS:
-            column.prop(settings, name)
-        row = layout.row(align=True)
-        row.operator("plantpose.randomise")
-        row.operator("plantpose.reset_lattice")
-        layout.operator(
-            "plantpose.resize_lattice", text=f"{' × '.join(map(str, settings.size))} Points"
-        )
-        if len(sculpt.space.folded(sculpt.shown)):
-            draw_text(layout, context, "The mesh folds at the red crosses.", "ERROR")
+        _draw_lattice_controls(layout, fruit)
+        if deformation.has_folds():
+            draw_text(layout, context, "The mesh folds at the red crosses.", icon="ERROR")
 
 
-class _Part(Panel):
+def _draw_lattice_controls(layout: UILayout, fruit: Object) -> None:
+    settings = fruit.plantpose
+    is_editing = settings.cage.mode == "EDIT"
+    draw_main_button(
+        layout,
+        "plantpose.edit_lattice",
+        icon="MOD_LATTICE",
+        text="Done" if is_editing else "Edit Lattice",
+        depress=is_editing,
+    )
+    sliders = split(layout.column(align=True))
+    for name in SLIDER_MODES:
+        sliders.prop(settings, name)
+    row = layout.row(align=True)
+    row.operator("plantpose.randomise")
+    row.operator("plantpose.reset_lattice")
+    size = " × ".join(str(count) for count in settings.size)
+    layout.operator("plantpose.resize_lattice", text=f"{size} Points")
+
+
+class _DeformSubpanel(Panel):
+    """A part of the Deform panel, which is hidden while the rig is damaged."""
+
     bl_parent_id = "PLANTPOSE_PT_deform"
 
     @classmethod
-    def poll(cls, context: Any) -> bool:
-        return active_fruit(context) is not None and not isinstance(_sculpt(context), str)
+    def poll(cls, context: Context) -> bool:
+        fruit = active_fruit(context)
+        if fruit is None:
+            return False
+        try:
+            _deformation(fruit)
+        except PlantPoseError:
+            return False
+        return True
 
 
-class PLANTPOSE_PT_correction(_Part):
+class PLANTPOSE_PT_correction(_DeformSubpanel):
     bl_label = "Correction"
 
-    def draw(self, context: Any) -> None:
-        layout, settings = self.layout, active_fruit(context).plantpose
-        turn, shift, largest = _sculpt(context).figures()
-        column = layout.column(align=True)
-        column.label(text=f"Removed: {math.degrees(turn):.1f}°, {shift * 1000:.1f} mm")
+    def draw(self, context: Context) -> None:
+        fruit = require_fruit(context)
+        settings = fruit.plantpose
+        deformation = _deformation(fruit)
+        rotation_deg = math.degrees(deformation.hidden_rotation())
+        translation_mm = deformation.hidden_translation() * 1000
+        column = self.layout.column(align=True)
+        column.label(text=f"Removed: {rotation_deg:.1f}°, {translation_mm:.1f} mm")
         for name in ("correct", "show_ghost", "show_range", "show_heat"):
             column.prop(settings, name)
         if settings.show_heat:
-            column.label(text=f"Blue 0, red {largest * 1000:.1f} mm")
-        layout.operator("plantpose.apply_correction")
+            largest_mm = deformation.largest_displacement() * 1000
+            column.label(text=f"Blue 0, red {largest_mm:.1f} mm")
+        self.layout.operator("plantpose.apply_correction")
 
 
-class PLANTPOSE_PT_variation(_Part):
-    bl_label, bl_options = "Variation", {"DEFAULT_CLOSED"}
+class PLANTPOSE_PT_variation(_DeformSubpanel):
+    bl_label = "Variation"
+    bl_options = {"DEFAULT_CLOSED"}
 
-    def draw(self, context: Any) -> None:
-        layout, settings = self.layout, active_fruit(context).plantpose
-        row = layout.row(align=True)
-        row.operator(
-            "plantpose.show_gallery",
-            text="Shuffle" if settings.gallery else "Show Gallery",
-            icon="IMGDISPLAY",
-        )
+    def draw(self, context: Context) -> None:
+        settings = require_fruit(context).plantpose
+        row = self.layout.row(align=True)
+        text = "Shuffle" if settings.gallery else "Show Gallery"
+        row.operator("plantpose.show_gallery", text=text, icon="IMGDISPLAY")
         if settings.gallery:
             row.operator("plantpose.clear_gallery", text="", icon="X")
-        column = split(layout.column(align=True))
+        column = split(self.layout.column(align=True))
         for name in Bounds.__struct_fields__:
             column.prop(settings.bounds, name)
 
 
-class PLANTPOSE_PT_examples(_Part):
-    bl_label, bl_options = "Examples", {"DEFAULT_CLOSED"}
+class PLANTPOSE_PT_examples(_DeformSubpanel):
+    bl_label = "Examples"
+    bl_options = {"DEFAULT_CLOSED"}
 
-    def draw(self, context: Any) -> None:
-        layout, settings = self.layout, active_fruit(context).plantpose
+    def draw(self, context: Context) -> None:
+        layout = self.layout
+        settings = require_fruit(context).plantpose
         row = layout.row()
         row.template_list(
-            "UI_UL_list",
-            "plantpose_examples",
-            settings,
-            "examples",
-            settings,
-            "example_index",
+            listtype_name="UI_UL_list",
+            list_id="plantpose_examples",
+            dataptr=settings,
+            propname="examples",
+            active_dataptr=settings,
+            active_propname="example_index",
             rows=3,
         )
         buttons = row.column(align=True)
-        for name, icon in (("keep", "ADD"), ("remove", "REMOVE"), ("recall", "LOOP_BACK")):
-            buttons.operator(f"plantpose.{name}_example", text="", icon=icon)
+        buttons.operator("plantpose.keep_example", text="", icon="ADD")
+        buttons.operator("plantpose.remove_example", text="", icon="REMOVE")
+        buttons.operator("plantpose.recall_example", text="", icon="LOOP_BACK")
         layout.operator("plantpose.derive_variation")
         layout.prop(settings, "use_examples")
 

@@ -1,30 +1,46 @@
-"""Train: start, watch, stop and resume a run."""
+"""The Train panel, which starts, shows, stops and resumes a run."""
 
-from typing import Any
+from bpy.types import Context, UILayout
 
 from ..operators import jobs
-from .widgets import Panel, draw_job, draw_main_button, has_environment, split
+from ..operators.job_settings import JobSettings
+from ..operators.preferences import chosen_environment
+from ..pipeline.methods import DEFAULT_METHOD, METHODS
+from .preferences import draw_missing_environment
+from .widgets import Panel, draw_job, draw_main_button, split
 
 
 class PLANTPOSE_PT_train(Panel):
-    bl_label, bl_order, bl_options = "Train", 50, {"DEFAULT_CLOSED"}
+    bl_label = "Train"
+    bl_order = 50
+    bl_options = {"DEFAULT_CLOSED"}
 
-    def draw(self, context: Any) -> None:
-        layout, settings = self.layout, context.scene.plantpose
-        if not has_environment(layout, context, "Training"):
+    def draw(self, context: Context) -> None:
+        layout = self.layout
+        if not chosen_environment(context):
+            draw_missing_environment(layout, context, "Training")
             return
+        settings = context.scene.plantpose
         layout.prop(settings, "dataset", text="", placeholder="Dataset folder")
         layout.prop(settings, "model", text="", placeholder="Model folder")
-        column = split(layout.column())
-        column.prop(settings, "method")
-        column.prop(settings, "minutes")
-        column.prop(settings, "backbone", placeholder="Default")
-        column.prop(settings, "start_from", placeholder="Optional")
-        column.prop(settings, "sketches")
-        column.prop(settings, "pretrained")
+        _draw_options(layout, settings)
         if not jobs.is_running("train"):
-            draw_main_button(layout, "plantpose.train", "PLAY")
+            draw_main_button(layout, "plantpose.train", icon="PLAY")
         draw_job(layout, context, "train")
+
+
+def _draw_options(layout: UILayout, settings: JobSettings) -> None:
+    # A file from a later release may hold a method that this one lacks.
+    method = METHODS.get(settings.method, METHODS[DEFAULT_METHOD])
+    column = split(layout.column())
+    column.prop(settings, "method")
+    column.prop(settings, "minutes")
+    column.prop(settings, "backbone", placeholder=method.backbone)
+    column.prop(settings, "start_from", placeholder="Optional")
+    sketches = column.row()
+    sketches.active = method.trains_on_sketches
+    sketches.prop(settings, "sketches")
+    column.prop(settings, "pretrained")
 
 
 CLASSES = [PLANTPOSE_PT_train]

@@ -4,77 +4,107 @@ import textwrap
 from typing import Any
 
 import bpy
+from bpy.types import Context, UILayout
 
+from ..core.errors import PlantPoseError
 from ..operators import jobs, pictures
+from ..operators.messages import describe_error
 
+# Sizes in pixels are for an interface scale of 1.
 _CHARACTER_PX = 6.4
+_TEXT_MARGIN_PX = 60
+_ICON_PX = 25
+_MIN_LINE_CHARACTERS = 12
+_MAX_TEXT_LINES = 12
+_TEXT_LINE_HEIGHT = 0.8
+_MAIN_BUTTON_HEIGHT = 1.4
+# A picture's size is a multiple of an icon's, and each step takes this much of the sidebar.
+_PICTURE_STEP_PX = 24
+_MAX_PICTURE_SCALE = 12
 
 
 class Panel(bpy.types.Panel):
-    bl_space_type, bl_region_type, bl_category = "VIEW_3D", "UI", "PLANTPose"
+    """A panel in the PLANTPose tab of the viewport's sidebar."""
+
+    bl_space_type = "VIEW_3D"
+    bl_region_type = "UI"
+    bl_category = "PLANTPose"
 
 
-def split(layout: Any) -> Any:
-    """Labels to the left of their fields, as in Blender's own panels."""
-    layout.use_property_split, layout.use_property_decorate = True, False
+def split(layout: UILayout) -> UILayout:
+    """The same layout, with labels to the left of their fields, as in Blender's own panels."""
+    layout.use_property_split = True
+    layout.use_property_decorate = False
     return layout
 
 
-def draw_text(layout: Any, context: Any, text: str, icon: str = "NONE") -> None:
-    """Labels do not wrap by themselves."""
-    room = context.region.width / context.preferences.system.ui_scale - (
-        60 if icon == "NONE" else 85
-    )
+def draw_text(layout: UILayout, context: Context, text: str, icon: str = "NONE") -> None:
+    """Draw text wrapped to the region's width, since labels do not wrap by themselves."""
+    has_icon = icon != "NONE"
+    width_px = _region_width_px(context) - _TEXT_MARGIN_PX
+    if has_icon:
+        width_px -= _ICON_PX
+    line_characters = max(_MIN_LINE_CHARACTERS, int(width_px / _CHARACTER_PX))
     column = layout.column(align=True)
-    column.scale_y = 0.8
-    for index, line in enumerate(textwrap.wrap(text, max(12, int(room / _CHARACTER_PX)))[:12]):
-        column.label(text=line, icon="BLANK1" if index and icon != "NONE" else icon)
+    column.scale_y = _TEXT_LINE_HEIGHT
+    for line in textwrap.wrap(text, line_characters)[:_MAX_TEXT_LINES]:
+        column.label(text=line, icon=icon)
+        if has_icon:
+            # The lines after the first are indented as far.
+            icon = "BLANK1"
 
 
-def draw_main_button(layout: Any, operator: str, icon: str, **options: Any) -> None:
+def draw_error(layout: UILayout, context: Context, error: PlantPoseError) -> None:
+    """Draw an error's message, with the fields that can put it right."""
+    draw_text(layout, context, describe_error(error), icon="ERROR")
+
+
+def draw_main_button(layout: UILayout, operator: str, icon: str, **options: Any) -> None:
+    """Draw a panel's main button, taller than the rest. `options` go to `UILayout.operator`."""
     row = layout.row()
-    row.scale_y = 1.4
+    row.scale_y = _MAIN_BUTTON_HEIGHT
     row.operator(operator, icon=icon, **options)
 
 
-def draw_job(layout: Any, context: Any, kind: str) -> None:
-    """A job's progress or outcome, and its pictures."""
+def draw_job(layout: UILayout, context: Context, kind: str) -> None:
+    """Draw the progress or the outcome of the latest job of this kind, and its pictures."""
     job = jobs.JOBS.get(kind)
-    if not job:
+    if job is None:
         return
     if job.running:
-        progress = job.progress
-        text = progress.stage or f"{progress.done:,} of {progress.total:,}"
-        row = layout.row(align=True)
-        row.progress(
-            factor=progress.done / max(progress.total, 1),
-            text="Stopping" if job.stopped_at else text,
-        )
-        row.operator("plantpose.cancel_job", text="", icon="X").kind = kind
-        if details := ", ".join(filter(None, (job.time_left(), progress.note))):
-            layout.label(text=details)
+        _draw_progress(layout, job)
+    elif job.failed:
+        draw_text(layout, context, job.message, icon="ERROR")
+        layout.operator("plantpose.show_log", icon="TEXT").kind = kind
     else:
-        draw_text(layout, context, job.message, "ERROR" if job.failed else "CHECKMARK")
-        if job.failed:
-            layout.operator("plantpose.show_log", icon="TEXT").kind = kind
-    for name in (f"{kind} loss", kind):
-        draw_picture(layout, context, name)
+        draw_text(layout, context, job.message, icon="CHECKMARK")
+    draw_picture(layout, context, jobs.loss_picture(kind))
+    draw_picture(layout, context, kind)
 
 
-def draw_picture(layout: Any, context: Any, name: str) -> None:
-    if icon := pictures.icon(name):
-        scale = min(12, context.region.width / context.preferences.system.ui_scale / 24)
+def draw_picture(layout: UILayout, context: Context, name: str) -> None:
+    """Draw the picture of this name, if there is one."""
+    icon = pictures.icon(name)
+    if icon:
+        scale = min(_MAX_PICTURE_SCALE, _region_width_px(context) / _PICTURE_STEP_PX)
         layout.template_icon(icon_value=icon, scale=scale)
 
 
-def has_environment(layout: Any, context: Any, job: str) -> bool:
-    """If there is none, this draws the way to get one."""
-    from ..operators.preferences import draw_environment, preferences
+def _draw_progress(layout: UILayout, job: jobs.BackgroundJob) -> None:
+    progress = job.progress
+    if job.is_stopping:
+        text = "Stopping"
+    elif progress.stage:
+        text = progress.stage
+    else:
+        text = f"{progress.done:,} of {progress.total:,}"
+    row = layout.row(align=True)
+    row.progress(factor=progress.done / max(progress.total, 1), text=text)
+    row.operator("plantpose.cancel_job", text="", icon="X").kind = job.kind
+    details = [detail for detail in (job.time_left(), progress.note) if detail]
+    if details:
+        layout.label(text=", ".join(details))
 
-    chosen = preferences(context)
-    if not (chosen and chosen.python):
-        draw_text(
-            layout, context, f"{job} needs a Python environment. Choose one, or create one.", "INFO"
-        )
-        draw_environment(layout, context)
-    return bool(chosen and chosen.python)
+
+def _region_width_px(context: Context) -> float:
+    return context.region.width / context.preferences.system.ui_scale

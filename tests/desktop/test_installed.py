@@ -8,20 +8,28 @@ import bpy
 EXTENSION = "bl_ext.user_default.plantpose"
 
 
+def all_handlers():
+    handlers = []
+    for name in dir(bpy.app.handlers):
+        attribute = getattr(bpy.app.handlers, name)
+        if isinstance(attribute, list):
+            handlers += attribute
+    return handlers
+
+
+def reraise(error):
+    raise error
+
+
 def traces():
-    handlers = [
-        h
-        for name in dir(bpy.app.handlers)
-        if isinstance(hooks := getattr(bpy.app.handlers, name), list)
-        for h in hooks
-    ]
+    """What the extension has added to Blender, by kind."""
     return {
         "types": [name for name in dir(bpy.types) if "plantpose" in name.lower()],
         "operators": dir(bpy.ops.plantpose),
         "properties": [
             kind for kind in ("Object", "Scene") if hasattr(getattr(bpy.types, kind), "plantpose")
         ],
-        "handlers": [h for h in handlers if "plantpose" in h.__module__],
+        "handlers": [handler for handler in all_handlers() if "plantpose" in handler.__module__],
     }
 
 
@@ -37,10 +45,11 @@ def scene_state():
 def test_enabling_changes_nothing_and_disabling_leaves_nothing():
     assert all(traces().values())
     addon_utils.disable(EXTENSION, default_set=True)
-    before, path = scene_state(), list(sys.path)
+    before = scene_state()
+    path = list(sys.path)
     for _ in range(2):
         assert not any(traces().values())
-        addon_utils.enable(EXTENSION, default_set=True, handle_error=lambda error: 1 / 0)
+        addon_utils.enable(EXTENSION, default_set=True, handle_error=reraise)
         assert len(traces()["handlers"]) == 8 and scene_state() == before
         addon_utils.disable(EXTENSION, default_set=True)
     addon_utils.enable(EXTENSION, default_set=True)

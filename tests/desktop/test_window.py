@@ -14,7 +14,7 @@ FRAMES = HERE.parents[2] / "shared/data/frames/ycb-video"
 @pytest.mark.parametrize(
     "name",
     [
-        "sculpt",
+        "deform",
         "adopt",
         "vary",
         "dataset_and_train",
@@ -31,15 +31,8 @@ def test_workflow(name, tmp_path):
         pytest.skip("the real test data is absent: ../shared/data/frames/ycb-video")
     if name == "demo" and not os.environ.get("PLANTPOSE_DEMO"):
         pytest.skip("$PLANTPOSE_DEMO does not name a folder from `plantpose demo`")
-    command = [
-        bpy.app.binary_path,
-        "--enable-event-simulate",
-        "--window-geometry",
-        "0",
-        "0",
-        "1400",
-        "1200",
-    ]
+    command = [bpy.app.binary_path, "--enable-event-simulate"]
+    command += ["--window-geometry", "0", "0", "1400", "1200"]
     command += ["--python", HERE / "workflows.py", "--", name, tmp_path]
     run = subprocess.run(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600

@@ -9,9 +9,32 @@ from pathlib import Path
 
 import bpy
 import numpy as np
+from bl_ext.user_default.plantpose.core.geometry.mesh import joined
+from bl_ext.user_default.plantpose.core.geometry.pnp import perturb_pose
+from bl_ext.user_default.plantpose.core.geometry.transforms import (
+    from_Rt,
+    rotation_about,
+    rotation_angle,
+    transform,
+    umeyama,
+)
+from bl_ext.user_default.plantpose.core.synthesis.props import slab
+from bl_ext.user_default.plantpose.formats.categories import load_category
+from bl_ext.user_default.plantpose.formats.files import json_bytes
+from bl_ext.user_default.plantpose.formats.ground_truth.annotations import Annotations
+from bl_ext.user_default.plantpose.formats.ground_truth.poses import read_ycb_camera
+from bl_ext.user_default.plantpose.formats.ground_truth.truth import open_ground_truth
+from bl_ext.user_default.plantpose.formats.meshes import ply_bytes, read_mesh
+from bl_ext.user_default.plantpose.operators import jobs, pictures
+from bl_ext.user_default.plantpose.pipeline.check import check
+from bl_ext.user_default.plantpose.pipeline.predict import predict
+from bl_ext.user_default.plantpose.scene.authoring import gallery, rig
+from bl_ext.user_default.plantpose.scene.objects import read_vectors
+from bl_ext.user_default.plantpose.scene.viewport import viewer
+from bpy_extras.object_utils import world_to_camera_view
 
 sys.path.insert(0, str(Path(__file__).parent))
-from hands import (
+from simulated_user import (
     EXTENSION,
     active,
     area,
@@ -19,8 +42,8 @@ from hands import (
     click_at,
     fill,
     find,
+    hold,
     menu_beside,
-    module,
     move,
     over_viewport,
     picture,
@@ -29,22 +52,25 @@ from hands import (
     run,
     scene,
     show,
+    sidebar_context,
     until,
+    viewport,
     wait,
     window,
     write,
 )
 
 FRAMES = Path(__file__).parents[3] / "shared/data/frames/ycb-video"
+BANANA_ID = 10
 
 
 def shape(name="Banana"):
     obj = bpy.data.objects[name].evaluated_get(window().view_layer.depsgraph)
-    return module("scene.objects").read_vectors(obj.data.vertices)
+    return read_vectors(obj.data.vertices)
 
 
 def job(kind):
-    return module("operators.jobs").JOBS[kind]
+    return jobs.JOBS[kind]
 
 
 def finished(kind):
@@ -54,7 +80,7 @@ def finished(kind):
 
 def operate(name, **arguments):
     """For operators whose button opens Blender's file browser."""
-    with bpy.context.temp_override(window=window(), area=area(), region=region("UI")):
+    with sidebar_context():
         assert getattr(bpy.ops.plantpose, name)("INVOKE_DEFAULT", **arguments) == {"FINISHED"}
     yield from wait()
 
@@ -67,7 +93,7 @@ def add_banana():
     assert active().name == "Banana"
 
 
-def sculpt(folder):
+def deform(folder):
     yield from picture("start")
     yield from add_banana()
     yield from show("Base Mesh", "Checklist")
@@ -84,7 +110,7 @@ def sculpt(folder):
     view = region("WINDOW")
     yield from press("B")
     yield from move(view.x + view.width * 0.64, view.y + 60)
-    window().event_simulate("LEFTMOUSE", "PRESS", x=int(view.x + view.width * 0.64), y=view.y + 60)
+    hold("LEFTMOUSE")
     yield from move(view.x + view.width * 0.77, view.y + view.height * 0.8)
     yield from press("LEFTMOUSE")
     yield from over_viewport()
@@ -94,8 +120,7 @@ def sculpt(folder):
     dragged = shape()
     assert np.abs(dragged - rest).max() > 0.005, "the mesh follows while the drag is still going"
     yield from press("LEFTMOUSE")
-    rigid = module("core.rigid")
-    assert rigid.angle(rigid.umeyama(rest, shape())) < 1e-5
+    assert rotation_angle(umeyama(rest, shape())) < 1e-5
     yield from click("show_heat$")
     yield from picture("sculpt")
 
@@ -104,8 +129,7 @@ def sculpt(folder):
     yield from press("X")
     yield from press("MINUS")
     yield from write(".12")
-    sculpt = module("scene.rig").read_sculpt(active().parent)
-    assert len(sculpt.space.folded(sculpt.shown))
+    assert rig.read_deformation(active().parent).has_folds()
     yield from picture("fold")
     yield from over_viewport()
     yield from press("Z", ctrl=True)
@@ -125,7 +149,11 @@ def sculpt(folder):
     yield from press("Z", ctrl=True, shift=True)
     assert np.allclose(shape(), random, atol=1e-6)
 
-    # Edit mode on the mesh, a duplicate, and a deleted lattice all say what is wrong.
+    yield from damage_and_rebuild(random)
+
+
+def damage_and_rebuild(expected_shape):
+    """Edit Mode on the mesh, a duplicate, and a deleted lattice all say what is wrong."""
     yield from press("TAB")
     yield from show("Base Mesh", "Checklist", "Deform", "Correction")
     yield from picture("edit-mode")
@@ -135,7 +163,7 @@ def sculpt(folder):
     yield from press("D", shift=True)
     yield from write(".1")
     yield from click("rebuild_lattice")
-    assert np.allclose(shape("Banana.001"), random, atol=1e-6)
+    assert np.allclose(shape("Banana.001"), expected_shape, atol=1e-6)
     yield from click("edit_lattice")
     yield from over_viewport()
     yield from press("TAB")
@@ -143,7 +171,7 @@ def sculpt(folder):
     window().view_layer.objects.active = bpy.data.objects["Banana.001"]
     yield from picture("deleted")
     yield from click("rebuild_lattice")
-    assert np.allclose(shape("Banana.001"), random, atol=1e-6)
+    assert np.allclose(shape("Banana.001"), expected_shape, atol=1e-6)
 
 
 def adopt(folder):
@@ -156,8 +184,8 @@ def adopt(folder):
     yield from find("save_category")
     yield from operate("save_category", directory=str(folder))
     assert (folder / "Cube/base.ply").exists()
-    view = area()
-    view.type, bpy.context.preferences.active_section = "PREFERENCES", "ADDONS"
+    area().type = "PREFERENCES"
+    bpy.context.preferences.active_section = "ADDONS"
     bpy.context.window_manager.addon_search = "PLANTPose"
     bpy.ops.preferences.addon_expand(module=EXTENSION)
     yield from picture("preferences")
@@ -170,7 +198,7 @@ def vary(folder):
     yield from over_viewport()
     yield from press("NUMPAD_7")
     yield from picture("gallery")
-    member = module("scene.gallery").members(active())[0].name
+    member = gallery.members(active())[0].name
     before = shape(member)
     yield from fill("size", 0.3)
     assert not np.allclose(shape(member), before, atol=1e-4)
@@ -184,12 +212,28 @@ def vary(folder):
 
 def dataset_and_train(folder):
     yield from add_banana()
+    yield from set_up_recipe(folder)
+    yield from try_one_scene()
+    yield from render_stop_and_resume(folder)
+    yield from show("Train")
+    yield from picture("no-environment")
+    python = os.environ.get("PLANTPOSE_PYTHON")
+    if python:
+        yield from fill("python", python)
+        yield from retexture(folder, python)
+        yield from train(folder)
+
+
+def set_up_recipe(folder):
     settings = scene().plantpose
     (folder / "camera.json").write_text(
         json.dumps({"fx": 260, "fy": 260, "cx": 95.5, "cy": 71.5, "width": 192, "height": 144})
     )
-    settings.camera, settings.camera_file, settings.views = "FILE", "//camera.json", 1
-    settings.recipe.quality, settings.seed = "draft", 1
+    settings.camera = "FILE"
+    settings.camera_file = "//camera.json"
+    settings.views = 1
+    settings.recipe.quality = "draft"
+    settings.seed = 1
     bpy.ops.wm.save_as_mainfile(filepath=str(folder / "mine.blend"))
     yield from show("Dataset", "Recipe", "Fruit", "Distractors")
     yield from picture("recipe")
@@ -198,6 +242,8 @@ def dataset_and_train(folder):
     yield from show("Dataset", "Recipe", "View", "Sensor")
     yield from picture("recipe-view")
 
+
+def try_one_scene():
     yield from show("Dataset", "Try One Scene")
     yield from fill("dataset", "//my data")
     yield from click("test_frame")
@@ -209,6 +255,8 @@ def dataset_and_train(folder):
     yield from picture("preview")
     yield from click("close_preview")
 
+
+def render_stop_and_resume(folder):
     yield from show("Dataset")
     yield from click("copy_command")
     assert bpy.context.window_manager.clipboard.startswith("plantpose generate --category")
@@ -224,15 +272,11 @@ def dataset_and_train(folder):
     yield from fill("scenes", scenes + 1)
     yield from click("render_dataset")
     yield from finished("render")
-    found = module("pipeline.check").check(folder / "my data")
-    assert found.scenes == scenes + 1 and not found.problems
+    findings = check(folder / "my data")
+    assert findings.scenes == scenes + 1 and not findings.problems
 
-    yield from show("Train")
-    yield from picture("no-environment")
-    if not (python := os.environ.get("PLANTPOSE_PYTHON")):
-        return
-    yield from fill("python", python)
-    yield from retexture(folder, python)
+
+def train(folder):
     yield from show("Train")
     yield from fill("model", "//model")
     yield from fill("backbone", "no such thing")
@@ -249,7 +293,7 @@ def dataset_and_train(folder):
     yield from click("plantpose.train")
     yield from until(lambda: len(job("train").losses) > 5 or not job("train").running)
     if os.environ.get("PLANTPOSE_PICTURES"):
-        yield from until(lambda: module("operators.pictures").icon("train"))
+        yield from until(lambda: pictures.icon("train"))
     yield from picture("train")
     yield from click("cancel_job")
     yield from finished("train")
@@ -263,14 +307,13 @@ def dataset_and_train(folder):
 
 def retexture(folder, python):
     clean = {key: value for key, value in os.environ.items() if not key.startswith("PYTHON")}
-    subprocess.run(
-        [python, Path(__file__).parents[1] / "tiny_diffusion.py", tempdir := folder / "tiny"],
-        env=clean,
-        check=True,
-    )
+    script = Path(__file__).parents[1] / "tiny_diffusion.py"
+    subprocess.run([python, script, folder / "tiny"], env=clean, check=True)
     settings = scene().plantpose.retexture
-    settings.model, settings.controlnet = str(tempdir / "model"), "//tiny/controlnet"
-    settings.fast = settings.keep_drifted = True
+    settings.model = str(folder / "tiny/model")
+    settings.controlnet = "//tiny/controlnet"
+    settings.fast = True
+    settings.keep_drifted = True
     yield from show("Retexture", "Prompts")
     yield from click("edit_prompts")
     settings.prompts[0].text = "a blue banana"
@@ -278,7 +321,7 @@ def retexture(folder, python):
     yield from show("Retexture")
     yield from click("preview_retexture")
     yield from finished("retexture")
-    assert module("operators.pictures").icon("retexture")
+    assert pictures.icon("retexture")
     yield from picture("retexture")
     yield from fill("out", "//painted")
     yield from click("plantpose.retexture(")
@@ -287,25 +330,24 @@ def retexture(folder, python):
 
 
 def degrees(a, b):
-    return np.degrees(module("core.rigid").angle(np.linalg.inv(a) @ np.array(b)))
+    """The angle between two poses."""
+    return np.degrees(rotation_angle(np.linalg.inv(a) @ np.array(b)))
 
 
 def align(folder):
-    rigid, meshes, props = module("core.rigid"), module("core.mesh"), module("core.props")
-    banana = module("formats.categories").load_category("banana")
-    shape = banana.instance(banana.variation.sample(np.random.default_rng(3)))
-    table = props.slab((0.4, 0.4, 1e-5)).moved(rigid.compose(t=(0, 0, shape.bounds[0, 2])))
-    T = rigid.compose(rigid.rotation_about([0, 0, 2.5]))
-    scan = meshes.joined([shape, table]).moved(T).scaled(1000)
-    (folder / "scan.ply").write_bytes(module("formats.meshes").ply_bytes(scan))
+    banana = load_category("banana")
+    instance = banana.instance(banana.variation.sample(np.random.default_rng(3)))
+    table = slab((0.4, 0.4, 1e-5)).moved(from_Rt(t=(0, 0, instance.bounds[0, 2])))
+    T = from_Rt(rotation_about([0, 0, 2.5]))
+    scan = joined([instance, table]).moved(T).scaled(1000)
+    (folder / "scan.ply").write_bytes(ply_bytes(scan))
     yield from over_viewport()
     yield from press("DEL")
     yield from show("Align")
     yield from operate("open_scan", filepath=str(folder / "scan.ply"))
     yield from click("remove_table")
-    assert active().name == "scan Clean" and len(bpy.data.objects["scan"].data.vertices) == len(
-        scan.vertices
-    )
+    assert active().name == "scan Clean"
+    assert len(bpy.data.objects["scan"].data.vertices) == len(scan.vertices)
 
     def settings():
         return scene().plantpose.align
@@ -336,55 +378,64 @@ def align(folder):
     assert abs(degrees(before, fitted().matrix_world) - 1) < 0.01 and scene().frame_current == 1
     fitted().rotation_euler.z += 3
     yield from press("NUMPAD_7")
-    area().spaces.active.region_3d.view_distance = 0.6
+    viewport().view_distance = 0.6
     yield from click("align_pairs")
-    for ring in (12, 28, 44):
-        ring = slice(30 * ring, 30 * ring + 30)
+    # The banana's mesh is a tube with 30 vertices in each ring.
+    for index in (12, 28, 44):
+        ring = slice(30 * index, 30 * index + 30)
         on_fit = np.array([vertex.co for vertex in fitted().data.vertices])[ring].mean(axis=0)
-        yield from click_at(rigid.transform(np.array(fitted().matrix_world), on_fit))
+        yield from click_at(transform(np.array(fitted().matrix_world), on_fit))
         T_world_file = np.array(bpy.data.objects["scan"].matrix_world)
-        yield from click_at(rigid.transform(T_world_file, scan.vertices[ring].mean(axis=0)))
+        yield from click_at(transform(T_world_file, scan.vertices[ring].mean(axis=0)))
     yield from picture("pairs")
     yield from press("RET")
     assert settings().good and degrees(T, fitted().matrix_world) < 5
 
 
 def annotate_and_review(folder):
-    model, viewer = FRAMES / "models/011_banana/textured_simple.obj", module("scene.viewer")
+    yield from annotate(folder)
+    yield from review(folder)
+
+
+def true_banana_pose(frame):
+    """The pose of YCB-Video's banana in one of its frames."""
+    for instance in frame.objects:
+        if instance.thing.number == BANANA_ID:
+            return instance.T_camera_model
+    raise AssertionError("the frame has no banana")
+
+
+def annotate(folder):
+    model = FRAMES / "models/011_banana/textured_simple.obj"
     yield from show("Annotate")
     yield from fill("frames", FRAMES)
     yield from fill("folder", folder / "notes")
     yield from click("open_frames")
     yield from operate("annotate_scan", filepath=str(model))
-    truth = module("formats.truth").open_truth(FRAMES)
-    scan = module("formats.meshes").read_mesh(model)
-    stored = module("formats.meshes").read_mesh(folder / "notes/models/obj_000001.ply").scaled(1e-3)
-    T_scan_model = module("core.rigid").umeyama(stored.vertices, scan.vertices)
-    poses = [
-        next(p.T_camera_model for p in f.objects if p.thing.number == 10) @ T_scan_model
-        for f in truth.frames
-    ]
-    # Pairs, with the scan a little off: four of its points that face the camera.
-    viewer.set_pose(
-        active(), module("core.pnp").nudged(poses[0], np.array([0, 0, 0.3, 0.12, 0.05, 0]))
-    )
+    truth = open_ground_truth(FRAMES)
+    scan = read_mesh(model)
+    stored = read_mesh(folder / "notes/models/obj_000001.ply").scaled(1e-3)
+    T_scan_model = umeyama(stored.vertices, scan.vertices)
+    poses = [true_banana_pose(frame) @ T_scan_model for frame in truth.frames]
+    # Pairs, with the scan a little off: five of its points that face the camera.
+    viewer.set_pose(active(), perturb_pose(poses[0], np.array([0, 0, 0.3, 0.12, 0.05, 0])))
     yield from over_viewport()
     yield from press("HOME")
     yield from click("place_by_pairs")
     posed = stored.moved(poses[0])
     facing = np.flatnonzero(posed.vertex_normals()[:, 2] < -0.8)
-    for vertex in facing[np.argsort(posed.vertices[facing, 0])][
-        np.linspace(20, len(facing) - 20, 5).astype(int)
-    ]:
-        yield from click_at((np.array(active().matrix_world) @ [*stored.vertices[vertex], 1])[:3])
-        yield from click_at((viewer.T_WORLD_CAMERA @ [*posed.vertices[vertex], 1])[:3])
+    left_to_right = facing[np.argsort(posed.vertices[facing, 0])]
+    evenly_spaced = np.linspace(20, len(facing) - 20, 5).astype(int)
+    for vertex in left_to_right[evenly_spaced]:
+        yield from click_at(transform(np.array(active().matrix_world), stored.vertices[vertex]))
+        yield from click_at(transform(viewer.T_WORLD_CAMERA, posed.vertices[vertex]))
     yield from press("RET")
     assert np.linalg.norm(viewer.pose_of(active())[:3, 3] - poses[0][:3, 3]) < 0.04
     yield from click("place_by_prediction")
     for index, T in enumerate(poses):
         yield from click("snap_to_depth")
         assert degrees(T, viewer.pose_of(active())) < 3
-        if not index:
+        if index == 0:
             yield from picture("real-annotate")
         yield from click("mark_done")
     yield from click("export_annotations")
@@ -395,7 +446,9 @@ def annotate_and_review(folder):
     yield from click("mark_done")
     yield from press("V")
 
-    module("pipeline.predict").predict(FRAMES, folder / "ours", depth=True)
+
+def review(folder):
+    predict(FRAMES, folder / "ours", depth=True)
     yield from show("Inspect", "Evaluate")
     yield from fill("predictions", folder / "ours")
     yield from fill("truth", FRAMES)
@@ -414,9 +467,9 @@ def annotate_and_review(folder):
         setattr(settings, name, True)
     yield from over_viewport()
     yield from press("V")
-    assert area().spaces.active.region_3d.view_perspective == "PERSP"
-    for key in ("NUMPAD_4",) * 3:
-        yield from press(key)
+    assert viewport().view_perspective == "PERSP"
+    for _ in range(3):
+        yield from press("NUMPAD_4")
     yield from picture("real-review-free")
     yield from operate("export_figure", filepath=str(folder / "figure.png"))
     settings.order = "frame"
@@ -429,7 +482,7 @@ def annotate_and_review(folder):
     yield from find("send_to_annotations")
     with bpy.context.temp_override(window=window(), area=area()):
         assert bpy.ops.plantpose.send_to_annotations(scan=1) == {"FINISHED"}
-    sent = module("formats.annotations").Annotations(folder / "notes").poses(1)[1]
+    sent = Annotations(folder / "notes").poses(1)[1]
     assert np.allclose(sent, viewer.pose_of(predicted), atol=1e-5)
 
 
@@ -437,13 +490,13 @@ def demo(folder):
     shutil.copytree(os.environ["PLANTPOSE_DEMO"], folder / "moved")
     bpy.ops.wm.open_mainfile(filepath=str(folder / "moved/demo.blend"), load_ui=False)
     yield from show("Review")
-    area().spaces.active.region_3d.view_perspective = "CAMERA"
+    viewport().view_perspective = "CAMERA"
     yield from over_viewport()
     yield from press("HOME")
     scene().plantpose.review.outcome = "matched"
     yield from press("PAGE_DOWN")
     yield from click("maps$")
-    assert "with-depth banana" in scene().objects and module("operators.pictures").icon("maps")
+    assert "with-depth banana" in scene().objects and pictures.icon("maps")
     yield from picture("review")
     for trial in Path(os.environ["PLANTPOSE_DEMO"]).glob("picks/trials/000000.npz"):
         yield from operate("load_trial", filepath=str(trial))
@@ -453,8 +506,8 @@ def demo(folder):
 
 def inspect(folder):
     meta = FRAMES / "data/0002/000001-meta.mat"
-    camera = module("formats.poses").read_ycb_camera(meta)
-    (folder / "camera.json").write_bytes(module("formats.files").json_bytes(camera))
+    camera = read_ycb_camera(meta)
+    (folder / "camera.json").write_bytes(json_bytes(camera))
     before = scene()
     yield from show("Inspect")
     yield from fill("photo_camera", folder / "camera.json")
@@ -462,7 +515,7 @@ def inspect(folder):
     yield from operate("predict", filepath=str(FRAMES / "data/0002/000001-color.png"))
     yield from finished("predict")
     yield from fill("true_pose", meta)
-    yield from fill("true_id", 10)
+    yield from fill("true_id", BANANA_ID)
     yield from operate(
         "import_scan", filepath=str(FRAMES / "models/011_banana/textured_simple.obj")
     )
@@ -470,14 +523,12 @@ def inspect(folder):
     yield from press("HOME")
     yield from picture("real-photo")
 
-    from bpy_extras.object_utils import world_to_camera_view
-
     def box(obj):
-        seen = [
-            world_to_camera_view(scene(), scene().camera, obj.matrix_world @ v.co)
-            for v in obj.data.vertices
+        projected = [
+            world_to_camera_view(scene(), scene().camera, obj.matrix_world @ vertex.co)
+            for vertex in obj.data.vertices
         ]
-        pixels = np.array(seen)[:, :2] * (640, -480) + (-0.5, 479.5)
+        pixels = np.array(projected)[:, :2] * (640, -480) + (-0.5, 479.5)
         return np.concatenate([pixels.min(axis=0), pixels.max(axis=0)])
 
     true_box = (147.7, 192.0, 321.8, 314.7)
@@ -486,5 +537,19 @@ def inspect(folder):
     assert {obj.name for obj in before.objects} == {"Camera", "Cube", "Light"}
 
 
+WORKFLOWS = {
+    workflow.__name__: workflow
+    for workflow in (
+        deform,
+        adopt,
+        vary,
+        dataset_and_train,
+        inspect,
+        align,
+        annotate_and_review,
+        demo,
+    )
+}
+
 name, scratch = sys.argv[-2:]
-run(globals()[name](Path(scratch)))
+run(WORKFLOWS[name](Path(scratch)))

@@ -1,13 +1,10 @@
 """Dataset jobs for a fruit that is open in Blender. Their inputs become ordinary files."""
 
-import os
-import shlex
-import subprocess
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
+from bpy.types import Collection, Object, Scene
 from msgspec.structs import replace
 
 from ...core.errors import PlantPoseError
@@ -20,109 +17,142 @@ from ...formats.files import claim_folder, write_file
 from ...formats.imaging.cameras import load_camera
 from ...formats.imaging.images import jpeg_bytes
 from ...formats.recipes import load_recipe, save_recipe
+from ...scene.authoring.checklist import object_items
+from ...scene.authoring.fruit_objects import read_category
+from ...scene.importing import write_objects
+from ...scene.rendering import physics, preview
 from ..categories import import_props
 from ..check import draw_labels
 from ..generate.scenes import compose_scene, make_scene, start_engine
 from ..generate.workers import core_count
 from ..progress import Progress, Report, duration
 
-_RECIPE = "recipe.toml"
+_RECIPE_FILE = "recipe.toml"
 
 
-def save_fruit(fruit: Any, folder: Path) -> None:
+def save_fruit(fruit: Object, folder: Path) -> None:
     """Save a fruit object as a category, in a new folder or over an earlier save."""
-    from ...scene.authoring import checklist, fruit_objects
-
-    for item in checklist.checklist(fruit):
-        if item.key in ("TRANSFORM", "MODIFIERS") and not item.passed:
+    for item in object_items(fruit):
+        if not item.passed:
             raise PlantPoseError(
-                f"{item.text}: fix that under Base Mesh, so that you get what you see."
+                f"{item.text}: fix that in the base mesh's checklist, so that you get what you see."
             )
     with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
-        category = fruit_objects.read_category(fruit, Path(scratch))
-        if not LENGTH_RANGE[0] <= category.length <= LENGTH_RANGE[1]:
+        category = read_category(fruit, Path(scratch))
+        shortest, longest = LENGTH_RANGE
+        if not shortest <= category.length <= longest:
             raise PlantPoseError(
-                "The fruit must be 2 to 2000 mm long. Fix its size under Base Mesh."
+                f"The fruit must be {1000 * shortest:g} to {1000 * longest:g} mm long. "
+                "Fix its size in the base mesh's checklist."
             )
         claim_folder(folder, MARKER)
         save_category(category, folder)
 
 
 def write_inputs(
-    fruit: Any, recipe: Recipe, distractors: Any, environment: Any, folder: Path
-) -> dict[str, Any]:
-    """Put a job's inputs in a folder, and return them as `generate`'s arguments.
+    fruit: Object,
+    recipe: Recipe,
+    folder: Path,
+    *,
+    distractors: Collection | None,
+    environment: Collection | None,
+) -> dict[str, str]:
+    """Put a dataset's inputs in a folder, and return their paths as keywords of `generate`.
 
-    `distractors` and `environment` are collections, or None.
+    Each mesh in `distractors` becomes one more distractor, and `environment` replaces the room.
     """
-    from ...scene.importing import write_objects
-
-    claim_folder(folder, _RECIPE)
-    save_recipe(recipe, folder / _RECIPE)
-    save_fruit(fruit, folder / "category")
+    recipe_path = folder / _RECIPE_FILE
+    category_folder = folder / "category"
+    claim_folder(folder, _RECIPE_FILE)
+    # The recipe marks the folder as ours, so it goes first, in case a later step fails.
+    save_recipe(recipe, recipe_path)
+    save_fruit(fruit, category_folder)
     if distractors:
-        meshes = [obj for obj in distractors.all_objects if obj.type == "MESH"]
-        files = [
-            write_objects([obj], folder / f"distractor-{k}.blend") for k, obj in enumerate(meshes)
-        ]
-        if not files:
-            raise PlantPoseError(f"The collection {distractors.name} has no meshes.")
-        recipe = replace(
-            recipe,
-            distractors=replace(recipe.distractors, meshes=(*recipe.distractors.meshes, *files)),
-        )
+        meshes = (*recipe.distractors.meshes, *_write_distractors(distractors, folder))
+        recipe = replace(recipe, distractors=replace(recipe.distractors, meshes=meshes))
     if environment:
-        file = write_objects(list(environment.all_objects), folder / "environment.blend")
-        recipe = replace(recipe, surfaces=replace(recipe.surfaces, environment=file))
-    save_recipe(load_recipe(recipe), folder / _RECIPE)
-    return {"categories": str(folder / "category"), "recipe": str(folder / _RECIPE)}
+        path = write_objects(list(environment.all_objects), folder / "environment.blend")
+        recipe = replace(recipe, surfaces=replace(recipe.surfaces, environment=path))
+    save_recipe(load_recipe(recipe), recipe_path)
+    return {"categories": str(category_folder), "recipe": str(recipe_path)}
 
 
-def command_line(arguments: dict[str, Any]) -> str:
-    """The `plantpose generate` command for these arguments, quoted for this system's shell."""
-    words = ["plantpose", "generate"]
-    for name, value in arguments.items():
-        flag = "--category" if name == "categories" else f"--{name}"
-        if value is True:
-            words.append(flag)
-        elif value is not False and value is not None:
-            words += [flag, str(value)]
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+def preview_scene(
+    *,
+    scene_number: int,
+    home: Scene,
+    categories: str,
+    recipe: str,
+    camera: str,
+    seed: int,
+    views: int,
+    crops: bool,
+) -> Scene:
+    """A new Blender scene that shows what the dataset's scene of this number will be.
 
-
-def preview_scene(arguments: dict[str, Any], scene: int, home: Any) -> Any:
-    """A new Blender scene that shows what the dataset's scene of that number will be."""
-    from ...scene.rendering import physics, preview
-
-    job, category = _job(**arguments)
+    `home` is the Blender scene to go back to. The other keywords are those of `generate`.
+    """
+    spec = DatasetSpec(
+        load_recipe(recipe), load_camera(camera), seed=seed, views=views, crops=crops
+    )
+    category = load_category(Path(categories))
     with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
-        props = import_props(job.recipe, Path(scratch))
-        plan, views, _ = compose_scene(job, [category], props, scene, physics.settle)
-        return preview.new_preview(plan, views, home)
+        props = import_props(spec.recipe, Path(scratch))
+        scene_spec, scene_views, _ = compose_scene(
+            spec, [category], props, scene=scene_number, settle=physics.settle
+        )
+        return preview.new_preview(scene_spec, scene_views, home)
 
 
-def test_scene(scenes: int, scene: int, report: Report, **arguments: Any) -> str:
-    """In a worker: render one scene, report it with its labels, and estimate the whole job."""
-    report(Progress(0, 1, "Rendering"))
-    job, category = _job(**arguments)
+def render_test_frame(
+    *,
+    scene_number: int,
+    scenes: int,
+    categories: str,
+    recipe: str,
+    camera: str,
+    seed: int,
+    views: int,
+    crops: bool,
+    report: Report,
+) -> str:
+    """Render one scene, report its first frame with its labels, and estimate the whole job.
+
+    The other keywords are those of `generate`. This resets Blender, so it runs in a child process.
+    """
+    report(Progress(done=0, total=1, stage="Rendering"))
+    spec = DatasetSpec(
+        load_recipe(recipe), load_camera(camera), seed=seed, views=views, crops=crops
+    )
+    category = load_category(Path(categories))
+    # The picture must outlast this call. A child's temporary files are removed with the child.
     scratch = Path(tempfile.mkdtemp())
-    props = import_props(job.recipe, scratch)
-    with open_for_writing(scratch / "dataset", job, [category], props) as dataset:
-        engine = start_engine(job, core_count(), scratch)
-        began = time.perf_counter()
-        files = make_scene(dataset, scene, engine)
-        seconds = scenes * (time.perf_counter() - began)
+    props = import_props(spec.recipe, scratch)
+    with open_for_writing(scratch / "dataset", spec, [category], props) as dataset:
+        engine = start_engine(spec, core_count(), scratch)
+        start_time = time.perf_counter()
+        files = make_scene(dataset, scene_number, engine)
+        seconds_per_scene = time.perf_counter() - start_time
         stage_scene(scratch / "staging", files)
-        commit_scene(scratch / "staging", dataset.folder, scene)
-        sample = dataset.samples(scene)[0]
-    write_file(scratch / "frame.jpg", jpeg_bytes(draw_labels(sample.photo(), sample)))
-    report(Progress(1, 1, "Rendering", picture=str(scratch / "frame.jpg")))
-    megabytes = scenes * sum(map(len, files.values())) / 1e6
-    return f"{scenes:,} scenes: about {duration(seconds)} and {megabytes:,.0f} MB."
+        commit_scene(scratch / "staging", dataset.folder, scene_number)
+        sample = dataset.samples(scene_number)[0]
+
+    picture = scratch / "frame.jpg"
+    write_file(picture, jpeg_bytes(draw_labels(sample.photo(), sample)))
+    report(Progress(done=1, total=1, stage="Rendering", picture=str(picture)))
+
+    bytes_per_scene = sum(len(content) for content in files.values())
+    megabytes = scenes * bytes_per_scene / 1e6
+    total_time = duration(scenes * seconds_per_scene)
+    return f"{scenes:,} scenes: about {total_time} and {megabytes:,.0f} MB."
 
 
-def _job(
-    categories: str, recipe: str, camera: str, seed: int, views: int, crops: bool, **_: Any
-) -> tuple[DatasetSpec, Any]:
-    job = DatasetSpec(load_recipe(recipe), load_camera(camera), seed, views, crops)
-    return job, load_category(Path(categories))
+def _write_distractors(collection: Collection, folder: Path) -> list[str]:
+    """Write each mesh of a collection to a .blend file of its own, and return their paths."""
+    meshes = [obj for obj in collection.all_objects if obj.type == "MESH"]
+    if not meshes:
+        raise PlantPoseError(f"The collection {collection.name} has no meshes.")
+    return [
+        write_objects([obj], folder / f"distractor-{index}.blend")
+        for index, obj in enumerate(meshes)
+    ]

@@ -1,19 +1,21 @@
-"""Between categories and the fruit objects that artists work on."""
+"""Converting between categories and the fruit objects that artists work on."""
 
 import zlib
 from pathlib import Path
-from typing import Any
 
 import bmesh
 import bpy
 import numpy as np
+from bpy.types import Context, Object
 
+from ...core.arrays import Array
 from ...core.errors import PlantPoseError
 from ...core.shape import canonical_frame
 from ...core.shape.bounds import Bounds
 from ...core.shape.category import Category, Traits
 from ...core.shape.procedural import grow, reshaped
 from ...core.synthesis.scene_sampling import textured_fruit
+from ...core.texture.skin import Skin
 from ...formats.categories import load_preset, load_skins
 from .. import importing
 from ..objects import (
@@ -27,164 +29,211 @@ from ..objects import (
 )
 from ..rendering.stage import add_body, pack_textures
 from . import rig
+from .stored_values import ANY_SKIN, DECIMALS, OWN_MATERIALS
 
-SKIN_ATTRIBUTE = "plantpose_skin"
-OWN, ANY = "OWN", "ANY"
+_SKIN_ATTRIBUTE = "plantpose_skin"
 
-_RIPE = 0.4
+# A new fruit object always gets the same ripe skin.
+_SHOWN_RIPENESS = 0.4
+_SHOWN_SKIN_SEED = 1
+# A copy's distance from its source along Y, as a share of their two widths. At 0.5 they touch.
+_COPY_DISTANCE = 0.7
 
 
-def add_category(category: Category, context: Any) -> Any:
-    """A new fruit object at the 3D cursor."""
-    body = textured_fruit(
-        category, np.zeros((category.space.lattice.count, 3)), _RIPE, np.random.default_rng(1)
-    )
+def add_category(category: Category, context: Context) -> Object:
+    """Add a fruit object at the 3D cursor."""
+    rest_offsets = np.zeros((category.space.lattice.count, 3))
+    rng = np.random.default_rng(_SHOWN_SKIN_SEED)
+    body = textured_fruit(category, rest_offsets, _SHOWN_RIPENESS, rng)
     fruit = add_body(body, context.collection)
     pack_textures(fruit)
-    fruit.name = fruit.data.name = category.name.capitalize()
+    fruit.name = category.name.capitalize()
+    fruit.data.name = category.name.capitalize()
     fruit.location = context.scene.cursor.location
     _make_fruit(fruit, category)
     return fruit
 
 
-def add_preset(name: str, context: Any) -> Any:
+def add_preset(name: str, context: Context) -> Object:
+    """Add a procedural fruit at the 3D cursor."""
     preset = load_preset(name)
     fruit = add_category(grow(preset.traits, preset.form), context)
-    fruit.plantpose.preset, fruit.plantpose.grown = name, _checksum(fruit)
+    fruit.plantpose.preset = name
+    fruit.plantpose.grown = _vertex_checksum(fruit)
     return fruit
 
 
-def is_as_grown(fruit: Any) -> bool:
-    """Whether the preset's sliders can reshape the mesh without undoing the artist's edits."""
-    usable = fruit.plantpose.preset and fruit.data.vertices and not fruit.data.is_editmode
-    return bool(usable) and fruit.plantpose.grown == _checksum(fruit)
-
-
-def regrow(fruit: Any) -> None:
-    settings = fruit.plantpose
-    if not is_as_grown(fruit):
-        return
-    preset = load_preset(settings.preset)
-    form = reshaped(preset.form, settings.length, settings.girth, settings.curve, settings.stem)
-    if fruit.data.users > 1:
-        fruit.data = fruit.data.copy()
-    write_positions(fruit.data, grow(preset.traits, form).mesh.vertices)
-    settings.grown = _checksum(fruit)
-    rig.rebuild(fruit)
-
-
-def adopt_objects(objects: list[Any], context: Any) -> Any:
-    """A new fruit beside these objects, from a copy of them as they are shown."""
+def add_from_objects(objects: list[Object], context: Context) -> Object:
+    """Add a fruit beside these mesh objects, from a copy of them as they are shown."""
+    name = context.object.name if context.object in objects else objects[0].name
+    metres_per_unit = context.scene.unit_settings.scale_length
     data = importing.merge(objects)
     try:
-        source, scale = read_mesh(data), context.scene.unit_settings.scale_length
+        source = read_mesh(data)
         skins = () if importing.has_own_colours(data) else load_skins(None)
-        name = (context.object if context.object in objects else objects[0]).name
-        category = canonical_frame.category_from_mesh(source, name, scale, skins)
+        category = canonical_frame.category_from_mesh(source, name, metres_per_unit, skins)
     except PlantPoseError:
         bpy.data.meshes.remove(data)
         raise
     write_positions(data, category.mesh.vertices)
     fruit = new_object(f"{name} Base", data, context.collection)
-    fruit.location = source.bounds.mean(axis=0) + np.array(
-        [0, 0.7 * (source.extent[1] + category.mesh.extent[1]), 0]
-    )
+    distance = _COPY_DISTANCE * (source.extent[1] + category.mesh.extent[1])
+    fruit.location = source.bounds.mean(axis=0) + np.array([0, distance, 0])
     _make_fruit(fruit, category)
     return fruit
 
 
-def set_skin_coordinates(data: Any, coordinates: Any) -> None:
-    layer = data.attributes.get(SKIN_ATTRIBUTE) or data.attributes.new(
-        SKIN_ATTRIBUTE, "FLOAT2", "POINT"
-    )
-    write_vectors(layer.data, coordinates, "vector")
+def is_unedited_preset(fruit: Object) -> bool:
+    """Whether the preset's sliders can reshape the mesh without undoing the artist's edits."""
+    if not fruit.plantpose.preset or not fruit.data.vertices or fruit.data.is_editmode:
+        return False
+    return fruit.plantpose.grown == _vertex_checksum(fruit)
 
 
-def read_category(fruit: Any, scratch: Path | None = None) -> Category:
-    """The category that a fruit object describes. Its own materials need a folder to be put in."""
+def regenerate_mesh(fruit: Object) -> None:
+    """Make a procedural fruit's mesh follow the preset's sliders, unless it has been edited."""
+    if not is_unedited_preset(fruit):
+        return
     settings = fruit.plantpose
-    rig.read_sculpt(fruit)
-    # Blender splits a deformed quad by its shape, so the labels need triangles from the start.
-    data, triangles = fruit.data.copy(), bmesh.new()
+    preset = load_preset(settings.preset)
+    form = reshaped(
+        preset.form,
+        length=settings.length,
+        girth=settings.girth,
+        curve=settings.curve,
+        stem=settings.stem,
+    )
+    make_single_user(fruit)
+    write_positions(fruit.data, grow(preset.traits, form).mesh.vertices)
+    settings.grown = _vertex_checksum(fruit)
+    rig.rebuild(fruit)
+
+
+def make_single_user(fruit: Object) -> None:
+    """Give a fruit a mesh of its own, so that a change leaves its linked duplicates alone."""
+    if fruit.data.users > 1:
+        fruit.data = fruit.data.copy()
+
+
+def write_skin_coordinates(data: bpy.types.Mesh, coordinates: Array) -> None:
+    """Store how far along and around the fruit each vertex lies, as (N, 2)."""
+    attribute = data.attributes.get(_SKIN_ATTRIBUTE)
+    if attribute is None:
+        attribute = data.attributes.new(_SKIN_ATTRIBUTE, "FLOAT2", "POINT")
+    write_vectors(attribute.data, coordinates, "vector")
+
+
+def read_category(fruit: Object, scratch: Path | None = None) -> Category:
+    """The category that a fruit object describes.
+
+    It has the object's own materials only if there is a folder `scratch` to put them in.
+    """
+    rig.check_intact(fruit)
+    data = fruit.data.copy()
     try:
-        if len(data.loops) > 3 * len(data.polygons):
-            triangles.from_mesh(data)
-            triangulate(triangles)
-            triangles.to_mesh(data)
-        mesh, layer = read_mesh(data), data.attributes.get(SKIN_ATTRIBUTE)
-        if not len(mesh.faces):
-            raise PlantPoseError("The mesh has no faces.")
-        coordinates = (
-            read_vectors(layer.data, "vector", 2)
-            if layer
-            else canonical_frame.skin_coordinates(mesh)
-        )
-        traits = Traits(
-            name=settings.name.strip() or fruit.name,
-            lattice=tuple(settings.size),
-            axis=settings.axis,
-            symmetry=settings.symmetry,
-            bounds=_read_bounds(settings),
-            skins=()
-            if settings.look == OWN
-            else load_skins(None if settings.look == ANY else settings.look),
-        )
-        examples = (
-            np.array(rig.examples(fruit)) if settings.use_examples and settings.examples else None
-        )
-        category = Category(traits, mesh, coordinates, np.eye(4), examples=examples)
-        if settings.look == OWN and scratch:
+        _triangulate(data)
+        category = _category_without_materials(fruit, data)
+        if fruit.plantpose.look == OWN_MATERIALS and scratch:
             return importing.with_materials(category, data, scratch / "materials.blend")
         return category
     finally:
-        triangles.free()
         bpy.data.meshes.remove(data)
 
 
-def _make_fruit(fruit: Any, category: Category) -> None:
-    traits, settings = category.traits, fruit.plantpose
-    set_skin_coordinates(fruit.data, category.skin_coordinates)
-    settings.name, settings.size = traits.name, traits.lattice
-    settings.axis, settings.symmetry = traits.axis, traits.symmetry
-    settings.look = (
-        OWN if not traits.skins else traits.skins[0].name if len(traits.skins) == 1 else ANY
+def read_bounds(fruit: Object) -> Bounds:
+    properties = fruit.plantpose.bounds
+    values = {name: round(getattr(properties, name), DECIMALS) for name in Bounds.__struct_fields__}
+    return Bounds(**values)
+
+
+def write_bounds(fruit: Object, bounds: Bounds) -> None:
+    for name in Bounds.__struct_fields__:
+        setattr(fruit.plantpose.bounds, name, getattr(bounds, name))
+
+
+def _triangulate(data: bpy.types.Mesh) -> None:
+    """Blender splits a deformed quad by its shape, so the labels need triangles from the start."""
+    if len(data.loops) <= 3 * len(data.polygons):
+        return
+    editable = bmesh.new()
+    try:
+        editable.from_mesh(data)
+        triangulate(editable)
+        editable.to_mesh(data)
+    finally:
+        editable.free()
+
+
+def _category_without_materials(fruit: Object, data: bpy.types.Mesh) -> Category:
+    """The category of a fruit's settings and of `data`, its triangulated mesh."""
+    mesh = read_mesh(data)
+    if len(mesh.faces) == 0:
+        raise PlantPoseError("The mesh has no faces.")
+    attribute = data.attributes.get(_SKIN_ATTRIBUTE)
+    if attribute is None:
+        skin_coordinates = canonical_frame.skin_coordinates(mesh)
+    else:
+        skin_coordinates = read_vectors(attribute.data, "vector", width=2)
+    examples = None
+    if fruit.plantpose.use_examples and fruit.plantpose.examples:
+        examples = np.array(rig.read_examples(fruit))
+    return Category(
+        traits=_read_traits(fruit),
+        mesh=mesh,
+        skin_coordinates=skin_coordinates,
+        T_base_source=np.eye(4),
+        examples=examples,
     )
-    _write_bounds(settings, traits.bounds)
-    for offsets in () if category.examples is None else category.examples:
-        add_example(fruit, offsets)
+
+
+def _read_traits(fruit: Object) -> Traits:
+    settings = fruit.plantpose
+    name = settings.name.strip()
+    return Traits(
+        name=name if name else fruit.name,
+        lattice=tuple(settings.size),
+        axis=settings.axis,
+        symmetry=settings.symmetry,
+        bounds=read_bounds(fruit),
+        skins=_skins_of_choice(settings.look),
+    )
+
+
+def _skins_of_choice(choice: str) -> tuple[Skin, ...]:
+    if choice == OWN_MATERIALS:
+        return ()
+    if choice == ANY_SKIN:
+        return load_skins(None)
+    return load_skins(choice)
+
+
+def _choice_of_skins(skins: tuple[Skin, ...]) -> str:
+    if not skins:
+        return OWN_MATERIALS
+    if len(skins) == 1:
+        return skins[0].name
+    return ANY_SKIN
+
+
+def _make_fruit(obj: Object, category: Category) -> None:
+    """Give a mesh object a category's settings and a rig."""
+    settings = obj.plantpose
+    traits = category.traits
+    write_skin_coordinates(obj.data, category.skin_coordinates)
+    settings.name = traits.name
+    settings.size = traits.lattice
+    settings.axis = traits.axis
+    settings.symmetry = traits.symmetry
+    settings.look = _choice_of_skins(traits.skins)
+    write_bounds(obj, traits.bounds)
+    if category.examples is not None:
+        for offsets in category.examples:
+            rig.add_example(obj, offsets)
     settings.use_examples = category.examples is not None
-    rig.rebuild(fruit)
+    rig.rebuild(obj)
+    # This comes last, because the properties' updates act only on a fruit.
     settings.is_fruit = True
 
 
-def add_example(fruit: Any, offsets: Any) -> None:
-    examples = fruit.plantpose.examples
-    example = examples.add()
-    example.name, example["offsets"] = f"Shape {len(examples)}", offsets.ravel().tolist()
-    fruit.plantpose.example_index = len(examples) - 1
-
-
-def follow_examples(fruit: Any) -> None:
-    """Let the examples, not the bounds, say how the fruit's shape varies."""
-    settings = fruit.plantpose
-    reach = (
-        np.linalg.norm(rig.examples(fruit), axis=2).max()
-        / np.ptp(rig.base_vertices(fruit), axis=0).max()
-    )
-    _write_bounds(settings, _read_bounds(settings).following(float(reach)))
-    settings.use_examples = True
-
-
-def _read_bounds(settings: Any) -> Bounds:
-    return Bounds(
-        **{key: round(getattr(settings.bounds, key), 6) for key in Bounds.__struct_fields__}
-    )
-
-
-def _write_bounds(settings: Any, bounds: Bounds) -> None:
-    for key in Bounds.__struct_fields__:
-        setattr(settings.bounds, key, getattr(bounds, key))
-
-
-def _checksum(fruit: Any) -> str:
+def _vertex_checksum(fruit: Object) -> str:
     return str(zlib.crc32(read_positions(fruit.data).data))

@@ -1,42 +1,58 @@
-"""Blender's native lattices around a fruit object. A fruit's own space is in metres."""
+"""Blender's native lattices around a fruit object.
 
-from typing import Any
+Lattices and offsets are in the fruit's own frame, in metres. At rest, Blender puts a lattice's
+points one unit apart, so the lattice object's scale is their spacing.
+"""
 
 import bpy
 import numpy as np
+from bpy.types import Object
 
 from ...core.arrays import Array
-from ...core.shape.lattice import Lattice
+from ...core.shape.lattice import Lattice, Size
 from ..objects import read_vectors, write_vectors
 
 
-def new_lattice_object(name: str, lattice: Lattice, parent: Any) -> Any:
-    """An object in no collection yet."""
+def new_lattice_object(name: str, lattice: Lattice, parent: Object) -> Object:
+    """A lattice object at rest, with its transform locked. It is in no collection yet."""
     data = bpy.data.lattices.new(name)
     data.points_u, data.points_v, data.points_w = lattice.size
-    cage = bpy.data.objects.new(name, data)
-    cage.parent = parent
-    cage.location, cage.scale = lattice.bounds.mean(axis=0), lattice.spacing
-    cage.lock_location = cage.lock_rotation = cage.lock_scale = (True, True, True)
-    cage.show_in_front = True
-    return cage
+    obj = bpy.data.objects.new(name, data)
+    obj.parent = parent
+    obj.location = lattice.bounds.mean(axis=0)
+    obj.scale = lattice.spacing
+    all_axes = (True, True, True)
+    obj.lock_location = all_axes
+    obj.lock_rotation = all_axes
+    obj.lock_scale = all_axes
+    obj.show_in_front = True
+    return obj
 
 
-def read_lattice(cage: Any) -> Lattice:
-    size = (cage.data.points_u, cage.data.points_v, cage.data.points_w)
-    half = np.abs(np.array(cage.scale, dtype=float)) * (np.array(size) - 1) / 2
-    return Lattice(size, np.array(cage.location, dtype=float) + np.array([-half, half]))
+def read_size(obj: Object) -> Size:
+    """The number of a lattice object's points along each axis."""
+    return (obj.data.points_u, obj.data.points_v, obj.data.points_w)
 
 
-def read_offsets(cage: Any) -> Array:
-    """In edit mode too."""
-    lattice = read_lattice(cage)
-    points = read_vectors(cage.data.points, "co_deform") * lattice.spacing
-    return points + lattice.bounds.mean(axis=0) - lattice.rest_points()
+def read_lattice(obj: Object) -> Lattice:
+    """The lattice at rest that a lattice object stands for."""
+    size = read_size(obj)
+    spacing = np.abs(np.array(obj.scale, dtype=float))
+    half_extent = spacing * (np.array(size) - 1) / 2
+    centre = np.array(obj.location, dtype=float)
+    return Lattice(size, centre + np.array([-half_extent, half_extent]))
 
 
-def write_offsets(cage: Any, offsets: Array) -> None:
-    lattice = read_lattice(cage)
-    points = lattice.rest_points() + offsets - lattice.bounds.mean(axis=0)
-    write_vectors(cage.data.points, points / lattice.spacing, "co_deform")
-    cage.data.update_tag()
+def read_offsets(obj: Object) -> Array:
+    """The points' offsets (K, 3) from rest. They can be read in Edit Mode too."""
+    lattice = read_lattice(obj)
+    from_centre = read_vectors(obj.data.points, "co_deform") * lattice.spacing
+    return from_centre + lattice.bounds.mean(axis=0) - lattice.rest_points()
+
+
+def write_offsets(obj: Object, offsets: Array) -> None:
+    """Move the points to these offsets (K, 3) from rest."""
+    lattice = read_lattice(obj)
+    from_centre = lattice.rest_points() + offsets - lattice.bounds.mean(axis=0)
+    write_vectors(obj.data.points, from_centre / lattice.spacing, "co_deform")
+    obj.data.update_tag()

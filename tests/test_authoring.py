@@ -3,19 +3,26 @@
 import shlex
 import subprocess
 import sys
+import sysconfig
 import time
+import venv
 
 import numpy as np
 import pytest
 from conftest import SMALL, contents, needs
+from PIL import Image
 
 import plantpose_addon
-from plantpose_addon import presets
+from plantpose_addon import cli, presets
+from plantpose_addon.core.errors import PlantPoseError
 from plantpose_addon.core.geometry.transforms import rotation_angle, umeyama
+from plantpose_addon.core.synthesis.scene_spec import Material
 from plantpose_addon.formats.categories import load_category, same_category
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.formats.files import json_bytes
 from plantpose_addon.formats.recipes import load_recipe
+from plantpose_addon.pipeline.process import environment
+from plantpose_addon.pipeline.process.child import Child
 
 pytestmark = needs("bpy")
 
@@ -31,7 +38,8 @@ def fruit(bpy):
     return bpy.context.object
 
 
-def shown(obj):
+def evaluated_vertices(obj):
+    """An object's vertices as the viewport shows them."""
     import bpy
 
     from plantpose_addon.scene.objects import read_vectors
@@ -40,23 +48,23 @@ def shown(obj):
     return read_vectors(obj.evaluated_get(bpy.context.evaluated_depsgraph_get()).data.vertices)
 
 
-def problem(fruit):
-    from plantpose_addon.core.errors import PlantPoseError
+def rig_problem(fruit):
     from plantpose_addon.scene.authoring import rig
 
     try:
-        rig.read_sculpt(fruit)
+        rig.read_deformation(fruit)
     except PlantPoseError as error:
         return str(error)
+    return None
 
 
-def failing(fruit):
+def failing_items(fruit):
     from plantpose_addon.scene.authoring.checklist import checklist
 
     return {item.key for item in checklist(fruit) if not item.passed}
 
 
-def finish(kind):
+def finished_job(kind):
     from plantpose_addon.operators import jobs
 
     while jobs.is_running(kind):
@@ -68,7 +76,7 @@ def finish(kind):
 @pytest.mark.parametrize("name", presets.files("fruit"))
 def test_a_preset_passes_its_checklist_and_saves_as_itself(bpy, name, tmp_path):
     bpy.ops.plantpose.add_preset(preset=name)
-    assert not failing(bpy.context.object)
+    assert not failing_items(bpy.context.object)
     bpy.ops.plantpose.save_category(directory=str(tmp_path))
     assert same_category(load_category(tmp_path / name), load_category(name))
     with pytest.raises(RuntimeError, match="holds a category already"):
@@ -79,44 +87,44 @@ def test_dragging_shows_the_corrected_shape(bpy, fruit, banana):
     bpy.ops.plantpose.edit_lattice()
     bpy.ops.lattice.select_random(ratio=0.3)
     bpy.ops.transform.translate(value=(0, 0.03, 0.01))
-    corrected = shown(fruit)
+    corrected = evaluated_vertices(fruit)
     assert np.abs(corrected - banana.mesh.vertices).max() > 0.003
     assert rotation_angle(umeyama(banana.mesh.vertices, corrected)) < 1e-5
     fruit.plantpose.correct = False
-    assert np.abs(shown(fruit) - corrected).max() > 0.003
+    assert np.abs(evaluated_vertices(fruit) - corrected).max() > 0.003
     bpy.ops.plantpose.apply_correction()
     bpy.ops.plantpose.edit_lattice()
-    assert np.abs(shown(fruit) - corrected).max() < 1e-6
+    assert np.abs(evaluated_vertices(fruit) - corrected).max() < 1e-6
 
 
 @pytest.mark.parametrize("slider", ["bend", "twist", "taper", "stretch"])
-def test_a_slider_adds_to_the_sculpt_and_comes_back(bpy, fruit, slider):
+def test_a_slider_adds_to_the_shape_and_comes_back(bpy, fruit, slider):
     bpy.ops.plantpose.randomise(seed=3)
-    before = shown(fruit)
+    before = evaluated_vertices(fruit)
     setattr(fruit.plantpose, slider, 0.25)
-    assert np.abs(shown(fruit) - before).max() > 0.002
+    assert np.abs(evaluated_vertices(fruit) - before).max() > 0.002
     setattr(fruit.plantpose, slider, 0)
-    assert np.abs(shown(fruit) - before).max() < 1e-6
+    assert np.abs(evaluated_vertices(fruit) - before).max() < 1e-6
 
 
 def test_preset_sliders_reshape_it_but_never_an_edited_mesh(fruit):
     fruit.plantpose.length = 1.5
-    assert np.ptp(shown(fruit)[:, 0]) > 0.26 and not problem(fruit)
+    assert np.ptp(evaluated_vertices(fruit)[:, 0]) > 0.26 and not rig_problem(fruit)
     fruit.data.vertices[900].co.y += 0.001
-    edited = shown(fruit)
+    edited = evaluated_vertices(fruit)
     fruit.plantpose.length = 1
-    assert np.array_equal(shown(fruit), edited)
+    assert np.array_equal(evaluated_vertices(fruit), edited)
 
 
 def test_another_lattice_size_keeps_the_shape(bpy, fruit):
     bpy.ops.plantpose.randomise(seed=1)
     bpy.ops.plantpose.keep_example()
-    before = shown(fruit)
+    before = evaluated_vertices(fruit)
     bpy.ops.plantpose.resize_lattice(size=(12, 5, 4))
-    assert np.linalg.norm(shown(fruit) - before, axis=1).mean() < 2e-4
+    assert np.linalg.norm(evaluated_vertices(fruit) - before, axis=1).mean() < 2e-4
     bpy.ops.plantpose.reset_lattice()
     bpy.ops.plantpose.recall_example()
-    assert np.linalg.norm(shown(fruit) - before, axis=1).mean() < 2e-4
+    assert np.linalg.norm(evaluated_vertices(fruit) - before, axis=1).mean() < 2e-4
     assert len(bpy.data.lattices) == 2
 
 
@@ -132,13 +140,15 @@ def test_adopting_works_on_a_copy_and_each_fix_works(bpy, tmp_path):
     bmesh.ops.reverse_faces(mesh, faces=faces[900:2000])
     bmesh.ops.delete(mesh, geom=[faces[5000]], context="FACES")
     mesh.to_mesh(source.data)
-    before = shown(source)
+    before = evaluated_vertices(source)
     bpy.ops.plantpose.adopt()
     fruit = bpy.context.object
-    assert fruit != source and failing(fruit) == {"SIZE", "HOLES", "NORMALS", "FACES"}
+    assert fruit != source and failing_items(fruit) == {"SIZE", "HOLES", "NORMALS", "FACES"}
     for item in ("SIZE", "HOLES", "FACES"):
         bpy.ops.plantpose.fix(item=item, length_mm=150)
-    assert not failing(fruit) and np.ptp(shown(fruit)[:, 0]) == pytest.approx(0.15, abs=1e-3)
+    assert not failing_items(fruit) and np.ptp(evaluated_vertices(fruit)[:, 0]) == pytest.approx(
+        0.15, abs=1e-3
+    )
 
     from mathutils import Matrix
 
@@ -147,20 +157,17 @@ def test_adopting_works_on_a_copy_and_each_fix_works(bpy, tmp_path):
     fruit.scale = (2, 2, 2)
     fruit.modifiers.new("Smooth", "SMOOTH")
     bpy.context.view_layer.update()
-    assert failing(fruit) == {"TRANSFORM", "MODIFIERS", "AXES", "ORIGIN", "NORMALS"}
+    assert failing_items(fruit) == {"TRANSFORM", "MODIFIERS", "AXES", "ORIGIN", "NORMALS"}
     for item in ("TRANSFORM", "MODIFIERS", "ORIGIN", "AXES", "NORMALS"):
         bpy.ops.plantpose.fix(item=item)
         bpy.context.view_layer.update()
-        assert item not in failing(fruit)
-    assert not failing(fruit) and not problem(fruit)
-    assert np.ptp(shown(fruit)[:, 0]) == pytest.approx(0.3, abs=3e-3)
-    assert np.array_equal(shown(source), before)
+        assert item not in failing_items(fruit)
+    assert not failing_items(fruit) and not rig_problem(fruit)
+    assert np.ptp(evaluated_vertices(fruit)[:, 0]) == pytest.approx(0.3, abs=3e-3)
+    assert np.array_equal(evaluated_vertices(source), before)
 
 
 def test_own_materials_are_saved_and_the_users_image_stays_unpacked(bpy, tmp_path):
-    from PIL import Image
-
-    from plantpose_addon.core.synthesis.scene_spec import Material
     from plantpose_addon.scene import materials
 
     Image.new("RGB", (4, 4), "red").save(tmp_path / "red.png")
@@ -181,60 +188,65 @@ def test_own_materials_are_saved_and_the_users_image_stays_unpacked(bpy, tmp_pat
 
 def test_a_damaged_rig_says_so_and_rebuilds_with_its_shape(bpy, fruit):
     bpy.ops.plantpose.randomise(seed=2)
-    shape = shown(fruit)
-    fruit.name, fruit.plantpose.cage.name = "Renamed", "Also renamed"
-    assert not problem(fruit)
+    shape = evaluated_vertices(fruit)
+    fruit.name = "Renamed"
+    fruit.plantpose.cage.name = "Also renamed"
+    assert not rig_problem(fruit)
 
     bpy.ops.object.duplicate()
     copy = bpy.context.object
     copy.location.x = 1
-    assert "another fruit's lattice" in problem(copy)
+    assert "another fruit's lattice" in rig_problem(copy)
     bpy.ops.plantpose.rebuild_lattice()
-    assert np.allclose(shown(copy), shape, atol=1e-6)
+    assert np.allclose(evaluated_vertices(copy), shape, atol=1e-6)
     bpy.ops.plantpose.reset_lattice()
-    assert np.allclose(shown(fruit), shape, atol=1e-6)
+    assert np.allclose(evaluated_vertices(fruit), shape, atol=1e-6)
 
     bpy.context.view_layer.objects.active = fruit
     for damage, message in [
-        (lambda cage: bpy.data.objects.remove(cage), "deleted"),
-        (lambda cage: bpy.context.collection.objects.unlink(cage), "deleted"),
-        (lambda cage: setattr(cage.data, "points_u", 3), "no longer fits"),
+        (lambda lattice: bpy.data.objects.remove(lattice), "deleted"),
+        (lambda lattice: bpy.context.collection.objects.unlink(lattice), "deleted"),
+        (lambda lattice: setattr(lattice.data, "points_u", 3), "no longer fits"),
     ]:
         damage(fruit.plantpose.cage)
         with pytest.raises(RuntimeError, match=message):
             bpy.ops.plantpose.randomise()
         bpy.ops.plantpose.rebuild_lattice()
-        assert np.allclose(shown(fruit), shape, atol=1e-6)
+        assert np.allclose(evaluated_vertices(fruit), shape, atol=1e-6)
     bpy.ops.object.mode_set(mode="EDIT")
-    assert "Edit Mode" in problem(fruit)
+    assert "Edit Mode" in rig_problem(fruit)
 
 
 def test_a_saved_file_shows_its_shape_without_the_extension(bpy, fruit, tmp_path):
     bpy.ops.plantpose.randomise(seed=4)
-    shape, path = shown(fruit), str(tmp_path / "fruit.blend")
+    shape = evaluated_vertices(fruit)
+    path = str(tmp_path / "fruit.blend")
     bpy.ops.wm.save_as_mainfile(filepath=path)
     plantpose_addon.unregister()
     try:
         bpy.ops.wm.open_mainfile(filepath=path)
-        assert np.allclose(shown(bpy.data.objects["Banana"]), shape, atol=1e-7)
+        assert np.allclose(evaluated_vertices(bpy.data.objects["Banana"]), shape, atol=1e-7)
         assert max(bpy.data.images[0].pixels[:][::4]) > 0.3
     finally:
         plantpose_addon.register()
-    assert not problem(bpy.data.objects["Banana"])
+    assert not rig_problem(bpy.data.objects["Banana"])
 
 
 def test_the_gallery_follows_the_bounds_and_the_examples(bpy, fruit):
     from plantpose_addon.scene.authoring.gallery import members
 
+    def lengths():
+        return np.array([np.ptp(evaluated_vertices(obj)[:, 0]) for obj in members(fruit)])
+
     before = set(bpy.data.user_map())
     bpy.ops.plantpose.show_gallery()
-    lengths = lambda: np.array([np.ptp(shown(obj)[:, 0]) for obj in members(fruit)])  # noqa: E731
     assert len(lengths()) == 12 and lengths().std() > 0.005
     for stretch in (0.3, 0.34):
         fruit.plantpose.stretch = stretch
         bpy.ops.plantpose.keep_example()
     bpy.ops.plantpose.derive_variation()
-    fruit.plantpose.bounds.size = fruit.plantpose.bounds.wobble = 0
+    fruit.plantpose.bounds.size = 0
+    fruit.plantpose.bounds.wobble = 0
     assert lengths() == pytest.approx(0.19 * 1.32, rel=0.05)
     bpy.ops.plantpose.clear_gallery()
     assert set(bpy.data.user_map()) == before
@@ -251,17 +263,21 @@ def test_the_panels_hold_every_recipe(bpy, name, tmp_path):
 def settings(bpy, fruit, tmp_path):
     settings = bpy.context.scene.plantpose
     (tmp_path / "camera.json").write_bytes(json_bytes(SMALL))
-    settings.camera, settings.camera_file = "FILE", str(tmp_path / "camera.json")
-    settings.dataset, settings.scenes, settings.views = str(tmp_path / "my data"), 2, 2
-    settings.recipe.quality, settings.workers = "draft", 1
+    settings.camera = "FILE"
+    settings.camera_file = str(tmp_path / "camera.json")
+    settings.dataset = str(tmp_path / "my data")
+    settings.scenes = 2
+    settings.views = 2
+    settings.recipe.quality = "draft"
+    settings.workers = 1
     return settings
 
 
 def test_the_panel_the_preview_and_the_copied_command_make_the_same_scenes(
     bpy, fruit, settings, tmp_path
 ):
-    from plantpose_addon.operators.dataset import _dataset_arguments
-    from plantpose_addon.pipeline.sessions.authoring import command_line
+    from plantpose_addon.operators.command_line import generate_command
+    from plantpose_addon.operators.dataset import generate_arguments
 
     for key, options in (
         ("distractors", {"size": 0.05, "location": (1, 1, 1)}),
@@ -272,20 +288,22 @@ def test_the_panel_the_preview_and_the_copied_command_make_the_same_scenes(
         getattr(settings, key).objects.link(bpy.context.object)
     before = set(bpy.data.user_map())
     bpy.ops.plantpose.render_dataset()
-    assert finish("render").message == "All 2 scenes are done."
-    words = shlex.split(command_line(_dataset_arguments(bpy.context) | {"out": tmp_path / "again"}))
+    assert finished_job("render").message == "All 2 scenes are done."
+    arguments = generate_arguments(bpy.context)
+    arguments["out"] = tmp_path / "again"
+    words = shlex.split(generate_command(arguments))
     subprocess.run([sys.executable, "-m", "plantpose_addon", *words[1:]], check=True)
-    labels = [contents(tmp_path / name / "train_pbr", True) for name in ("my data", "again")]
-    assert labels[0] == labels[1]
+    panel_labels = contents(tmp_path / "my data/train_pbr", labels_only=True)
+    command_labels = contents(tmp_path / "again/train_pbr", labels_only=True)
+    assert panel_labels == command_labels
 
     bpy.ops.plantpose.preview_scene()
     scene = bpy.context.scene
     assert scene.name == "PLANTPose Preview" and sum(o.type == "CAMERA" for o in scene.objects) == 2
     (dropped,) = (obj for obj in scene.objects if obj.pass_index)
     truth = Dataset(tmp_path / "again").samples(0)[1].instances[0].T_camera_fruit
-    assert (
-        scene.camera.matrix_world.inverted() @ dropped.matrix_world
-    ).translation.length == pytest.approx(np.linalg.norm(truth[:3, 3]), abs=2e-3)
+    previewed = scene.camera.matrix_world.inverted() @ dropped.matrix_world
+    assert previewed.translation.length == pytest.approx(np.linalg.norm(truth[:3, 3]), abs=2e-3)
     bpy.ops.plantpose.close_preview()
     assert set(bpy.data.user_map()) == before
 
@@ -301,39 +319,93 @@ def test_a_job_outlives_the_file_stops_and_resumes(bpy, settings, tmp_path):
         assert jobs.poll()
         time.sleep(0.05)
     bpy.ops.plantpose.cancel_job(kind="render")
-    assert "Stopped" in finish("render").message
+    assert "Stopped" in finished_job("render").message
     done = len(Dataset(tmp_path / "my data").scenes())
     bpy.ops.wm.open_mainfile(filepath=str(tmp_path / "job.blend"))
     bpy.context.scene.plantpose.scenes = done + 1
     bpy.ops.plantpose.render_dataset()
-    assert not finish("render").failed and len(Dataset(tmp_path / "my data").scenes()) == done + 1
+    assert (
+        not finished_job("render").failed
+        and len(Dataset(tmp_path / "my data").scenes()) == done + 1
+    )
     bpy.context.scene.plantpose.seed = 5
     bpy.ops.plantpose.render_dataset()
-    job = finish("render")
+    job = finished_job("render")
     assert job.failed and "seed was 0, not 5" in job.message and "Traceback" in job.log
 
 
 def test_a_test_frame_estimates_the_job(bpy, settings):
     settings.scenes = 1000
     bpy.ops.plantpose.test_frame()
-    assert finish("test").message.startswith("1,000 scenes: about ")
+    assert finished_job("test").message.startswith("1,000 scenes: about ")
+
+
+def test_a_fault_names_the_option_in_a_terminal_and_the_field_in_blender(bpy, tmp_path, capsys):
+    photo = tmp_path / "photo.png"
+    depth = tmp_path / "depth.png"
+    Image.new("RGB", (128, 96), "grey").save(photo)
+    Image.fromarray(np.full((96, 128), 500, np.uint16)).save(depth)
+
+    command = ["predict", str(photo), "--depth", str(depth), "--out", str(tmp_path / "out")]
+    assert cli.main(command) == 1
+    in_terminal = capsys.readouterr().err
+    assert "Depth needs the camera" in in_terminal
+    assert in_terminal.rstrip().endswith("See --camera.")
+
+    bpy.context.scene.plantpose.photo_depth = str(depth)
+    bpy.ops.plantpose.predict(filepath=str(photo))
+    in_blender = finished_job("predict").message
+    assert "Depth needs the camera" in in_blender
+    assert in_blender.endswith("See the Camera field.")
+    assert "--camera" not in in_blender and "`" not in in_blender
+
+
+def test_a_keyword_without_a_field_is_left_out_of_a_message(bpy):
+    from plantpose_addon.operators.messages import describe_error
+
+    error = PlantPoseError("No fruit was found.", parameters=["boxes", "detector"])
+    assert describe_error(error) == "No fruit was found. See the Detector field."
+    error = PlantPoseError("The loss diverged.", parameters=["learning_rate"])
+    assert describe_error(error) == "The loss diverged."
+
+
+def test_each_label_in_a_message_is_that_of_its_keywords_field(bpy):
+    from plantpose_addon.operators.messages import FIELD_LABELS
+
+    settings = bpy.context.scene.plantpose
+    fields = set()
+    for group in (settings, settings.align, settings.annotate, settings.review, settings.retexture):
+        for definition in group.bl_rna.properties:
+            fields.add((definition.identifier.removeprefix("photo_"), definition.name))
+    assert set(FIELD_LABELS.items()) <= fields
+
+
+def test_saved_files_keep_their_method(bpy):
+    items = bpy.context.scene.plantpose.bl_rna.properties["method"].enum_items
+    numbers = {item.identifier: item.value for item in items}
+    released = {"dense": 0, "plantpose": 1, "detector": 2, "dope": 3, "densefusion": 4}
+    assert released.items() <= numbers.items()
+    assert "yolo" not in numbers
+
+
+def test_enabling_and_disabling_load_neither_scipy_nor_torch():
+    script = (
+        "import sys, bpy, plantpose_addon;"
+        "plantpose_addon.register();"
+        "plantpose_addon.unregister();"
+        "print('loaded:', sorted({'scipy', 'torch'} & set(sys.modules)), flush=True)"
+    )
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "loaded: []" in run.stdout, run.stdout + run.stderr
 
 
 def probe(python):
-    from plantpose_addon.pipeline.process import environment
-    from plantpose_addon.pipeline.process.child import Child
-    from plantpose_addon.pipeline.process.environment import interpreter
-
-    with Child(environment.probe, python=interpreter(python)) as child:
+    with Child(environment.probe, python=environment.interpreter(python)) as child:
         return child.wait()
 
 
 @needs("timm")
 def test_an_environment_is_tested_before_use(tmp_path, monkeypatch):
-    import sysconfig
-    import venv
-
-    from plantpose_addon.core.errors import PlantPoseError
 
     (tmp_path / "numpy.py").write_text("raise SystemExit('the stray PYTHONPATH was used')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
@@ -354,8 +426,6 @@ def test_an_environment_is_tested_before_use(tmp_path, monkeypatch):
 
 
 def test_an_environment_is_created_and_a_failure_is_named(tmp_path, monkeypatch):
-    from plantpose_addon.core.errors import PlantPoseError
-    from plantpose_addon.pipeline.process import environment
 
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setattr(environment, "PACKAGES", {"a-package-that-is-nowhere": ""})

@@ -1,0 +1,121 @@
+"""The functions that Blender calls: to follow lattices and scans, and to draw over the viewport."""
+
+import contextlib
+from collections.abc import Callable
+
+import bpy
+from bpy.types import Context, Depsgraph, Object, Scene, SpaceView3D
+
+from ..core.custom_properties import ANNOTATIONS, FRAME, REVIEW
+from ..core.errors import PlantPoseError
+from . import annotate, review
+from .base import active_fruit
+from .pairs import MARKS
+
+Handler = Callable[..., None]
+
+_draw_handles: list[object] = []
+
+
+@bpy.app.handlers.persistent
+def follow_lattices(scene: Scene, depsgraph: Depsgraph) -> None:
+    """Deform each fruit whose lattice has just been edited."""
+    if not depsgraph.id_type_updated("LATTICE"):
+        return
+    for update in depsgraph.updates:
+        updated = update.id.original
+        if isinstance(updated, Object) and _is_fruit_lattice(updated):
+            from ..scene.authoring import rig
+
+            # The panel says what is wrong with a rig.
+            with contextlib.suppress(PlantPoseError):
+                rig.refresh(updated.parent)
+
+
+def draw_in_world() -> None:
+    """Draw a photo's depth cloud in the free view, and the active fruit's overlay."""
+    context = bpy.context
+    has_photo = REVIEW in context.scene or ANNOTATIONS in context.scene
+    if has_photo and context.region_data.view_perspective != "CAMERA":
+        from ..scene.viewport import depth_cloud
+
+        depth_cloud.draw(context.scene)
+    fruit = _fruit_with_overlay(context)
+    if fruit is not None:
+        from ..scene.authoring import overlay, rig
+
+        with contextlib.suppress(PlantPoseError):
+            overlay.draw(fruit, rig.read_deformation(fruit))
+
+
+def draw_on_screen() -> None:
+    """Draw a reviewed frame's captions, and the points that have been picked in pairs."""
+    context = bpy.context
+    lines = []
+    if REVIEW in context.scene and context.space_data.overlay.show_overlays:
+        from ..pipeline.sessions.review import captions
+
+        with contextlib.suppress(PlantPoseError):
+            lines = captions(review.review_of(context.scene), context.scene.get(FRAME, 0))
+    if lines or MARKS:
+        from ..scene.viewport import hud
+
+        hud.draw(context, lines, MARKS)
+
+
+def add_all() -> None:
+    for handler_list, handler in _application_handlers():
+        handler_list.append(handler)
+    for draw, stage in ((draw_in_world, "POST_VIEW"), (draw_on_screen, "POST_PIXEL")):
+        _draw_handles.append(SpaceView3D.draw_handler_add(draw, (), "WINDOW", stage))
+
+
+def remove_all() -> None:
+    while _draw_handles:
+        SpaceView3D.draw_handler_remove(_draw_handles.pop(), "WINDOW")
+    for handler_list, handler in _application_handlers():
+        handler_list.remove(handler)
+    annotate.stop_saving()
+    _free_caches()
+
+
+def _application_handlers() -> list[tuple[list[Handler], Handler]]:
+    """Each of our handlers, with the list of Blender's that it belongs in."""
+    lists = bpy.app.handlers
+    return [
+        (lists.depsgraph_update_post, follow_lattices),
+        (lists.depsgraph_update_post, annotate.save_soon),
+        (lists.load_post, annotate.after_load),
+        (lists.undo_post, annotate.after_undo),
+        (lists.redo_post, annotate.after_undo),
+        (lists.load_post, review.after_load),
+        (lists.undo_post, review.after_load),
+        (lists.redo_post, review.after_load),
+    ]
+
+
+def _free_caches() -> None:
+    """Free the large arrays, since Blender keeps a disabled extension's modules."""
+    # Disabling must not load SciPy, and these two modules need only NumPy.
+    from ..core.shape import shape_space
+    from ..scene.viewport import depth_cloud
+
+    shape_space.forget()
+    depth_cloud.forget()
+
+
+def _is_fruit_lattice(obj: Object) -> bool:
+    parent = obj.parent
+    return parent is not None and parent.plantpose.is_fruit and parent.plantpose.cage == obj
+
+
+def _fruit_with_overlay(context: Context) -> Object | None:
+    """The fruit that is active itself or through its lattice, if it and overlays are visible."""
+    if context.object is None:
+        return None
+    fruit = active_fruit(context)
+    if fruit is None or context.object not in (fruit, fruit.plantpose.cage):
+        return None
+    if fruit.visible_get() and context.space_data.overlay.show_overlays:
+        return fruit
+    return None
