@@ -10,14 +10,52 @@ from ..arrays import Array
 from ..settings import Settings, Share
 from .noise import Canvas, noise, step
 
+# The share of the texture's width at which the stem begins.
 STEM_START = 0.88
+# The texture's rows and columns.
 SHAPE = (192, 384)
 
 Colour = tuple[float, float, float]
 
+_BLOSSOM_TIP_COLOUR = (38, 28, 22)
+_STEM_CUT_COLOUR = (62, 46, 32)
+# Scuffs and the lines along ridges have the colour of decay, times these.
+_SCUFF_TINT = (1.6, 1.5, 1.1)
+_RIDGE_TINT = 0.65
+
+# The ripeness of the patches that ripen first and last, relative to the fruit's.
+_EARLY_RIPENESS = 0.15
+_LATE_RIPENESS = -0.4
+# The blush comes as the fruit ripens and fades as it rots.
+_BLUSH_RIPENESS = (0, 0.35, 0.8, 1)
+_BLUSH_STRENGTH = (0.1, 1, 1, 0.2)
+# Blemishes start to grow at this ripeness, and go on over the rest of the scale.
+_AGEING_START = 0.3
+_AGEING_SPAN = 0.7
+
+# Texture coordinates from 0 to 1: (1, W) from the blossom end, and (H, 1) around the fruit.
+_ALONG = np.linspace(0, 1, SHAPE[1], dtype=np.float32)[None]
+_AROUND = (np.arange(SHAPE[0], dtype=np.float32)[:, None] + 0.5) / SHAPE[0]
+
 
 class Skin(Settings, frozen=True):
-    """`ramp` and `stem` are sRGB colours spread evenly over ripeness. Shares are strengths."""
+    """The parameters of one fruit's procedural texture. Colours are sRGB, from 0 to 255.
+
+    Attributes:
+        ramp: The skin's colours, at evenly spaced values of ripeness.
+        stem: The stem's colours, likewise.
+        decay: The colour of freckles and rot.
+        blush: The colour of the side that faced the sun, with the opacity `blush_share`.
+        dots: The colour of seeds or pores, with the opacity `dots_share`.
+        dots_around: How many dots go around the fruit.
+        ridges: How many ridges run along the fruit.
+        freckles: How densely it freckles with age.
+        bruises: How readily it scuffs and rots.
+        late_ends: How far the ends lag behind in ripening.
+        tip: The length of the dark blossom end, as a share of the texture's width.
+        grain: The contrast of the finest noise.
+        roughness: The range from which the material's roughness is drawn.
+    """
 
     name: str
     ramp: tuple[Colour, ...]
@@ -38,80 +76,127 @@ class Skin(Settings, frozen=True):
 
 
 def paint_skin(skin: Skin, ripeness: float, rng: np.random.Generator) -> Array:
-    """sRGB bytes of `SHAPE`. Two fruit of the same ripeness differ as two real ones do."""
-    along = np.linspace(0, 1, SHAPE[1], dtype=np.float32)[None]
-    around = (np.arange(SHAPE[0], dtype=np.float32)[:, None] + 0.5) / SHAPE[0]
-    clouds = noise(rng, SHAPE, (4, 6), 3)
-    streaks = noise(rng, SHAPE, (28, 7), 3)
-    ridge = np.zeros_like(around)
-    if skin.ridges:
-        ridge = np.abs(np.cos(np.pi * skin.ridges * around))
-
-    # The ends and the ridges ripen last, and the colour changes in clouds.
-    ends = np.abs(2 * along / STEM_START - 1).clip(0, 1) ** 3
-    lag = skin.late_ends * (ends + 0.35 * ridge**6) * rng.uniform(0.4, 1.3) * (1 - ripeness)
-    canvas = Canvas(SHAPE, _ramp(skin.ramp, ripeness))
-    canvas.paint(
-        _ramp(skin.ramp, ripeness + 0.15), (0.3 + 0.25 * clouds + 0.08 * streaks).clip(0, 1)
-    )
-    canvas.paint(_ramp(skin.ramp, ripeness - 0.4), (2 * lag).clip(0, 1))
-
+    """A random texture as sRGB bytes (*SHAPE, 3). Two of one ripeness differ as real fruit do."""
+    painter = _SkinPainter(skin, ripeness, rng)
+    painter.paint_uneven_ripening()
     if skin.blush_share:
-        cheek = np.cos(2 * np.pi * (around - rng.random())) + 0.35 * streaks + 0.4 * clouds
-        strength = skin.blush_share * float(
-            np.interp(ripeness, [0, 0.35, 0.8, 1], [0.1, 1, 1, 0.2])
-        )
-        canvas.paint(skin.blush, strength * step(cheek, rng.uniform(-2, 0.8), 2.0))
+        painter.paint_blush()
     if skin.dots_share:
-        canvas.paint(skin.dots, skin.dots_share * _dots(skin.dots_around, along, around, rng))
-
-    _age(canvas, skin, ripeness, ridge, streaks, rng)
-
-    ragged = along + 0.006 * streaks
-    canvas.paint(_ramp(skin.stem, ripeness + rng.normal(0, 0.1)), step(ragged, STEM_START, 0.035))
-    tip = skin.tip * rng.uniform(0.7, 1.2) * (1 + ripeness)
-    canvas.paint((38, 28, 22), 1 - step(ragged, tip, 0.015))
-    canvas.paint((62, 46, 32), step(ragged, 0.985 - 0.03 * ripeness, 0.025) * rng.uniform(0.5, 1))
-    canvas.shade(1 + skin.grain * noise(rng, SHAPE, (96, 160)) + 0.012 * streaks)
-    canvas.shade(rng.normal(1, 0.025, (3, 1, 1)).astype(np.float32))
-    return canvas.pixels()
+        painter.paint_dots()
+    painter.paint_blemishes()
+    painter.paint_ends()
+    painter.shade()
+    return painter.canvas.pixels()
 
 
-def _age(
-    canvas: Canvas,
-    skin: Skin,
-    ripeness: float,
-    ridge: Array,
-    streaks: Array,
-    rng: np.random.Generator,
-) -> None:
-    """Freckles, scuffs, dark ridges and spreading bruises."""
-    age = float(np.clip((ripeness - 0.3) / 0.7, 0, 1))
-    patches = noise(rng, SHAPE, (6, 7), 4)
-    if skin.freckles:
-        # Some fruit freckle and others only darken.
-        freckled = skin.freckles * np.sqrt(age) * rng.uniform(0.2, 1.2)
-        spots = noise(rng, SHAPE, (64, 110), 2) + 0.3 * patches
-        canvas.paint(skin.decay, 0.85 * step(spots, 3.4 - 3.0 * freckled, 0.6))
-    marked = skin.bruises * rng.uniform(0.4, 1.2)
-    scuffs = noise(rng, SHAPE, (26, 16), 3) + 0.5 * patches
-    brown = np.array(skin.decay) * (1.6, 1.5, 1.1)
-    canvas.paint(brown, 0.7 * step(scuffs, 3.6 - marked * (0.8 + 2.4 * np.sqrt(age)), 1.4))
-    spread = 3.2 - (2.2 + 2.8 * marked) * age**1.8
-    rot = step(patches + 0.3 * streaks, spread, rng.uniform(0.6, 2.2))
-    canvas.paint(skin.decay, rot * (0.75 + 0.12 * scuffs).clip(0, 1))
-    if skin.ridges:
-        line = step(ridge, 0.985, 0.03) * step(patches + 0.6 * streaks, 1.8 - 3.5 * age, 1.5)
-        canvas.paint(np.array(skin.decay) * 0.65, 0.8 * line)
+class _SkinPainter:
+    """The layers of one skin, and the noise fields that they share."""
+
+    def __init__(self, skin: Skin, ripeness: float, rng: np.random.Generator) -> None:
+        self.skin = skin
+        self.ripeness = ripeness
+        self.rng = rng
+        self.clouds = noise(rng, SHAPE, cells=(4, 6), octaves=3)
+        self.streaks = noise(rng, SHAPE, cells=(28, 7), octaves=3)
+        # This is (H, 1), and 1 on the crest of each ridge.
+        self.ridge = np.zeros_like(_AROUND)
+        if skin.ridges:
+            self.ridge = np.abs(np.cos(np.pi * skin.ridges * _AROUND))
+        self.canvas = Canvas(SHAPE, _colour_at(skin.ramp, ripeness))
+
+    def paint_uneven_ripening(self) -> None:
+        """Paint riper clouds, and then the ends and ridges, which ripen last."""
+        early = 0.3 + 0.25 * self.clouds + 0.08 * self.streaks
+        early_colour = _colour_at(self.skin.ramp, self.ripeness + _EARLY_RIPENESS)
+        self.canvas.paint(early_colour, early.clip(0, 1))
+
+        ends = np.abs(2 * _ALONG / STEM_START - 1).clip(0, 1) ** 3
+        ends_and_ridges = ends + 0.35 * self.ridge**6
+        lag_scale = self.rng.uniform(0.4, 1.3)
+        lag = self.skin.late_ends * ends_and_ridges * lag_scale * (1 - self.ripeness)
+        late_colour = _colour_at(self.skin.ramp, self.ripeness + _LATE_RIPENESS)
+        self.canvas.paint(late_colour, (2 * lag).clip(0, 1))
+
+    def paint_blush(self) -> None:
+        sunny_side = self.rng.random()
+        facing_sun = np.cos(2 * np.pi * (_AROUND - sunny_side))
+        exposure = facing_sun + 0.35 * self.streaks + 0.4 * self.clouds
+        strength = float(np.interp(self.ripeness, _BLUSH_RIPENESS, _BLUSH_STRENGTH))
+        blush = step(exposure, edge=self.rng.uniform(-2, 0.8), softness=2.0)
+        self.canvas.paint(self.skin.blush, self.skin.blush_share * strength * blush)
+
+    def paint_dots(self) -> None:
+        """Paint seeds or pores in loosely staggered rows."""
+        count = self.skin.dots_around
+        jitter_across = 0.12 * noise(self.rng, SHAPE, cells=(count, count))
+        jitter_down = 0.12 * noise(self.rng, SHAPE, cells=(count, count))
+        across = np.pi * (_ALONG * count * 0.7 + jitter_across)
+        down = np.pi * (_AROUND * count + jitter_down)
+        pattern = np.cos(across + down) * np.cos(across - down) * np.cos(2 * down).clip(0)
+        dots = step(pattern, edge=0.75, softness=0.3)
+        self.canvas.paint(self.skin.dots, self.skin.dots_share * dots)
+
+    def paint_blemishes(self) -> None:
+        """Paint what comes with age. Each kind is noise above a threshold that falls with age."""
+        age = float(np.clip((self.ripeness - _AGEING_START) / _AGEING_SPAN, 0, 1))
+        patches = noise(self.rng, SHAPE, cells=(6, 7), octaves=4)
+        if self.skin.freckles:
+            self._paint_freckles(age, patches)
+        self._paint_scuffs_and_rot(age, patches)
+        if self.skin.ridges:
+            self._paint_dark_ridges(age, patches)
+
+    def paint_ends(self) -> None:
+        """Paint the stem, the dark blossom end, and the cut end of the stem."""
+        ragged_along = _ALONG + 0.006 * self.streaks
+
+        stem_colour = _colour_at(self.skin.stem, self.ripeness + self.rng.normal(0, 0.1))
+        self.canvas.paint(stem_colour, step(ragged_along, edge=STEM_START, softness=0.035))
+
+        tip_length = self.skin.tip * self.rng.uniform(0.7, 1.2) * (1 + self.ripeness)
+        tip = 1 - step(ragged_along, edge=tip_length, softness=0.015)
+        self.canvas.paint(_BLOSSOM_TIP_COLOUR, tip)
+
+        cut = step(ragged_along, edge=0.985 - 0.03 * self.ripeness, softness=0.025)
+        cut_opacity = self.rng.uniform(0.5, 1)
+        self.canvas.paint(_STEM_CUT_COLOUR, cut * cut_opacity)
+
+    def shade(self) -> None:
+        """Add fine grain, and tint the whole fruit a little."""
+        grain = noise(self.rng, SHAPE, cells=(96, 160))
+        self.canvas.shade(1 + self.skin.grain * grain + 0.012 * self.streaks)
+        tint = self.rng.normal(1, 0.025, (3, 1, 1))
+        self.canvas.shade(tint.astype(np.float32))
+
+    def _paint_freckles(self, age: float, patches: Array) -> None:
+        # The range is wide because some fruit freckle and others only darken.
+        density = self.skin.freckles * np.sqrt(age) * self.rng.uniform(0.2, 1.2)
+        spots = noise(self.rng, SHAPE, cells=(64, 110), octaves=2) + 0.3 * patches
+        freckles = step(spots, edge=3.4 - 3.0 * density, softness=0.6)
+        self.canvas.paint(self.skin.decay, 0.85 * freckles)
+
+    def _paint_scuffs_and_rot(self, age: float, patches: Array) -> None:
+        damage = self.skin.bruises * self.rng.uniform(0.4, 1.2)
+        wear = noise(self.rng, SHAPE, cells=(26, 16), octaves=3) + 0.5 * patches
+
+        scuff_threshold = 3.6 - damage * (0.8 + 2.4 * np.sqrt(age))
+        scuffs = step(wear, edge=scuff_threshold, softness=1.4)
+        self.canvas.paint(np.array(self.skin.decay) * _SCUFF_TINT, 0.7 * scuffs)
+
+        rot_threshold = 3.2 - (2.2 + 2.8 * damage) * age**1.8
+        rot_softness = self.rng.uniform(0.6, 2.2)
+        rot = step(patches + 0.3 * self.streaks, edge=rot_threshold, softness=rot_softness)
+        mottling = (0.75 + 0.12 * wear).clip(0, 1)
+        self.canvas.paint(self.skin.decay, rot * mottling)
+
+    def _paint_dark_ridges(self, age: float, patches: Array) -> None:
+        crests = step(self.ridge, edge=0.985, softness=0.03)
+        darkened = step(patches + 0.6 * self.streaks, edge=1.8 - 3.5 * age, softness=1.5)
+        lines = crests * darkened
+        self.canvas.paint(np.array(self.skin.decay) * _RIDGE_TINT, 0.8 * lines)
 
 
-def _dots(count: int, along: Array, around: Array, rng: np.random.Generator) -> Array:
-    """Seeds or pores, `count` of them around the fruit, in loosely staggered rows."""
-    across = np.pi * (along * count * 0.7 + 0.12 * noise(rng, SHAPE, (count, count)))
-    down = np.pi * (around * count + 0.12 * noise(rng, SHAPE, (count, count)))
-    return step(np.cos(across + down) * np.cos(across - down) * np.cos(2 * down).clip(0), 0.75, 0.3)
-
-
-def _ramp(colours: tuple[Colour, ...], ripeness: float) -> Array:
-    stops = np.linspace(0, 1, len(colours))
-    return np.array([np.interp(ripeness, stops, channel) for channel in np.transpose(colours)])
+def _colour_at(ramp: tuple[Colour, ...], ripeness: float) -> Array:
+    """The colour (3,) that is interpolated from a ramp, which is constant beyond 0 and 1."""
+    stops = np.linspace(0, 1, len(ramp))
+    return np.array([np.interp(ripeness, stops, channel) for channel in np.transpose(ramp)])
