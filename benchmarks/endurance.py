@@ -18,7 +18,9 @@ import psutil
 
 from plantpose_addon.core.geometry.camera import Camera
 from plantpose_addon.core.synthesis.dataset_spec import DatasetSpec
+from plantpose_addon.core.synthesis.labels import label_view
 from plantpose_addon.core.synthesis.recipe import FruitRecipe, Recipe
+from plantpose_addon.formats.bop import SceneWriter
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.dataset.store import open_for_writing
 from plantpose_addon.formats.files import json_bytes
@@ -28,89 +30,105 @@ from plantpose_addon.pipeline.generate.workers import core_count
 
 CAMERA = Camera.centred(61.5, 64, 48)
 
+SOAK_SCENES = range(1000)
+# Scenes differ in cost, so these same ones are timed early and again at the end.
+TIMED_SCENES = range(10, 30)
+KILL_COUNT = 20
+
 
 def say(text):
     print(text, file=sys.stderr, flush=True)
 
 
 def soak(folder):
-    """Scenes differ in cost, so the time is that of the same scenes, 10 to 29, early and late."""
-    job = DatasetSpec(Recipe(), CAMERA, views=1)
-    with open_for_writing(folder / "data", job, [load_category("banana")], []) as data:
-        engine, rows = start_engine(job, 1, folder), []
-        for scene in [*range(1000), *range(10, 30)]:
+    dataset_spec = DatasetSpec(Recipe(), CAMERA, views=1)
+    with open_for_writing(folder / "data", dataset_spec, [load_category("banana")], []) as dataset:
+        engine = start_engine(dataset_spec, threads=1, scratch=folder)
+
+        def seconds_and_megabytes(scene):
             began = time.process_time()
-            make_scene(data, scene, engine)
-            rows.append((time.process_time() - began, psutil.Process().memory_info().rss / 1e6))
-    early, late = np.mean(rows[10:30], axis=0), np.mean(rows[1000:], axis=0)
-    for name, a, b in zip(("CPU seconds a scene", "MB"), early, late, strict=True):
-        say(f"{name}: {a:.3f} at scene 20, {b:.3f} after 1,000 ({b / a - 1:+.1%})")
+            make_scene(dataset, scene, engine)
+            return time.process_time() - began, psutil.Process().memory_info().rss / 1e6
+
+        first_run = np.array([seconds_and_megabytes(scene) for scene in SOAK_SCENES])
+        second_run = np.array([seconds_and_megabytes(scene) for scene in TIMED_SCENES])
+    early_means = first_run[TIMED_SCENES].mean(axis=0)
+    late_means = second_run.mean(axis=0)
+    names = ("CPU seconds a scene", "MB")
+    for name, early, late in zip(names, early_means, late_means, strict=True):
+        say(f"{name}: {early:.3f} at scene 20, {late:.3f} after 1,000 ({late / early - 1:+.1%})")
 
 
 def kill(folder):
     (folder / "camera.json").write_bytes(json_bytes(CAMERA))
-    options = [
-        "--preset",
-        "banana",
-        "--scenes",
-        "40",
-        "--views",
-        "2",
-        "--camera",
-        folder / "camera.json",
-    ]
-    command = [sys.executable, "-m", "plantpose_addon", "generate", *options, "--out"]
+
+    def command(name, scenes=40):
+        words = [sys.executable, "-m", "plantpose_addon", "generate", "--preset", "banana"]
+        words += ["--scenes", str(scenes), "--views", "2", "--camera", folder / "camera.json"]
+        return [*words, "--out", folder / name]
+
     began = time.perf_counter()
-    subprocess.run([*command, folder / "start", "--scenes", "1"], check=True)
-    first_scene = time.perf_counter() - began
-    subprocess.run([*command, folder / "whole"], check=True)
-    rng, kept = np.random.default_rng(0), []
-    for _ in range(20):
-        run = psutil.Popen([*command, folder / "broken"])
-        time.sleep(rng.uniform(0.1, 1.3) * first_scene)
+    subprocess.run(command("start", scenes=1), check=True)
+    first_scene_seconds = time.perf_counter() - began
+    subprocess.run(command("whole"), check=True)
+
+    rng = np.random.default_rng(0)
+    scenes_kept = []
+    for _ in range(KILL_COUNT):
+        run = psutil.Popen(command("broken"))
+        time.sleep(rng.uniform(0.1, 1.3) * first_scene_seconds)
         # Half the time the workers are orphaned instead of killed too.
-        for process in [*(run.children(recursive=True) if rng.random() < 0.5 else []), run]:
+        workers = run.children(recursive=True) if rng.random() < 0.5 else []
+        for process in [*workers, run]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         assert run.wait() != 0, "the run ended before it was killed"
-        kept.append(len(list(folder.glob("broken/train_pbr/*"))))
-    subprocess.run([*command, folder / "broken"], check=True)
-    whole, broken = (
-        {
-            p.relative_to(folder / name): p.read_bytes()
-            for p in (folder / name).rglob("[!.]*.*")
-            if p.suffix != ".jpg"
-        }
-        for name in ("whole", "broken")
-    )
-    say(f"Kept after each kill: {kept}. All {len(whole)} label files equal: {whole == broken}")
+        scenes_kept.append(len(list(folder.glob("broken/train_pbr/*"))))
+    subprocess.run(command("broken"), check=True)
+
+    whole = label_files(folder / "whole")
+    are_equal = whole == label_files(folder / "broken")
+    say(f"Kept after each kill: {scenes_kept}. All {len(whole)} label files equal: {are_equal}")
+
+
+def label_files(dataset):
+    """The content of each file of a dataset but its photos, by its relative path."""
+    paths = [path for path in dataset.rglob("[!.]*.*") if path.suffix != ".jpg"]
+    return {path.relative_to(dataset): path.read_bytes() for path in paths}
 
 
 def labels(folder):
-    from plantpose_addon.core.synthesis.labels import label_view
-    from plantpose_addon.formats.bop import SceneWriter
-
     for count in (1, 20, 100):
-        job = DatasetSpec(
-            Recipe(fruit=FruitRecipe(count=(count, count))), load_camera("realsense-d435"), views=1
-        )
-        engine = start_engine(job, core_count(), folder)
+        recipe = Recipe(fruit=FruitRecipe(count=(count, count)))
+        dataset_spec = DatasetSpec(recipe, load_camera("realsense-d435"), views=1)
+        engine = start_engine(dataset_spec, threads=core_count(), scratch=folder)
+
         began = time.perf_counter()
-        plan, (view,), _ = compose_scene(job, [load_category("lime")], [], 0, engine.settle)
-        writer, composed = SceneWriter(0, plan, 1, {}), time.perf_counter()
-        frame, rendered = next(engine.render(plan, [view])), time.perf_counter()
-        depth = np.nan_to_num(frame.depth, posinf=0)
-        writer.add_image(view, frame.light.astype(np.uint8), depth, label_view(plan, view, frame))
+        scene_spec, (view,), _ = compose_scene(
+            dataset_spec, [load_category("lime")], props=[], scene=0, settle=engine.settle
+        )
+        writer = SceneWriter(0, scene_spec, 1, {})
+        composed = time.perf_counter()
+
+        render = next(engine.render(scene_spec, [view]))
+        rendered = time.perf_counter()
+
+        photo = render.light.astype(np.uint8)
+        depth = np.nan_to_num(render.depth, posinf=0)
+        writer.add_image(view, photo, depth, label_view(scene_spec, view, render))
+        labelled = time.perf_counter()
         say(
-            f"{count} fruit: plan and physics {composed - began:.2f} s, "
-            f"render {rendered - composed:.2f} s, labels {time.perf_counter() - rendered:.2f} s"
+            f"{count} fruit: sampling and physics {composed - began:.2f} s, "
+            f"render {rendered - composed:.2f} s, labels {labelled - rendered:.2f} s"
         )
 
+
+MEASURES = {"soak": soak, "kill": kill, "labels": labels}
 
 if __name__ == "__main__":
-    if sys.argv[1:] not in (["soak"], ["kill"], ["labels"]):
+    if len(sys.argv) != 2 or sys.argv[1] not in MEASURES:
         sys.exit(__doc__)
     # Blender prints a line for each sample.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     with tempfile.TemporaryDirectory() as scratch:
-        globals()[sys.argv[1]](Path(scratch))
+        MEASURES[sys.argv[1]](Path(scratch))

@@ -1,4 +1,4 @@
-"""Time and quality of 640×480 frames, side by side with BlenderProc on the same scene plans.
+"""Time and quality of 640×480 frames, side by side with BlenderProc on the same scenes.
 
 python benchmarks/render.py quality --out DIR    PSNR against converged renders, kept in DIR
 python benchmarks/render.py speed --out DIR      seconds an image, all stages counted
@@ -29,71 +29,90 @@ from plantpose_addon.formats.imaging.images import jpeg_bytes
 from plantpose_addon.pipeline.generate.scenes import compose_scene, make_scene
 from plantpose_addon.pipeline.generate.workers import core_count
 
-JOB = DatasetSpec(Recipe(), load_camera("realsense-d435"))
-CLEAN = SensorRecipe(noise=(0, 0), blur_px=(0, 0))
+DATASET_SPEC = DatasetSpec(Recipe(), load_camera("realsense-d435"))
+CLEAN_SENSOR = SensorRecipe(noise=(0, 0), blur_px=(0, 0))
+# The name of the engine whose renders are the reference.
+CONVERGED = "converged"
+SPAWN = multiprocessing.get_context("spawn")
 
 
-def engine(name, scratch, threads):
-    from plantpose_addon.scene.rendering.cycles import EFFORTS, Cycles, Quality
+def named_engine(name, scratch, threads):
+    """The engine for a quality, for "blenderproc SAMPLES", or for the converged reference."""
+    from plantpose_addon.scene.rendering.cycles import EFFORTS, Cycles, CyclesSettings
 
     # Blender prints a line for each sample.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     if name.startswith("blenderproc"):
         from plantpose_addon.scene.rendering.blenderproc_engine import BlenderProc
 
-        return BlenderProc(threads, scratch, int(name.split()[1]))
-    made = Cycles(
-        EFFORTS.get(name) or Quality(128, 128, 128, 6, 6, "HIGH", "HIGH"), False, threads, scratch
+        _, samples = name.split()
+        return BlenderProc(threads, scratch, samples=int(samples))
+
+    converged = CyclesSettings(
+        frame_samples=128,
+        fruit_samples=128,
+        crop_samples=128,
+        bounces=6,
+        crop_bounces=6,
+        denoiser="HIGH",
+        fruit_denoiser="HIGH",
     )
-    made.scene.cycles.seed = int(name == "converged")
-    return made
+    engine = Cycles(EFFORTS.get(name, converged), crops=False, threads=threads, scratch=scratch)
+    # The reference must not share its noise with the renders that it judges.
+    engine.scene.cycles.seed = 1 if name == CONVERGED else 0
+    return engine
 
 
 def pictures(name, scenes, out):
     """Each scene's first view without sensor noise, and its fruit's mask."""
+    banana = load_category("banana")
     results = []
     with tempfile.TemporaryDirectory() as scratch:
-        renderer = engine(name, Path(scratch), core_count())
+        engine = named_engine(name, Path(scratch), threads=core_count())
         for scene in range(scenes):
-            kept = out / f"{name}-{scene}.npz"
-            if name != "converged" or not kept.exists():
-                plan, views, _ = compose_scene(
-                    JOB, [load_category("banana")], [], scene, renderer.settle
+            path = out / f"{name}-{scene}.npz"
+            if name != CONVERGED or not path.exists():
+                scene_spec, views, _ = compose_scene(
+                    DATASET_SPEC, [banana], props=[], scene=scene, settle=engine.settle
                 )
-                frame = next(renderer.render(plan, views[:1]))
-                np.savez(kept, light=frame.light, fruit=frame.fruit_index > 0)
-            with np.load(kept) as frame:
-                results.append(
-                    (tone_map(frame["light"], CLEAN, np.random.default_rng(scene)), frame["fruit"])
-                )
+                render = next(engine.render(scene_spec, views[:1]))
+                np.savez(path, light=render.light, fruit=render.fruit_index > 0)
+            with np.load(path) as saved:
+                photo = tone_map(saved["light"], CLEAN_SENSOR, np.random.default_rng(scene))
+                results.append((photo, saved["fruit"]))
     return results
 
 
 def busy_seconds(name, scenes, out):
+    """How long one single-threaded worker takes for these scenes, once it has started."""
     with tempfile.TemporaryDirectory(dir=out) as folder:
-        scratch, renderer = Path(folder), engine(name, Path(folder), 1)
-        with open_for_writing(scratch / "data", JOB, [load_category("banana")], []) as data:
+        scratch = Path(folder)
+        engine = named_engine(name, scratch, threads=1)
+        categories = [load_category("banana")]
+        with open_for_writing(scratch / "data", DATASET_SPEC, categories, []) as dataset:
             began = time.perf_counter()
             for scene in scenes:
-                stage_scene(scratch / "staging", make_scene(data, scene, renderer))
-                commit_scene(scratch / "staging", data.folder, scene)
+                stage_scene(scratch / "staging", make_scene(dataset, scene, engine))
+                commit_scene(scratch / "staging", dataset.folder, scene)
             return time.perf_counter() - began
 
 
-def apart(function, *arguments):
-    """Each engine owns its Blender."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+def in_own_process(function, *arguments):
+    """Call a function in a new process, since each engine owns its Blender."""
+    with ProcessPoolExecutor(max_workers=1, mp_context=SPAWN) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def seconds(name, scenes, out):
-    """For each image, with one single-threaded worker on each core, as `generate` runs."""
+def seconds_per_image(name, scenes, out):
+    """The time with one single-threaded worker on each core, as `generate` runs."""
     cores = core_count()
-    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
-        shares = [
-            pool.submit(busy_seconds, name, range(k, scenes, cores), out) for k in range(cores)
+    with ProcessPoolExecutor(max_workers=cores, mp_context=SPAWN) as pool:
+        futures = [
+            pool.submit(busy_seconds, name, range(first, scenes, cores), out)
+            for first in range(cores)
         ]
-        return sum(share.result() for share in shares) / cores / scenes / JOB.views
+        total = sum(future.result() for future in futures)
+    return total / cores / scenes / DATASET_SPEC.views
 
 
 def psnr(errors):
@@ -101,40 +120,46 @@ def psnr(errors):
 
 
 def quality(scenes, out, names):
-    truth = apart(pictures, "converged", scenes, out)
-    for name in names or ["draft", "standard"]:
+    if not names:
+        names = ["draft", "standard"]
+    references = in_own_process(pictures, CONVERGED, scenes, out)
+    for name in names:
+        renders = in_own_process(pictures, name, scenes, out)
         rows = []
-        for (picture, _), (converged, fruit) in zip(
-            apart(pictures, name, scenes, out), truth, strict=True
-        ):
-            errors = np.asarray(Image.open(io.BytesIO(jpeg_bytes(picture))), float) - converged
-            rows.append((psnr(errors[fruit]), psnr(errors)))
-        (fruit, frame), each = np.mean(rows, axis=0), np.round(rows, 1).tolist()
-        print(f"{name}: {fruit:.1f} dB on the fruit, {frame:.1f} dB on the frame; by scene {each}")
+        for (photo, _), (reference, fruit_mask) in zip(renders, references, strict=True):
+            as_stored = np.asarray(Image.open(io.BytesIO(jpeg_bytes(photo))), float)
+            errors = as_stored - reference
+            rows.append((psnr(errors[fruit_mask]), psnr(errors)))
+        fruit_db, frame_db = np.mean(rows, axis=0)
+        print(
+            f"{name}: {fruit_db:.1f} dB on the fruit, {frame_db:.1f} dB on the frame; "
+            f"by scene {np.round(rows, 1).tolist()}"
+        )
 
 
 def speed(scenes, out, names):
-    ours = seconds("standard", scenes, out)
+    if not names:
+        names = ["draft", "blenderproc 1", "blenderproc 50"]
+    ours = seconds_per_image("standard", scenes, out)
     print(f"standard: {ours:.2f} s an image", flush=True)
-    for name in names or ["draft", "blenderproc 1", "blenderproc 50"]:
-        theirs = seconds(name, scenes, out)
+    for name in names:
+        theirs = seconds_per_image(name, scenes, out)
         print(f"{name}: {theirs:.2f} s an image, {theirs / ours:.1f} times ours", flush=True)
 
 
-def crops(scenes, out, names):
+def crops(scenes, out):
     for views in (3, 10):
-        count = 60 * scenes // views
+        scene_count = 60 * scenes // views
         with tempfile.TemporaryDirectory(dir=out) as folder:
-            options = f"--preset banana --crops --scenes {count} --views {views} --out".split()
+            command = [sys.executable, "-m", "plantpose_addon", "generate", "--preset", "banana"]
+            command += ["--crops", "--scenes", str(scene_count), "--views", str(views)]
             began = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-m", "plantpose_addon", "generate", *options, folder], check=True
-            )
-            rate = count * views / (time.perf_counter() - began)
+            subprocess.run([*command, "--out", folder], check=True)
+            rate = scene_count * views / (time.perf_counter() - began)
             print(f"{views} crops of each fruit: {rate:.1f} a second")
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -144,4 +169,13 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    globals()[arguments.measure](arguments.scenes, arguments.out, arguments.engines)
+    if arguments.measure == "quality":
+        quality(arguments.scenes, arguments.out, arguments.engines)
+    elif arguments.measure == "speed":
+        speed(arguments.scenes, arguments.out, arguments.engines)
+    else:
+        crops(arguments.scenes, arguments.out)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,8 +1,12 @@
 """The renderer against arithmetic."""
 
+import io
+import json
+
 import numpy as np
 import pytest
 from conftest import SMALL, needs
+from PIL import Image
 from scipy import ndimage
 
 from plantpose_addon.core.geometry.camera import Camera, look_at
@@ -23,47 +27,58 @@ from plantpose_addon.formats.bop import SceneWriter
 pytestmark = needs("bpy")
 
 
-def paint(*colour):
-    return Material(np.full((2, 2, 3), colour or 128, np.uint8))
+def plain(colour=(128, 128, 128)):
+    return Material(np.full((2, 2, 3), colour, np.uint8))
 
 
-def plan_of(*bodies):
-    return SceneSpec("table", [], list(bodies), np.zeros((2, 3)), Sky("forest", 0, 1), [])
+def scene_of(*bodies):
+    sky = Sky("forest", 0, strength=1)
+    return SceneSpec(
+        "table", room=[], bodies=list(bodies), keep=np.zeros((2, 3)), sky=sky, lamps=[]
+    )
 
 
 @pytest.fixture
 def fruit(banana):
-    return lambda mesh, T, look=None: Body(
-        mesh, look or paint(), T, fruit=Fruit(banana, np.zeros((1, 3)), 0.5)
-    )
+    """A function that makes a body of any mesh, which is labelled as a fruit."""
+
+    def labelled_body(mesh, T_world_body, material=None):
+        if material is None:
+            material = plain()
+        truth = Fruit(banana, offsets=np.zeros((1, 3)), ripeness=0.5)
+        return Body(mesh, material, T_world_body, fruit=truth)
+
+    return labelled_body
 
 
 @pytest.fixture
 def engine(tmp_path):
     from plantpose_addon.scene.rendering.cycles import EFFORTS, Cycles
 
-    return Cycles(EFFORTS["standard"], False, 2, tmp_path)
+    return Cycles(EFFORTS["standard"], crops=False, threads=2, scratch=tmp_path)
 
 
-def render(engine, plan, camera, T_world_camera=None):
-    view = View(camera, np.eye(4) if T_world_camera is None else T_world_camera, None)
-    return view, next(engine.render(plan, [view]))
+def render(engine, scene_spec, camera, T_world_camera=None):
+    if T_world_camera is None:
+        T_world_camera = np.eye(4)
+    view = View(camera, T_world_camera, target=None)
+    return view, next(engine.render(scene_spec, [view]))
 
 
-def written(plan, view, frame):
-    import json
-
-    writer = SceneWriter(0, plan, 1, {})
+def written(scene_spec, view, frame):
+    """The scene's BOP files by name. Of each JSON file, only the image's own entry is given."""
+    writer = SceneWriter(0, scene_spec, 1, {})
     photo = tone_map(frame.light, SensorRecipe(), np.random.default_rng(0))
-    writer.add_image(
-        view, photo, measure_depth(frame.depth, view.camera, 0, None), label_view(plan, view, frame)
-    )
-    files = {name.removeprefix("train_pbr/000000/"): data for name, data in writer.finish().items()}
-    return files | {
-        name: json.loads(data)["0"]
-        for name, data in files.items()
-        if name.startswith(("scene_gt", "scene_camera"))
-    }
+    depth = measure_depth(frame.depth, view.camera, strength=0, rng=None)
+    writer.add_image(view, photo, depth, label_view(scene_spec, view, frame))
+    files = {}
+    for path, content in writer.finish().items():
+        name = path.removeprefix("train_pbr/000000/")
+        if name.startswith(("scene_gt", "scene_camera")):
+            files[name] = json.loads(content)["0"]
+        else:
+            files[name] = content
+    return files
 
 
 @pytest.mark.parametrize(
@@ -80,7 +95,7 @@ def test_rendered_depth_is_at_the_cameras_pixel_centres(engine, fruit, camera):
     engine.scene.render.resolution_percentage = 50
     T = look_at(np.array([0.25, 0.2, 0.4]), np.zeros(3), roll=0.7)
     floor = fruit(props.slab((0.5, 0.5, 0.01)), np.eye(4))
-    _, frame = render(engine, plan_of(floor), camera, T)
+    _, frame = render(engine, scene_of(floor), camera, T)
     expected = depth_image(floor.mesh.moved(invert(T)), camera)
     assert frame.light.shape == (camera.height, camera.width, 3)
     assert np.array_equal(frame.fruit_index == 1, np.isfinite(expected))
@@ -89,19 +104,18 @@ def test_rendered_depth_is_at_the_cameras_pixel_centres(engine, fruit, camera):
 
 def test_a_centred_body_is_centred_on_the_principal_point(engine, fruit):
     disc = props.lathe(np.array([[0.0, 1], [1, 1]]), (0.2, 0.2, 0.01), 64)
-    plan = plan_of(fruit(disc, from_Rt(t=(0, 0, 0.5))))
-    view, frame = render(engine, plan, Camera.centred(60, 64, 48))
+    scene_spec = scene_of(fruit(disc, from_Rt(t=(0, 0, 0.5))))
+    view, frame = render(engine, scene_spec, Camera.centred(60, 64, 48))
     assert ndimage.center_of_mass(frame.fruit_index) == pytest.approx((23.5, 31.5))
-    assert written(plan, view, frame)["scene_camera.json"]["cam_K"][2:6:3] == [31.5, 23.5]
+    assert written(scene_spec, view, frame)["scene_camera.json"]["cam_K"][2:6:3] == [31.5, 23.5]
 
 
 def test_each_pose_is_written_in_opencvs_frame(engine, fruit, banana, rng):
-    poses = [
-        from_Rt(random_rotation(rng), t)
-        for t in ((0.1, 0.05, -0.5), (-0.1, 0, -0.6), (0, -0.1, -0.7))
-    ]
-    plan = plan_of(*(fruit(banana.instance(), T) for T in poses))
-    truth = written(plan, *render(engine, plan, SMALL, T_OPENCV_BLENDER))["scene_gt.json"]
+    positions = [(0.1, 0.05, -0.5), (-0.1, 0, -0.6), (0, -0.1, -0.7)]
+    poses = [from_Rt(random_rotation(rng), t) for t in positions]
+    scene_spec = scene_of(*(fruit(banana.instance(), T) for T in poses))
+    view, frame = render(engine, scene_spec, SMALL, T_OPENCV_BLENDER)
+    truth = written(scene_spec, view, frame)["scene_gt.json"]
     assert truth[0]["cam_t_m2c"] == pytest.approx([100, -50, 500])
     for entry, T in zip(truth, poses, strict=True):
         assert entry["cam_R_m2c"] == pytest.approx((T_OPENCV_BLENDER @ T)[:3, :3].ravel())
@@ -109,51 +123,44 @@ def test_each_pose_is_written_in_opencvs_frame(engine, fruit, banana, rng):
 
 @pytest.mark.parametrize("far", [1.0, 8.0])
 def test_depth_is_planar_unblended_and_never_wraps(engine, fruit, far):
-    import io
-
-    from PIL import Image
-
     card = fruit(props.slab((0.2, 0.2, 1e-4)), from_Rt(t=(0, 0, 0.4)))
-    wall = Body(props.slab((1.5 * far, 1.2 * far, 1e-4)), paint(), from_Rt(t=(0, 0, far)))
-    plan = plan_of(card, wall)
-    files = written(plan, *render(engine, plan, Camera.centred(32, 64, 48)))
-    depth_mm = (
-        np.asarray(Image.open(io.BytesIO(files["depth/000000.png"])))
-        * files["scene_camera.json"]["depth_scale"]
-    )
+    wall = Body(props.slab((1.5 * far, 1.2 * far, 1e-4)), plain(), from_Rt(t=(0, 0, far)))
+    scene_spec = scene_of(card, wall)
+    files = written(scene_spec, *render(engine, scene_spec, Camera.centred(32, 64, 48)))
+    stored = np.asarray(Image.open(io.BytesIO(files["depth/000000.png"])))
+    depth_mm = stored * files["scene_camera.json"]["depth_scale"]
     assert np.unique(depth_mm) == pytest.approx([0, 400, far * 1000])
 
 
 def test_boxes_and_counts_include_what_is_outside_the_frame(engine, fruit):
     card = fruit(props.slab((0.2, 0.1, 1e-5)), from_Rt(t=(-0.32, 0, 1)))
-    plan = plan_of(card)
-    info = written(plan, *render(engine, plan, Camera.centred(100, 64, 48)))["scene_gt_info.json"][
-        0
-    ]
+    scene_spec = scene_of(card)
+    view, frame = render(engine, scene_spec, Camera.centred(100, 64, 48))
+    info = written(scene_spec, view, frame)["scene_gt_info.json"][0]
     assert info == {
-        "bbox_obj": [-10, 19, 19, 9], "bbox_visib": [0, 19, 9, 9], "px_count_all": 200,
-        "px_count_valid": 100, "px_count_visib": 100, "visib_fract": 0.5,
-    }  # fmt: skip
+        "bbox_obj": [-10, 19, 19, 9],
+        "bbox_visib": [0, 19, 9, 9],
+        "px_count_all": 200,
+        "px_count_valid": 100,
+        "px_count_visib": 100,
+        "visib_fract": 0.5,
+    }
 
 
 def test_a_scene_never_shows_the_previous_scenes_texture(engine, fruit):
     for index in range(9):
-        look = paint(*np.roll([250, 10, 10], index))
-        _, frame = render(
-            engine,
-            plan_of(fruit(props.slab((1, 1, 0.01)), from_Rt(t=(0, 0, 0.5)), look)),
-            Camera.centred(20, 8, 8),
-        )
+        material = plain(np.roll([250, 10, 10], index))
+        card = fruit(props.slab((1, 1, 0.01)), from_Rt(t=(0, 0, 0.5)), material)
+        _, frame = render(engine, scene_of(card), Camera.centred(20, 8, 8))
         assert frame.light.mean(axis=(0, 1)).argmax() == index % 3
 
 
 def test_the_second_pass_lands_on_the_fruit(engine, fruit, rng):
-    checks = Material(
-        np.kron(rng.integers(0, 2, (8, 8, 1)) * 255, np.ones((16, 16, 3))).astype(np.uint8)
-    )
-    plan = plan_of(fruit(props.slab((0.2, 0.2, 0.01), 0.2), from_Rt(t=(0.1, -0.05, 0.6)), checks))
-    _, frame = render(engine, plan, SMALL)
-    whole = engine._pass(engine.effort.fruit_samples, "BALANCED").light
+    squares = rng.integers(0, 2, (8, 8, 1)) * 255
+    chequered = Material(np.kron(squares, np.ones((16, 16, 3))).astype(np.uint8))
+    card = fruit(props.slab((0.2, 0.2, 0.01), tile=0.2), from_Rt(t=(0.1, -0.05, 0.6)), chequered)
+    _, frame = render(engine, scene_of(card), SMALL)
+    whole = engine._render_pass(engine.settings.fruit_samples, "BALANCED").light
     on_fruit = frame.fruit_index > 0
     assert np.abs(frame.light - whole)[on_fruit].mean() < 0.05 * whole[on_fruit].mean()
 
@@ -168,7 +175,7 @@ def test_our_exr_reader_agrees_with_openexr(engine, fruit, banana, tmp_path):
 
     from plantpose_addon.formats.imaging.exr import read_channels
 
-    render(engine, plan_of(fruit(banana.instance(), from_Rt(t=(0, 0, 0.5)))), SMALL)
+    render(engine, scene_of(fruit(banana.instance(), from_Rt(t=(0, 0, 0.5)))), SMALL)
     theirs = OpenEXR.File(str(tmp_path / "frame.exr"), separate_channels=True).channels()
     ours = read_channels(tmp_path / "frame.exr")
     assert ours.keys() == theirs.keys()

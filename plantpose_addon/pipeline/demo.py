@@ -15,26 +15,49 @@ from .process.child import Child
 from .progress import Report, silent
 from .sessions.review import save_blend
 
+_SCENES = 4
+_VIEWS = 2
+
 
 def demo(out: Path | str = "plantpose-demo", report: Report = silent) -> Path:
-    """Fill `out` with four scenes, `report.html` and `demo.blend`. Returns the contact sheet."""
+    """Render four scenes of bananas, predict on them, and evaluate the predictions.
+
+    Args:
+        out: A new or empty folder, or that of an earlier demo. It gets the dataset, the
+            predictions, `report.html` and `demo.blend`.
+        report: A function that gets each `Progress` of the rendering and the evaluation.
+
+    Returns:
+        The path of a contact sheet of the scenes with their labels.
+    """
     folder = Path(out).absolute()
-    dataset, evaluation = folder / "dataset", folder / "evaluation"
     claim_folder(folder, "dataset/plantpose.json")
-    generate("banana", dataset, scenes=4, views=2, report=report)
-    findings = check(dataset, folder / SHEET)
+
+    dataset = folder / "dataset"
+    generate("banana", dataset, scenes=_SCENES, views=_VIEWS, report=report)
+    findings = check(dataset, sheet=folder / SHEET)
     if findings.problems:
         raise PlantPoseError("\n".join(findings.problems))
-    for sample in Dataset(dataset):
-        overlay = jpeg_bytes(draw_labels(sample.photo(), sample))
-        write_file(folder / f"overlays/{sample.scene:06d}_{sample.image:06d}.jpg", overlay)
-    methods = {folder / "from-colour": False, folder / "with-depth": True}
-    for predictions, depth in methods.items():
-        predict(dataset, predictions, depth=depth)
-    evaluate(list(methods), dataset, evaluation, report=report)
+    _write_overlays(Dataset(dataset), folder / "overlays")
+
+    from_colour = folder / "from-colour"
+    with_depth = folder / "with-depth"
+    predict(dataset, from_colour, depth=False)
+    predict(dataset, with_depth, depth=True)
+
+    evaluation = folder / "evaluation"
+    evaluate([from_colour, with_depth], dataset, evaluation, report=report)
     write_file(folder / REPORT, (evaluation / REPORT).read_bytes())
+
+    blend_file = folder / "demo.blend"
     # The user may have worked in the one from an earlier run.
-    if not (folder / "demo.blend").exists():
-        with Child(save_blend, evaluation=evaluation, path=folder / "demo.blend") as child:
+    if not blend_file.exists():
+        with Child(save_blend, evaluation=evaluation, path=blend_file) as child:
             child.wait()
     return folder / SHEET
+
+
+def _write_overlays(dataset: Dataset, folder: Path) -> None:
+    for sample in dataset:
+        overlay = draw_labels(sample.photo(), sample)
+        write_file(folder / f"{sample.scene:06d}_{sample.image:06d}.jpg", jpeg_bytes(overlay))

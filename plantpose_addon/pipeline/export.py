@@ -12,19 +12,29 @@ from .progress import Progress, Report, silent
 
 
 def export(dataset: Path | str, format: str, out: Path | str, report: Report = silent) -> None:
-    """Write `coco`, `yolo` or `dope` into a new or empty folder. A failure leaves it empty."""
+    """Write a dataset in another tool's format. A failure leaves the folder empty.
+
+    Args:
+        dataset: A folder from `generate` or `inpaint`.
+        format: `coco`, `yolo` or `dope`.
+        out: A new or empty folder.
+        report: A function that gets a `Progress` after each scene.
+    """
     if format not in WRITERS:
         raise PlantPoseError(f"The format must be one of {', '.join(WRITERS)}, not {format!r}.")
-    data = Dataset(dataset)
-    scenes = data.scenes()
-    claim_folder(Path(out))
+    write = WRITERS[format]
+    source = Dataset(dataset)
+    scenes = source.scenes()
+    folder = Path(out)
+    claim_folder(folder)
 
-    def samples() -> Iterator[Sample]:
-        for done, scene in enumerate(scenes, 1):
-            yield from data.samples(scene)
-            report(Progress(done, len(scenes)))
-
-    with tempfile.TemporaryDirectory(prefix=".", dir=out) as staging:
-        WRITERS[format](samples(), data.manifest.categories, Path(staging))
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
+        write(_samples(source, scenes, report), source.manifest.categories, Path(staging))
         for path in list(Path(staging).iterdir()):
-            path.rename(Path(out, path.name))
+            path.rename(folder / path.name)
+
+
+def _samples(dataset: Dataset, scenes: list[int], report: Report) -> Iterator[Sample]:
+    for done, scene in enumerate(scenes, start=1):
+        yield from dataset.samples(scene)
+        report(Progress(done, len(scenes)))

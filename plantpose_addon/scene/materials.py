@@ -1,4 +1,4 @@
-"""Materials and worlds for a plan's paints and skies. Few nodes, because every one costs time."""
+"""Blender's images, materials and worlds. They have few nodes, since each costs render time."""
 
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,13 @@ from ..core.errors import PlantPoseError
 from ..core.synthesis.scene_spec import Material, Sky
 from .versions import node_tree
 
+_GAMMA = 2.2
+# How far to the left of its shader a texture's node lies in the node editor.
+_NODE_SPACING = 320
+
 
 def new_image(name: str, pixels: Array) -> Any:
-    """An sRGB image from bytes (H, W, 3), whose first row is at v = 0."""
+    """A new sRGB image from bytes (H, W, 3), whose first row is at v = 0."""
     height, width = pixels.shape[:2]
     image = bpy.data.images.new(name, width, height)
     rgba = np.ones((height, width, 4), np.float32)
@@ -23,7 +27,7 @@ def new_image(name: str, pixels: Array) -> Any:
 
 
 def load_image(path: Path) -> Any:
-    """Blender would draw a missing or broken image in magenta, and carry on."""
+    """Load an image file. A missing or broken one is refused, or Blender would draw it magenta."""
     if not path.is_file():
         raise PlantPoseError(f"Cannot read {path}: no such file.")
     image = bpy.data.images.load(str(path))
@@ -34,11 +38,15 @@ def load_image(path: Path) -> Any:
 
 
 def painted(name: str, paint: Material) -> Any:
+    """A new textured material: Principled if it has a roughness, and else purely diffuse."""
     material = bpy.data.materials.new(name)
     tree = node_tree(material)
     texture = tree.nodes.new("ShaderNodeTexImage")
-    source = paint.texture
-    texture.image = load_image(source) if isinstance(source, Path) else new_image(name, source)
+    if isinstance(paint.texture, Path):
+        texture.image = load_image(paint.texture)
+    else:
+        texture.image = new_image(name, paint.texture)
+
     shader = _node(tree, "BSDF_PRINCIPLED")
     if paint.roughness is None:
         tree.nodes.remove(shader)
@@ -47,15 +55,15 @@ def painted(name: str, paint: Material) -> Any:
     else:
         shader.inputs["Roughness"].default_value = paint.roughness
     tree.links.new(texture.outputs["Color"], shader.inputs[0])
-    texture.location = (shader.location.x - 320, shader.location.y)
+    texture.location = (shader.location.x - _NODE_SPACING, shader.location.y)
     tree.nodes.active = texture
     return material
 
 
 def flat(name: str, colour: tuple[int, int, int], opacity: float = 1.0) -> Any:
-    """One sRGB colour, in the solid viewport and in renders."""
+    """A new material of one sRGB colour (0 to 255), in the solid viewport and in renders."""
     material = bpy.data.materials.new(name)
-    linear = [(value / 255) ** 2.2 for value in colour]
+    linear = [(value / 255) ** _GAMMA for value in colour]
     material.diffuse_color = (*linear, opacity)
     shader = _node(node_tree(material), "BSDF_PRINCIPLED")
     shader.inputs["Base Color"].default_value = (*linear, 1)
@@ -64,22 +72,22 @@ def flat(name: str, colour: tuple[int, int, int], opacity: float = 1.0) -> Any:
 
 
 def vertex_coloured(name: str, attribute: str) -> Any:
+    """A new material that shows a mesh's colour attribute of this name."""
     material = bpy.data.materials.new(name)
     tree = node_tree(material)
     colours = tree.nodes.new("ShaderNodeVertexColor")
     colours.layer_name = attribute
-    tree.links.new(colours.outputs["Color"], _node(tree, "BSDF_PRINCIPLED").inputs["Base Color"])
+    shader = _node(tree, "BSDF_PRINCIPLED")
+    tree.links.new(colours.outputs["Color"], shader.inputs["Base Color"])
     return material
 
 
 def new_world(sky: Sky) -> Any:
-    path = sky.hdri
-    if isinstance(path, str):
-        path = Path(bpy.utils.system_resource("DATAFILES"), f"studiolights/world/{path}.exr")
+    """A new world that is lit by the sky's HDRI."""
     world = bpy.data.worlds.new("Sky")
     tree = node_tree(world)
     texture = tree.nodes.new("ShaderNodeTexEnvironment")
-    texture.image = load_image(path)
+    texture.image = load_image(_hdri_path(sky.hdri))
     texture.texture_mapping.rotation[2] = sky.turn
     background = _node(tree, "BACKGROUND")
     background.inputs["Strength"].default_value = sky.strength
@@ -87,6 +95,12 @@ def new_world(sky: Sky) -> Any:
     return world
 
 
+def _hdri_path(hdri: Path | str) -> Path:
+    if isinstance(hdri, Path):
+        return hdri
+    return Path(bpy.utils.system_resource("DATAFILES"), f"studiolights/world/{hdri}.exr")
+
+
 def _node(tree: Any, kind: str) -> Any:
-    """By type, because default nodes are named in the user's language."""
+    """The first node of a type. Names will not do, as default nodes have translated ones."""
     return next(node for node in tree.nodes if node.type == kind)

@@ -1,4 +1,4 @@
-"""Every difference between Blender's versions and builds that the rest would otherwise meet."""
+"""The differences between Blender's versions and builds, so that other modules meet none."""
 
 from typing import Any
 
@@ -10,13 +10,14 @@ OBJECT_INDEX_PASS = "Object Index" if BLENDER_5 else "IndexOB"
 
 
 def node_tree(owner: Any) -> Any:
-    """A new material's or world's nodes. From Blender 5 they always have them."""
+    """The node tree of a new material or world. Before Blender 5 it must be switched on."""
     if not BLENDER_5:
         owner.use_nodes = True
     return owner.node_tree
 
 
 def use_multilayer_exr(image_settings: Any) -> None:
+    """Write all render passes to one uncompressed EXR file of 32-bit floats, in a single part."""
     if BLENDER_5:
         image_settings.media_type = "MULTI_LAYER_IMAGE"
     image_settings.file_format = "OPEN_EXR_MULTILAYER"
@@ -27,7 +28,7 @@ def use_multilayer_exr(image_settings: Any) -> None:
 
 
 def has_denoiser() -> bool:
-    """Some distributions build Blender without OpenImageDenoise."""
+    """Whether Blender has OpenImageDenoise, which some distributions leave out."""
     import _cycles
 
     return bool(_cycles.with_openimagedenoise)

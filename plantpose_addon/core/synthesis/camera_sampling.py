@@ -4,7 +4,6 @@ import numpy as np
 
 from ..arrays import Array
 from ..geometry.camera import Camera, aim, look_at
-from ..geometry.mesh import Mesh
 from ..geometry.raster import depth_image
 from ..geometry.transforms import direction, from_Rt, invert, rotation_between, transform
 from .dataset_spec import DatasetSpec
@@ -13,104 +12,175 @@ from .scene_spec import SceneSpec, View
 # Crops are rendered this much wider than the fruit's box, which leaves training room to jitter.
 CROP_MARGIN = 1.15
 
-_TRIES = 25
-_PROBE_PX = 32
+_TRIES_PER_VIEW = 25
+# The camera is at least this many of its target's radii from the target's centre.
+_MIN_DISTANCE_IN_RADII = 1.5
+# It keeps this many metres from the floor and from each body's bounding box.
 _CLEARANCE = 0.03
+# In a whole frame, the target's centre lands within these shares of the width and height.
+_TARGET_POSITION_RANGE = (0.2, 0.8)
+# Occlusion is judged from depth images of this width.
+_PROBE_PX = 32
+# A scene with no bodies has its cameras aimed at a box that reaches this far from its middle.
+_EMPTY_TARGET_HALF_SIZE = 0.05
+
+_OPTICAL_AXIS = np.array([0.0, 0, 1])
 
 
-def sample_views(plan: SceneSpec, job: DatasetSpec, rng: np.random.Generator) -> list[View] | None:
-    """`views` whole frames, or as many crops of each fruit that can be seen. None if none can."""
-    meshes = [body.world_mesh() for body in plan.bodies]
-    sight = _Sight(
-        meshes,
-        [index for index, body in enumerate(plan.bodies) if body.fruit],
-        [b.world_mesh() for b in plan.room if b.concave],
-    )
-    count = len(plan.fruit)
-    if not count:
-        middle = np.array([0, 0, plan.keep[:, 2].mean() if plan.layout == "hanging" else 0])
-        decoys = [mesh.bounds for mesh in meshes] or [middle + np.array([[-0.05], [0.05]])]
-        found = [
-            _view(sight, job, None, decoys[rng.integers(len(decoys))], rng)
-            for _ in range(job.views)
-        ]
-    elif job.crops:
-        found = []
-        for target in range(count):
-            for _ in range(job.views):
-                found.append(_view(sight, job, target, sight.fruit(target).vertices, rng))
-                if found[-1] is None:
-                    break
+def sample_views(
+    scene_spec: SceneSpec, dataset_spec: DatasetSpec, rng: np.random.Generator
+) -> list[View] | None:
+    """The dataset's number of whole frames, or as many crops of each fruit that can be seen.
+
+    The result is None if the fruit are too hidden to give that number in all.
+    """
+    sampler = _ViewSampler(scene_spec, dataset_spec, rng)
+    if not scene_spec.fruit:
+        views = sampler.views_without_fruit()
+    elif dataset_spec.crops:
+        views = sampler.crops()
     else:
-        found = []
-        for _ in range(job.views):
-            tried = (
-                _view(sight, job, int(target), sight.fruit(target).vertices, rng)
-                for target in rng.permutation(count)
-            )
-            found.append(next(filter(None, tried), None))
-    views = [view for view in found if view]
-    return views if len(views) >= job.views else None
+        views = sampler.frames()
+    return views if len(views) >= dataset_spec.views else None
 
 
-class _Sight:
-    """What hides what, judged from tiny depth images."""
+class _ViewSampler:
+    """Draws cameras by rejection sampling. A target is an index among the scene's fruit."""
 
-    def __init__(self, meshes: list[Mesh], fruit: list[int], environment: list[Mesh]) -> None:
-        self.environment = environment
-        self.meshes = meshes
-        self._fruit = fruit
-        self.boxes = np.array([mesh.bounds for mesh in meshes]).reshape(-1, 2, 3)
+    def __init__(
+        self, scene_spec: SceneSpec, dataset_spec: DatasetSpec, rng: np.random.Generator
+    ) -> None:
+        self._scene_spec = scene_spec
+        self._dataset_spec = dataset_spec
+        self._recipe = dataset_spec.recipe.view
+        self._rng = rng
+        self._occluders = _Occluders(scene_spec)
 
-    def fruit(self, target: int) -> Mesh:
-        return self.meshes[self._fruit[target]]
+    def frames(self) -> list[View]:
+        """Whole frames, each aimed at the first fruit, in a random order, that can be seen."""
+        views = []
+        for _ in range(self._dataset_spec.views):
+            for target in self._rng.permutation(len(self._scene_spec.fruit)):
+                view = self._view_of_fruit(int(target))
+                if view is not None:
+                    views.append(view)
+                    break
+        return views
 
-    def is_clear(self, eye: Array) -> bool:
-        inside = (eye > self.boxes[:, 0] - _CLEARANCE) & (eye < self.boxes[:, 1] + _CLEARANCE)
-        return bool(eye[2] > _CLEARANCE and not inside.all(axis=1).any())
+    def crops(self) -> list[View]:
+        """Crops of each fruit in turn. A fruit is given up at its first failure."""
+        views = []
+        for target in range(len(self._scene_spec.fruit)):
+            for _ in range(self._dataset_spec.views):
+                view = self._view_of_fruit(target)
+                if view is None:
+                    break
+                views.append(view)
+        return views
 
-    def visible_share(self, target: int, eye: Array) -> float:
-        index = self._fruit[target]
-        centres = self.boxes.mean(axis=1)
-        radii = np.linalg.norm(self.boxes[:, 1] - centres, axis=1)
-        T_camera_world = invert(look_at(eye, centres[index]))
-        seen = transform(T_camera_world, centres)
-        distance = seen[index, 2]
-        in_the_way = np.linalg.norm(seen[:, :2], axis=1) < radii + radii[index]
-        in_the_way &= seen[:, 2] - radii < distance + radii[index]
-        in_the_way[index] = False
-        if not in_the_way.any():
+    def views_without_fruit(self) -> list[View]:
+        """Views that are each aimed at a random body, or at the middle of an empty scene."""
+        boxes = list(self._occluders.boxes)
+        if not boxes:
+            middle = np.zeros(3)
+            if self._scene_spec.layout == "hanging":
+                middle[2] = self._scene_spec.keep[:, 2].mean()
+            boxes = [np.array([middle - _EMPTY_TARGET_HALF_SIZE, middle + _EMPTY_TARGET_HALF_SIZE])]
+        views = []
+        for _ in range(self._dataset_spec.views):
+            view = self._view_of(boxes[self._rng.integers(len(boxes))], target=None)
+            if view is not None:
+                views.append(view)
+        return views
+
+    def _view_of_fruit(self, target: int) -> View | None:
+        return self._view_of(self._occluders.fruit_vertices(target), target)
+
+    def _view_of(self, points: Array, target: int | None) -> View | None:
+        """A random view of points (N, 3) in the world, or None if every try is obstructed."""
+        camera = self._dataset_spec.camera
+        centre = (points.min(axis=0) + points.max(axis=0)) / 2
+        min_distance = _MIN_DISTANCE_IN_RADII * np.linalg.norm(points - centre, axis=1).max()
+        last_pixel = (camera.width - 1, camera.height - 1)
+        for _ in range(_TRIES_PER_VIEW):
+            eye = self._random_eye(centre, min_distance)
+            roll = np.radians(self._recipe.roll_deg) * self._rng.uniform(-1, 1)
+            pixel = self._rng.uniform(*_TARGET_POSITION_RANGE, 2) * last_pixel
+            if not self._can_see(eye, centre, target):
+                continue
+            T_world_aimed = look_at(eye, centre, roll)
+            if self._dataset_spec.crops:
+                box = camera.box(transform(invert(T_world_aimed), points))
+                crop_camera, R_aimed_crop = aim(camera, box, self._recipe.crop_px, CROP_MARGIN)
+                return View(crop_camera, T_world_aimed @ from_Rt(R_aimed_crop), target)
+            # The target lands on a random pixel, and not always in the middle.
+            R_aimed_camera = rotation_between(camera.rays(pixel), _OPTICAL_AXIS)
+            return View(camera, T_world_aimed @ from_Rt(R_aimed_camera), target)
+        return None
+
+    def _random_eye(self, centre: Array, min_distance: float) -> Array:
+        # The elevation's sine is uniform, so that the views are uniform over the sphere.
+        sine_range = np.sin(np.radians(self._recipe.elevation_deg))
+        elevation = np.arcsin(self._rng.uniform(*sine_range))
+        distance = max(self._rng.uniform(*self._recipe.distance_mm) / 1000, min_distance)
+        azimuth = self._rng.uniform(0, 2 * np.pi)
+        return centre + distance * direction(azimuth, elevation)
+
+    def _can_see(self, eye: Array, centre: Array, target: int | None) -> bool:
+        if not self._occluders.has_room_at(eye):
+            return False
+        if self._occluders.environment_blocks(eye, centre):
+            return False
+        if target is None:
+            return True
+        return self._occluders.visible_fraction(target, eye) >= self._recipe.min_visible
+
+
+class _Occluders:
+    """What in a scene can stand in a camera's place or in its way, in the world's frame."""
+
+    def __init__(self, scene_spec: SceneSpec) -> None:
+        self._meshes = [body.world_mesh() for body in scene_spec.bodies]
+        self._environment = [body.world_mesh() for body in scene_spec.room if body.concave]
+        self._body_of_fruit = [index for index, body in enumerate(scene_spec.bodies) if body.fruit]
+        # Each body has a bounding box (2, 3), and the sphere around that.
+        self.boxes = np.array([mesh.bounds for mesh in self._meshes]).reshape(-1, 2, 3)
+        self._centres = self.boxes.mean(axis=1)
+        self._radii = np.linalg.norm(self.boxes[:, 1] - self._centres, axis=1)
+
+    def fruit_vertices(self, target: int) -> Array:
+        return self._meshes[self._body_of_fruit[target]].vertices
+
+    def has_room_at(self, eye: Array) -> bool:
+        """Whether a point is clear of the floor and of every body."""
+        above_low = eye > self.boxes[:, 0] - _CLEARANCE
+        below_high = eye < self.boxes[:, 1] + _CLEARANCE
+        is_in_box = (above_low & below_high).all(axis=1)
+        return bool(eye[2] > _CLEARANCE and not is_in_box.any())
+
+    def environment_blocks(self, eye: Array, point: Array) -> bool:
+        return any(mesh.crosses(eye, point) for mesh in self._environment)
+
+    def visible_fraction(self, target: int, eye: Array) -> float:
+        """The share of a fruit's silhouette that no other body hides from a point."""
+        index = self._body_of_fruit[target]
+        radius = self._radii[index]
+        T_camera_world = invert(look_at(eye, self._centres[index]))
+        centres = transform(T_camera_world, self._centres)
+        distance = centres[index, 2]
+
+        is_near_axis = np.linalg.norm(centres[:, :2], axis=1) < self._radii + radius
+        is_not_behind = centres[:, 2] - self._radii < distance + radius
+        may_occlude = is_near_axis & is_not_behind
+        may_occlude[index] = False
+        if not may_occlude.any():
             return 1.0
-        probe = Camera.centred(_PROBE_PX / 2 * distance / radii[index], _PROBE_PX, _PROBE_PX)
-        own = depth_image(self.meshes[index].moved(T_camera_world), probe)
-        visible = np.isfinite(own)
-        for other in np.flatnonzero(in_the_way):
-            visible &= own < depth_image(self.meshes[other].moved(T_camera_world), probe)
-        return float(visible.sum() / max(np.isfinite(own).sum(), 1))
 
-
-def _view(
-    sight: _Sight, job: DatasetSpec, target: int | None, points: Array, rng: np.random.Generator
-) -> View | None:
-    recipe, camera = job.recipe.view, job.camera
-    centre = (points.min(axis=0) + points.max(axis=0)) / 2
-    nearest = 1.5 * np.linalg.norm(points - centre, axis=1).max()
-    for _ in range(_TRIES):
-        # Even in the sine, so that views are even over the sphere.
-        elevation = np.arcsin(rng.uniform(*np.sin(np.radians(recipe.elevation_deg))))
-        distance = max(rng.uniform(*recipe.distance_mm) / 1000, nearest)
-        eye = centre + distance * direction(rng.uniform(0, 2 * np.pi), elevation)
-        T = look_at(eye, centre, np.radians(recipe.roll_deg) * rng.uniform(-1, 1))
-        pixel = rng.uniform(0.2, 0.8, 2) * (camera.width - 1, camera.height - 1)
-        if not sight.is_clear(eye) or any(mesh.crosses(eye, centre) for mesh in sight.environment):
-            continue
-        if target is not None and sight.visible_share(target, eye) < recipe.min_visible:
-            continue
-        if job.crops:
-            box = camera.box(transform(invert(T), points))
-            crop, R_camera_crop = aim(camera, box, recipe.crop_px, CROP_MARGIN)
-            return View(crop, T @ from_Rt(R_camera_crop), target)
-        # The fruit lands on a random pixel, not always in the middle.
-        R = rotation_between(camera.rays(pixel), np.array([0.0, 0, 1]))
-        return View(camera, T @ from_Rt(R), target)
-    return None
+        focal_px = _PROBE_PX / 2 * distance / radius
+        probe = Camera.centred(focal_px, _PROBE_PX, _PROBE_PX)
+        fruit_depth = depth_image(self._meshes[index].moved(T_camera_world), probe)
+        amodal_mask = np.isfinite(fruit_depth)
+        visible = amodal_mask.copy()
+        for other in np.flatnonzero(may_occlude):
+            visible &= fruit_depth < depth_image(self._meshes[other].moved(T_camera_world), probe)
+        return float(visible.sum() / max(amodal_mask.sum(), 1))

@@ -1,4 +1,4 @@
-"""All that decides a dataset's scenes, besides its categories. Not how many there are."""
+"""The settings that a dataset is generated from."""
 
 from typing import Annotated, Literal
 
@@ -12,6 +12,12 @@ EngineName = Literal["cycles", "blenderproc"]
 
 
 class DatasetSpec(Settings, frozen=True):
+    """All that decides a dataset's scenes, apart from its categories.
+
+    The number of scenes is not among the settings, so that a dataset can be extended. `views` is
+    the number of frames of each scene or, with `crops`, the number of crops of each fruit.
+    """
+
     recipe: Recipe
     camera: Camera
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0

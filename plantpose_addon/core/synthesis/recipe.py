@@ -1,6 +1,6 @@
 """What a dataset is made of. TOML files, panels and flags all build these same objects.
 
-A pair is a range, from which each scene or view draws evenly.
+A pair is a range, from which each scene or view draws uniformly.
 """
 
 from typing import Annotated, Literal, get_args
@@ -13,9 +13,11 @@ Layout = Literal["table", "bin", "punnet", "bowl", "hanging", "held", "bunch"]
 Surface = Literal["wood", "cloth", "tiles", "print", "plain", "stone"]
 Quality = Literal["draft", "standard", "high"]
 
-Count = Annotated[int, Meta(ge=0, le=200)]
+SURFACES: tuple[Surface, ...] = get_args(Surface)
+
+DistractorCount = Annotated[int, Meta(ge=0, le=200)]
 FruitCount = Annotated[int, Meta(ge=1, le=200)]
-Lamps = Annotated[int, Meta(ge=0, le=8)]
+LampCount = Annotated[int, Meta(ge=0, le=8)]
 Paths = tuple[str, ...]
 Distance = Annotated[float, Meta(ge=20, le=10000)]
 Elevation = Annotated[float, Meta(ge=-60, le=90)]
@@ -23,6 +25,8 @@ Blur = Annotated[float, Meta(ge=0, le=10)]
 
 
 class Section(Settings, frozen=True):
+    """A table of a recipe, whose ranges are checked to run from low to high."""
+
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
             match getattr(self, name):
@@ -31,6 +35,8 @@ class Section(Settings, frozen=True):
 
 
 class FruitRecipe(Section, frozen=True):
+    """How many fruit a scene has, and how they vary."""
+
     count: Annotated[tuple[FruitCount, FruitCount], about("Count", "Fruit in a scene")] = (1, 1)
     ripeness: Annotated[
         tuple[Share, Share], about("Ripeness", "0 is unripe, 0.4 ripe and 1 rotten")
@@ -45,7 +51,11 @@ class FruitRecipe(Section, frozen=True):
 
 
 class DistractorRecipe(Section, frozen=True):
-    count: Annotated[tuple[Count, Count], about("Count", "Other things in a scene")] = (2, 8)
+    """The objects that lie among the fruit and have no labels."""
+
+    count: Annotated[
+        tuple[DistractorCount, DistractorCount], about("Count", "Distractors in a scene")
+    ] = (2, 8)
     fruit_coloured: Annotated[
         Share, about("Fruit Colour", "Share that has the fruit's colours")
     ] = 0.25
@@ -53,13 +63,15 @@ class DistractorRecipe(Section, frozen=True):
 
 
 class SurfaceRecipe(Section, frozen=True):
-    kinds: Annotated[tuple[Surface, ...], about("Kinds", "Procedural floors and walls")] = get_args(
-        Surface
-    )
+    """The floor and the walls."""
+
+    kinds: Annotated[tuple[Surface, ...], about("Kinds", "Procedural floors and walls")] = SURFACES
     textures: Annotated[
         Paths, about("Textures", "Image files or folders for floors and walls")
     ] = ()
-    environment: Annotated[str, about("Set", "A mesh file in metres that replaces the room")] = ""
+    environment: Annotated[
+        str, about("Environment", "A mesh file in metres that replaces the room")
+    ] = ""
 
     def __post_init__(self) -> None:
         if not self.kinds and not self.textures:
@@ -67,13 +79,17 @@ class SurfaceRecipe(Section, frozen=True):
 
 
 class LightRecipe(Section, frozen=True):
-    lamps: Annotated[tuple[Lamps, Lamps], about("Lamps", "Lamps besides the HDRI")] = (0, 2)
+    """The sky and the lamps."""
+
+    lamps: Annotated[tuple[LampCount, LampCount], about("Lamps", "Lamps besides the HDRI")] = (0, 2)
     hdris: Annotated[
         Paths, about("HDRIs", "EXR or HDR files or folders, in place of Blender's")
     ] = ()
 
 
 class ViewRecipe(Section, frozen=True):
+    """Where the camera stands, relative to the fruit that it is aimed at."""
+
     distance_mm: Annotated[
         tuple[Distance, Distance], about("Distance (mm)", "From the camera to the fruit")
     ] = (350.0, 900.0)
@@ -90,19 +106,23 @@ class ViewRecipe(Section, frozen=True):
 
 
 class SensorRecipe(Section, frozen=True):
+    """The flaws that the camera adds to the rendered colour and depth."""
+
     exposure_stops: Annotated[
         float, Meta(ge=0, le=4), about("Exposure", "Stops off the automatic one, either way")
     ] = 0.7
     noise: Annotated[
-        tuple[Share, Share], about("Noise", "Its spread at white, in linear light")
+        tuple[Share, Share], about("Noise", "Its standard deviation at white, in linear light")
     ] = (0.0, 0.02)
-    blur_px: Annotated[tuple[Blur, Blur], about("Blur (px)", "The lens blur's spread")] = (0.0, 0.8)
+    blur_px: Annotated[tuple[Blur, Blur], about("Blur (px)", "The lens blur's sigma")] = (0.0, 0.8)
     depth_noise: Annotated[
         float, Meta(ge=0, le=10), about("Depth Noise", "0 is exact, 1 like a stereo camera")
     ] = 0.0
 
 
 class Recipe(Section, frozen=True):
+    """The distribution of a dataset's scenes. A layout that is listed twice is twice as likely."""
+
     format_version: Literal[1] = 1
     layouts: Annotated[tuple[Layout, ...], Meta(min_length=1)] = ("table",)
     quality: Annotated[Quality, about("Quality", "Render samples and light bounces")] = "standard"
@@ -116,4 +136,5 @@ class Recipe(Section, frozen=True):
     @property
     def prop_files(self) -> tuple[str, ...]:
         """The user's meshes: the distractors, then the environment if there is one."""
-        return tuple(filter(None, (*self.distractors.meshes, self.surfaces.environment)))
+        files = (*self.distractors.meshes, self.surfaces.environment)
+        return tuple(file for file in files if file)

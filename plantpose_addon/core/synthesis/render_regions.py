@@ -4,40 +4,64 @@ import numpy as np
 
 from ..arrays import Array
 
-Window = tuple[slice, slice]
+# The rows and columns of a rectangle in an image.
+Region = tuple[slice, slice]
 
-# What one more rectangle costs, in pixels.
-_OVERHEAD = 900
+# Starting one more render takes as long as rendering this many pixels.
+_OVERHEAD_PIXELS = 900
 
 
-def cover(mask: Array, top: int = 0, left: int = 0) -> list[Window]:
-    """Rectangles that do not overlap and together hold every pixel of the mask."""
-    rows, columns = (np.flatnonzero(mask.any(axis=axis)) for axis in (1, 0))
+def cover(mask: Array, top: int = 0, left: int = 0) -> list[Region]:
+    """Rectangles that do not overlap and together hold every pixel of a mask (H, W).
+
+    The mask's bounding box is halved for as long as that makes it cheaper to render. `top` and
+    `left` are where the mask lies in the image.
+    """
+    rows = np.flatnonzero(mask.any(axis=1))
+    columns = np.flatnonzero(mask.any(axis=0))
     if not len(rows):
         return []
     mask = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    top, left, (height, width) = top + int(rows[0]), left + int(columns[0]), mask.shape
-    whole = [(slice(top, top + height), slice(left, left + width))]
-    if mask.size - np.count_nonzero(mask) < _OVERHEAD:
-        return whole
+    top += int(rows[0])
+    left += int(columns[0])
+    height, width = mask.shape
+
+    bounding_box = [(slice(top, top + height), slice(left, left + width))]
+    wasted_pixels = mask.size - np.count_nonzero(mask)
+    if wasted_pixels < _OVERHEAD_PIXELS:
+        return bounding_box
     if height > width:
-        halves = cover(mask[: height // 2], top, left) + cover(
-            mask[height // 2 :], top + height // 2, left
-        )
+        middle = height // 2
+        first_half = cover(mask[:middle], top, left)
+        second_half = cover(mask[middle:], top + middle, left)
     else:
-        halves = cover(mask[:, : width // 2], top, left) + cover(
-            mask[:, width // 2 :], top, left + width // 2
-        )
-    return min(whole, halves, key=_cost)
+        middle = width // 2
+        first_half = cover(mask[:, :middle], top, left)
+        second_half = cover(mask[:, middle:], top, left + middle)
+    return min(bounding_box, first_half + second_half, key=_cost)
 
 
-def grown(window: Window, rim: int, shape: tuple[int, ...]) -> Window:
-    rows, columns = (
-        slice(max(p.start - rim, 0), min(p.stop + rim, n))
-        for p, n in zip(window, shape, strict=True)
+def padded(region: Region, padding: int, shape: tuple[int, ...]) -> Region:
+    """A region with more pixels on each side, as far as an image of `shape` (H, W) allows."""
+    rows, columns = region
+    height, width = shape
+    return (
+        slice(max(rows.start - padding, 0), min(rows.stop + padding, height)),
+        slice(max(columns.start - padding, 0), min(columns.stop + padding, width)),
     )
-    return rows, columns
 
 
-def _cost(windows: list[Window]) -> int:
-    return sum((r.stop - r.start) * (c.stop - c.start) + _OVERHEAD for r, c in windows)
+def relative_to(region: Region, outer: Region) -> Region:
+    """Where a region lies in the picture that is cut out by a larger one."""
+    rows, columns = region
+    top = outer[0].start
+    left = outer[1].start
+    return (
+        slice(rows.start - top, rows.stop - top),
+        slice(columns.start - left, columns.stop - left),
+    )
+
+
+def _cost(regions: list[Region]) -> int:
+    areas = [(rows.stop - rows.start) * (columns.stop - columns.start) for rows, columns in regions]
+    return sum(areas) + len(regions) * _OVERHEAD_PIXELS

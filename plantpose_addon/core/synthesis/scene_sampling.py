@@ -1,4 +1,4 @@
-"""Drawing one scene's plan from a recipe."""
+"""Drawing one random scene from a recipe."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,15 +12,38 @@ from ..geometry.transforms import direction, from_Rt, rotation_about
 from ..shape.category import Category
 from ..texture.backgrounds import paint_label, paint_surface, random_colour
 from ..texture.skin import paint_skin
-from . import layouts, props
-from .recipe import Recipe, SurfaceRecipe
+from . import props
+from .layouts.bunch import bunch
+from .layouts.container import in_container
+from .layouts.hanging import hanging
+from .layouts.table import held, on_table
+from .recipe import Layout, LightRecipe, Recipe, SurfaceRecipe
 from .scene_spec import Body, Fruit, Lamp, Material, SceneSpec, Sky
 
-Item = TypeVar("Item")
+_T = TypeVar("_T")
 
-BLENDER_HDRIS = ("city", "courtyard", "forest", "interior", "night", "studio", "sunrise", "sunset")
+_BLENDER_HDRIS = ("city", "courtyard", "forest", "interior", "night", "studio", "sunrise", "sunset")
 
+_TABLE_LAYOUTS = {"table": on_table, "held": held, "bunch": bunch}
+
+# On a table, a distractor's length lies between the fruit's and this one in metres.
+_HOUSEHOLD_OBJECT_LENGTH = 0.11
+# In a container it is this share of the fruit's, or the distractors would bury the fruit.
+_CONTAINED_DISTRACTOR_LENGTH = 0.55
+_GLOSSY_DISTRACTOR_PROBABILITY = 0.5
+# A fruit-coloured distractor takes one of these where the category has no skin.
 _FRUIT_COLOURS = ((228, 190, 50), (236, 206, 40), (140, 170, 50), (110, 74, 40), (196, 40, 30))
+
+# How often a mesh or texture of the user's is taken in place of a procedural one.
+_USER_MESH_PROBABILITY = 0.7
+_USER_TEXTURE_PROBABILITY = 0.7
+
+_WALLS_PROBABILITY = 0.7
+_GLOSSY_FLOOR_PROBABILITY = 0.3
+_FLOOR_THICKNESS = 0.5
+_WALL_THICKNESS = 0.1
+_FLOOR_TEXTURE_PX = 384
+_WALL_TEXTURE_PX = 192
 
 
 def sample_scene(
@@ -29,111 +52,188 @@ def sample_scene(
     user_props: Sequence[Category],
     rng: np.random.Generator,
 ) -> SceneSpec:
-    """`user_props` are the meshes of the recipe's `prop_files`."""
-    layout = _pick(recipe.layouts, rng)
-    clutter = user_props[: len(recipe.distractors.meshes)]
-    count = 0 if rng.random() < recipe.fruit.empty_share else _count(recipe.fruit.count, rng)
-    things = [sample_fruit(_pick(categories, rng), recipe, rng) for _ in range(count)]
-    if layout == "hanging":
-        bodies, keep = layouts.hanging(things, rng)
-    else:
-        # In a container the distractors match the fruit, or they would bury it.
-        size = float(np.mean([category.length for category in categories]))
-        size = np.sqrt(size * 0.11) if layout in layouts.OPEN else 0.55 * size
-        for _ in range(_count(recipe.distractors.count, rng)):
-            things.append(_distractor(recipe, categories, clutter, size, rng))
-        if layout in layouts.OPEN:
-            bodies, keep = layouts.OPEN[layout](things, rng)
-        else:
-            bodies, keep = layouts.in_container(layout, things, rng)
+    """A random scene before physics. `user_props` are the meshes of the recipe's `prop_files`."""
+    layout = _choice(recipe.layouts, rng)
+    user_distractors = user_props[: len(recipe.distractors.meshes)]
+    bodies = _sample_all_fruit(recipe, categories, rng)
+    if layout != "hanging":
+        length = _distractor_length(layout, categories)
+        for _ in range(_count_between(recipe.distractors.count, rng)):
+            material = _distractor_material(recipe, categories, rng)
+            bodies.append(_sample_distractor(material, user_distractors, length, rng))
+    bodies, bounds = _lay_out(layout, bodies, rng)
 
-    farthest = max(recipe.view.distance_mm[1] / 1000, 2 * max(c.length for c in categories))
-    half = float(np.abs(keep[:, :2]).max()) + farthest + rng.uniform(0.05, 0.5)
-    hdris: Sequence[Path | str] = [Path(path) for path in recipe.light.hdris] or BLENDER_HDRIS
-    sky = Sky(_pick(hdris, rng), rng.uniform(0, 2 * np.pi), rng.uniform(0.5, 1.3))
-    lamps = [_lamp(rng) for _ in range(_count(recipe.light.lamps, rng))]
-    walls = layout != "hanging" and rng.random() < 0.7
-    room = _room(recipe.surfaces, half, walls, rng)
+    half_width = _room_half_width(recipe, categories, bounds, rng)
+    sky = _sample_sky(recipe.light, rng)
+    lamps = [_sample_lamp(rng) for _ in range(_count_between(recipe.light.lamps, rng))]
+    has_walls = layout != "hanging" and rng.random() < _WALLS_PROBABILITY
+    floor = _sample_floor(recipe.surfaces, half_width, rng)
+    # The room is open above, so that the HDRI lights it.
+    room = [floor]
+    if has_walls:
+        room.append(_sample_walls(recipe.surfaces, half_width, rng))
     if recipe.surfaces.environment:
-        room = [
-            Body(user_props[-1].instance(), user_props[-1].materials or room[0].look, concave=True)
-        ]
-    return SceneSpec(layout, room, bodies, keep, sky, lamps)
-
-
-def sample_fruit(category: Category, recipe: Recipe, rng: np.random.Generator) -> Body:
-    """One random instance of a category, at the origin."""
-    offsets = category.variation.sample(rng, recipe.fruit.deformation, recipe.fruit.correct_pose)
-    return textured_fruit(category, offsets, rng.uniform(*recipe.fruit.ripeness), rng)
+        room = [_environment(user_props[-1], floor)]
+    return SceneSpec(layout, room=room, bodies=bodies, keep=bounds, sky=sky, lamps=lamps)
 
 
 def textured_fruit(
     category: Category, offsets: Array, ripeness: float, rng: np.random.Generator
 ) -> Body:
+    """A fruit at the origin with these lattice offsets.
+
+    It has the category's own materials if there are any, and else a random skin of this ripeness.
+    """
     mesh = category.instance(offsets)
     if category.materials:
-        return Body(mesh, category.materials, fruit=Fruit(category, offsets, None))
-    return Body(
-        mesh, skin_material(category, ripeness, rng), fruit=Fruit(category, offsets, ripeness)
-    )
+        return Body(mesh, category.materials, fruit=Fruit(category, offsets, ripeness=None))
+    material = skin_material(category, ripeness, rng)
+    return Body(mesh, material, fruit=Fruit(category, offsets, ripeness))
 
 
 def skin_material(category: Category, ripeness: float, rng: np.random.Generator) -> Material:
-    skin = _pick(category.traits.skins, rng)
-    return Material(paint_skin(skin, ripeness, rng), rng.uniform(*skin.roughness))
+    """One of a category's skins, painted at a ripeness from 0 (unripe) to 1 (rotten)."""
+    skin = _choice(category.traits.skins, rng)
+    texture = paint_skin(skin, ripeness, rng)
+    return Material(texture, roughness=rng.uniform(*skin.roughness))
 
 
-def _distractor(
-    recipe: Recipe,
-    categories: Sequence[Category],
-    user_props: Sequence[Category],
-    size: float,
-    rng: np.random.Generator,
-) -> Body:
-    colour = random_colour(rng, 0.9)
-    if rng.random() < recipe.distractors.fruit_coloured:
-        skins = _pick(categories, rng).traits.skins
-        colour = _pick(_pick(skins, rng).ramp if skins else _FRUIT_COLOURS, rng) * rng.normal(
-            1, 0.04, 3
+def _sample_all_fruit(
+    recipe: Recipe, categories: Sequence[Category], rng: np.random.Generator
+) -> list[Body]:
+    if rng.random() < recipe.fruit.empty_share:
+        return []
+    fruit = []
+    for _ in range(_count_between(recipe.fruit.count, rng)):
+        category = _choice(categories, rng)
+        offsets = category.variation.sample(
+            rng, recipe.fruit.deformation, recipe.fruit.correct_pose
         )
-    paint = Material(
-        paint_label(rng, colour), rng.uniform(0.25, 0.7) if rng.random() < 0.5 else None
-    )
-    if user_props and rng.random() < 0.7:
-        prop = _pick(user_props, rng)
-        return Body(prop.instance(), prop.materials or paint)
-    return Body(props.distractor(rng, size * rng.uniform(0.55, 1.3)), paint)
+        ripeness = rng.uniform(*recipe.fruit.ripeness)
+        fruit.append(textured_fruit(category, offsets, ripeness, rng))
+    return fruit
 
 
-def _room(recipe: SurfaceRecipe, half: float, walls: bool, rng: np.random.Generator) -> list[Body]:
-    """A thick floor and, perhaps, four low walls. It is open above, so that the HDRI lights it."""
-
-    def surface(side: int, roughness: float | None) -> Material:
-        if recipe.textures and (not recipe.kinds or rng.random() < 0.7):
-            return Material(Path(_pick(recipe.textures, rng)), roughness)
-        return Material(paint_surface(_pick(recipe.kinds, rng), rng, side), roughness)
-
-    floor = props.slab((2 * half, 2 * half, 0.5), rng.uniform(0.35, 0.9))
-    gloss = rng.uniform(0.3, 0.6) if rng.random() < 0.3 else None
-    room = [Body(floor, surface(384, gloss), from_Rt(t=(0, 0, -0.5)), [floor.vertices])]
-    if walls:
-        wall = props.slab((2 * half, 0.1, half * rng.uniform(0.3, 0.6)), rng.uniform(0.6, 1.5))
-        wall = wall.moved(from_Rt(t=(0, half + 0.05, 0)))
-        turns = [from_Rt(rotation_about([0, 0, quarter * np.pi / 2])) for quarter in range(4)]
-        room.append(Body(joined([wall.moved(T) for T in turns]), surface(192, None)))
-    return room
+def _lay_out(
+    layout: Layout, bodies: list[Body], rng: np.random.Generator
+) -> tuple[list[Body], Array]:
+    if layout == "hanging":
+        return hanging(bodies, rng)
+    if layout in _TABLE_LAYOUTS:
+        return _TABLE_LAYOUTS[layout](bodies, rng)
+    return in_container(layout, bodies, rng)
 
 
-def _lamp(rng: np.random.Generator) -> Lamp:
-    towards = direction(rng.uniform(0, 2 * np.pi), rng.uniform(0.5, 1.5))
+def _distractor_length(layout: Layout, categories: Sequence[Category]) -> float:
+    fruit_length = float(np.mean([category.length for category in categories]))
+    if layout in _TABLE_LAYOUTS:
+        return np.sqrt(fruit_length * _HOUSEHOLD_OBJECT_LENGTH)
+    return _CONTAINED_DISTRACTOR_LENGTH * fruit_length
+
+
+def _distractor_material(
+    recipe: Recipe, categories: Sequence[Category], rng: np.random.Generator
+) -> Material:
+    colour = random_colour(rng, vivid=0.9)
+    if rng.random() < recipe.distractors.fruit_coloured:
+        skins = _choice(categories, rng).traits.skins
+        fruit_colours = _choice(skins, rng).ramp if skins else _FRUIT_COLOURS
+        fruit_colour = _choice(fruit_colours, rng)
+        tint = rng.normal(1, 0.04, 3)
+        colour = fruit_colour * tint
+    texture = paint_label(rng, colour)
+    if rng.random() < _GLOSSY_DISTRACTOR_PROBABILITY:
+        return Material(texture, roughness=rng.uniform(0.25, 0.7))
+    return Material(texture)
+
+
+def _sample_distractor(
+    material: Material, user_meshes: Sequence[Category], length: float, rng: np.random.Generator
+) -> Body:
+    """One of the user's meshes at its own size, or a procedural one of about this length."""
+    if user_meshes and rng.random() < _USER_MESH_PROBABILITY:
+        prop = _choice(user_meshes, rng)
+        if prop.materials:
+            return Body(prop.instance(), prop.materials)
+        return Body(prop.instance(), material)
+    size = length * rng.uniform(0.55, 1.3)
+    return Body(props.distractor(rng, size), material)
+
+
+def _room_half_width(
+    recipe: Recipe, categories: Sequence[Category], bounds: Array, rng: np.random.Generator
+) -> float:
+    """Half the width of a room that holds the bodies, and any camera that looks at them."""
+    longest_fruit = max(category.length for category in categories)
+    farthest_camera = max(recipe.view.distance_mm[1] / 1000, 2 * longest_fruit)
+    farthest_body = float(np.abs(bounds[:, :2]).max())
+    margin = rng.uniform(0.05, 0.5)
+    return farthest_body + farthest_camera + margin
+
+
+def _sample_floor(recipe: SurfaceRecipe, half_width: float, rng: np.random.Generator) -> Body:
+    width = 2 * half_width
+    mesh = props.slab((width, width, _FLOOR_THICKNESS), tile=rng.uniform(0.35, 0.9))
+    roughness = None
+    if rng.random() < _GLOSSY_FLOOR_PROBABILITY:
+        roughness = rng.uniform(0.3, 0.6)
+    material = Material(_surface_texture(recipe, _FLOOR_TEXTURE_PX, rng), roughness)
+    T_world_floor = from_Rt(t=(0, 0, -_FLOOR_THICKNESS))
+    return Body(mesh, material, T_world_floor, colliders=[mesh.vertices])
+
+
+def _sample_walls(recipe: SurfaceRecipe, half_width: float, rng: np.random.Generator) -> Body:
+    """Four low walls around the floor, as one body."""
+    height = half_width * rng.uniform(0.3, 0.6)
+    wall = props.slab((2 * half_width, _WALL_THICKNESS, height), tile=rng.uniform(0.6, 1.5))
+    wall = wall.moved(from_Rt(t=(0, half_width + _WALL_THICKNESS / 2, 0)))
+    walls = []
+    for quarter in range(4):
+        R = rotation_about([0, 0, quarter * np.pi / 2])
+        walls.append(wall.moved(from_Rt(R)))
+    return Body(joined(walls), Material(_surface_texture(recipe, _WALL_TEXTURE_PX, rng)))
+
+
+def _surface_texture(recipe: SurfaceRecipe, side: int, rng: np.random.Generator) -> Array | Path:
+    """One of the user's image files, or a procedural texture `side` pixels square."""
+    if recipe.textures and (not recipe.kinds or rng.random() < _USER_TEXTURE_PROBABILITY):
+        return Path(_choice(recipe.textures, rng))
+    return paint_surface(_choice(recipe.kinds, rng), rng, side)
+
+
+def _environment(prop: Category, floor: Body) -> Body:
+    """The user's own room. Without materials of its own, it takes that of the floor it replaces."""
+    if prop.materials:
+        return Body(prop.instance(), prop.materials, concave=True)
+    return Body(prop.instance(), floor.material, concave=True)
+
+
+def _sample_sky(recipe: LightRecipe, rng: np.random.Generator) -> Sky:
+    hdris: Sequence[Path | str] = _BLENDER_HDRIS
+    if recipe.hdris:
+        hdris = [Path(path) for path in recipe.hdris]
+    hdri = _choice(hdris, rng)
+    azimuth = rng.uniform(0, 2 * np.pi)
+    strength = rng.uniform(0.5, 1.3)
+    return Sky(hdri, azimuth, strength)
+
+
+def _sample_lamp(rng: np.random.Generator) -> Lamp:
+    azimuth = rng.uniform(0, 2 * np.pi)
+    elevation = rng.uniform(0.5, 1.5)
     warmth = rng.uniform(-0.15, 0.3)
     colour = np.array([1 + warmth, 1, 1 - warmth]) / (1 + abs(warmth))
-    return Lamp(towards, colour, rng.uniform(0.5, 3.5), rng.uniform(0.05, 0.7))
+    strength = rng.uniform(0.5, 3.5)
+    angular_diameter = rng.uniform(0.05, 0.7)
+    return Lamp(direction(azimuth, elevation), colour, strength, angular_diameter)
 
 
-def _count(bounds: tuple[int, int], rng: np.random.Generator) -> int:
-    return int(rng.integers(bounds[0], bounds[1] + 1))
+def _count_between(bounds: tuple[int, int], rng: np.random.Generator) -> int:
+    """A uniform integer from a range that includes both its ends."""
+    low, high = bounds
+    return int(rng.integers(low, high + 1))
 
 
-def _pick(items: Sequence[Item], rng: np.random.Generator) -> Item:
+def _choice(items: Sequence[_T], rng: np.random.Generator) -> _T:
+    """A uniform choice. `rng.choice` would first make an array of the items."""
     return items[rng.integers(len(items))]

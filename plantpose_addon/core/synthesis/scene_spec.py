@@ -1,4 +1,7 @@
-"""A scene as plain data. Physics engines and renderers are adapters that read it."""
+"""A scene as plain data. Physics engines and renderers are adapters that read it.
+
+Lengths are in metres and angles in radians. The world's Z is up, and the floor's top is at z = 0.
+"""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +16,7 @@ from ..shape.category import Category, Materials
 
 @dataclass(frozen=True, eq=False)
 class Material:
-    """sRGB bytes (H, W, 3) or an image file. With no roughness the surface is matt."""
+    """A texture, as sRGB bytes (H, W, 3) or an image file. With no roughness it is purely matt."""
 
     texture: Array | Path
     roughness: float | None = None
@@ -21,7 +24,10 @@ class Material:
 
 @dataclass(frozen=True, eq=False)
 class Fruit:
-    """The labels of one fruit. Ripeness is None where it wears the user's own materials."""
+    """The ground truth of one fruit, apart from its pose.
+
+    `offsets` are its lattice offsets. `ripeness` is None where it has the user's own materials.
+    """
 
     category: Category
     offsets: Array
@@ -30,13 +36,18 @@ class Fruit:
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """Loose bodies fall. `colliders` are point sets in the body's frame, each taken as convex.
+    """One rigid object of a scene.
 
-    A `concave` body is the user's environment, which collides by its own triangles.
+    Attributes:
+        material: One of ours, or those that came with a user's mesh.
+        colliders: Point sets (N, 3) in the body's frame, whose convex hulls collide.
+        loose: Whether physics moves it. Other bodies stay where they are put.
+        fruit: Its ground truth, if it is a fruit.
+        concave: Whether it collides by its own triangles, as the user's environment does.
     """
 
     mesh: Mesh
-    look: Material | Materials
+    material: Material | Materials
     T_world_body: Array = field(default_factory=lambda: np.eye(4))
     colliders: list[Array] = field(default_factory=list)
     loose: bool = False
@@ -44,15 +55,17 @@ class Body:
     concave: bool = False
 
     def placed(self, T_world_body: Array) -> "Body":
+        """The same body at another pose."""
         return replace(self, T_world_body=T_world_body)
 
     def world_mesh(self) -> Mesh:
+        """Its mesh in the world's frame."""
         return self.mesh.moved(self.T_world_body)
 
 
 @dataclass(frozen=True, eq=False)
 class Lamp:
-    """A distant lamp. `direction` points at it, and `spread` is its angular diameter."""
+    """A distant lamp. `direction` (3,) points at it, and `spread` is its angular diameter."""
 
     direction: Array
     colour: Array
@@ -62,7 +75,7 @@ class Lamp:
 
 @dataclass(frozen=True, eq=False)
 class Sky:
-    """An HDRI, turned about Z: a file, or the name of one that Blender ships."""
+    """An HDRI, as a file or the name of one that Blender ships, rotated about Z by `turn`."""
 
     hdri: Path | str
     turn: float
@@ -71,7 +84,14 @@ class Sky:
 
 @dataclass(frozen=True, eq=False)
 class SceneSpec:
-    """The floor's top is z = 0. Every loose body's centre must come to rest in the box `keep`."""
+    """All that is in a scene, apart from its cameras.
+
+    Attributes:
+        layout: The name of the layout that placed the bodies.
+        room: The floor and walls, or the user's environment.
+        bodies: The fruit, distractors, containers and leaves.
+        keep: The corners (2, 3) of the box in which each loose body's centre must come to rest.
+    """
 
     layout: str
     room: list[Body]
@@ -82,24 +102,38 @@ class SceneSpec:
 
     @property
     def fruit(self) -> list[Body]:
+        """Those of the bodies that are fruit."""
         return [body for body in self.bodies if body.fruit]
 
-    def placed(self, poses: list[Array]) -> "SceneSpec":
-        """The plan with each of `bodies` at its `T_world_body` in `poses`."""
-        return replace(self, bodies=[b.placed(T) for b, T in zip(self.bodies, poses, strict=True)])
+    @property
+    def loose_bodies(self) -> list[Body]:
+        """Those of the bodies that physics moves."""
+        return [body for body in self.bodies if body.loose]
 
-    def escaped(self) -> bool:
-        for body in self.bodies:
-            if body.loose:
-                centre = body.world_mesh().surface_centre()
-                if not ((centre >= self.keep[0]) & (centre <= self.keep[1])).all():
-                    return True
+    def placed(self, poses: list[Array]) -> "SceneSpec":
+        """The same scene, with each of `bodies` at its `T_world_body` in `poses`."""
+        bodies = [body.placed(T) for body, T in zip(self.bodies, poses, strict=True)]
+        return replace(self, bodies=bodies)
+
+    def poses_with(self, loose_poses: list[Array]) -> list[Array]:
+        """Each body's `T_world_body`, given a new one for each of `loose_bodies`."""
+        new_poses = dict(zip(self.loose_bodies, loose_poses, strict=True))
+        return [new_poses.get(body, body.T_world_body) for body in self.bodies]
+
+    def has_escaped_body(self) -> bool:
+        """Whether a loose body has left its box, by rolling away or falling from a container."""
+        low, high = self.keep
+        for body in self.loose_bodies:
+            centre = body.world_mesh().surface_centre()
+            is_inside = (centre >= low) & (centre <= high)
+            if not is_inside.all():
+                return True
         return False
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """`target` is the fruit that the camera was aimed at, as an index into the plan's fruit."""
+    """A posed camera. `target` is the index, among the scene's fruit, of the one it is aimed at."""
 
     camera: Camera
     T_world_camera: Array
@@ -108,7 +142,13 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class Render:
-    """A render: linear light (H, W, 3), Z (infinite in the sky), and 1 + each pixel's fruit."""
+    """The passes that an engine renders for one view.
+
+    Attributes:
+        light: Linear RGB (H, W, 3).
+        depth: Z (H, W), which is infinite in the sky.
+        fruit_index: Bytes (H, W) that are k + 1 on the scene's fruit k, and 0 elsewhere.
+    """
 
     light: Array
     depth: Array

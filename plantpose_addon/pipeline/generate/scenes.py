@@ -23,26 +23,36 @@ from ...formats.dataset import Dataset
 from ...formats.dataset.store import stage_scene
 from ..progress import Progress, Report
 
-_ATTEMPTS = 25
-_PLAN, _LIGHT, _DEPTH = range(3)
+_MAX_ATTEMPTS = 25
+
+# Each has random numbers of its own, so that the sensor's settings do not change the scene.
+_SCENE_STREAM = 0
+_COLOUR_STREAM = 1
+_DEPTH_STREAM = 2
 
 Settle = Callable[[SceneSpec], list[Array] | None]
 
 
 class RenderEngine(Protocol):
-    def settle(self, plan: SceneSpec) -> list[Array] | None: ...
+    """A physics engine and a renderer."""
 
-    def render(self, plan: SceneSpec, views: list[View]) -> Iterator[Render]: ...
+    def settle(self, scene_spec: SceneSpec) -> list[Array] | None:
+        """Each body's `T_world_body` at rest, or None if one keeps moving."""
+
+    def render(self, plan: SceneSpec, views: list[View]) -> Iterator[Render]:
+        """Build a scene, and yield the render of each view."""
 
 
 def start_engine(job: DatasetSpec, threads: int, scratch: Path) -> RenderEngine:
+    """A dataset's engine, which takes over this process's Blender and renders into `scratch`."""
     if job.engine == "blenderproc":
         from ...scene.rendering.blenderproc_engine import BlenderProc
 
         return BlenderProc(threads, scratch)
+
     from ...scene.rendering.cycles import EFFORTS, Cycles
 
-    return Cycles(EFFORTS[job.recipe.quality], job.crops, threads, scratch)
+    return Cycles(EFFORTS[job.recipe.quality], crops=job.crops, threads=threads, scratch=scratch)
 
 
 # Threads change how sums round, and physics turns the last bit into another scene.
@@ -50,48 +60,66 @@ def start_engine(job: DatasetSpec, threads: int, scratch: Path) -> RenderEngine:
 def compose_scene(
     job: DatasetSpec, categories: list[Category], props: list[Category], scene: int, settle: Settle
 ) -> tuple[SceneSpec, list[View], Counter[str]]:
-    """The settled plan and its cameras, and how many plans were given up on the way, by cause."""
-    redrawn = Counter[str]()
-    for attempt in range(_ATTEMPTS):
-        rng = np.random.default_rng([job.seed, scene, _PLAN, attempt])
-        plan = sample_scene(job.recipe, categories, props, rng)
-        poses = settle(plan)
+    """A dataset's scene of this number at rest, its views, and the rejected attempts by cause.
+
+    A scene is drawn again if a body keeps moving or escapes, or if the fruit cannot be seen.
+    """
+    rejections = Counter[str]()
+    for attempt in range(_MAX_ATTEMPTS):
+        rng = np.random.default_rng([job.seed, scene, _SCENE_STREAM, attempt])
+        scene_spec = sample_scene(job.recipe, categories, props, rng)
+        poses = settle(scene_spec)
         if poses is None:
-            redrawn["moving"] += 1
-        elif (plan := plan.placed(poses)).escaped():
-            redrawn["escaped"] += 1
-        elif views := sample_views(plan, job, rng):
-            return plan, views, redrawn
-        else:
-            redrawn["hidden"] += 1
-    causes = ", ".join(f"{count} with something {cause}" for cause, count in redrawn.items())
+            rejections["moving"] += 1
+            continue
+        scene_spec = scene_spec.placed(poses)
+        if scene_spec.has_escaped_body():
+            rejections["escaped"] += 1
+            continue
+        views = sample_views(scene_spec, job, rng)
+        if not views:
+            rejections["hidden"] += 1
+            continue
+        return scene_spec, views, rejections
+
+    causes = ", ".join(f"{count} with something {cause}" for cause, count in rejections.items())
     raise PlantPoseError(
-        f"Scene {scene} failed {_ATTEMPTS} times: {causes}. "
-        "Ask for fewer objects, a higher or farther view, or a lower `min_visible`."
+        f"Scene {scene} failed {_MAX_ATTEMPTS} times: {causes}. "
+        "Ask for fewer objects, a higher or farther view, or a lower `min_visible`.",
+        parameters=["recipe"],
     )
 
 
 def make_scene(dataset: Dataset, scene: int, engine: RenderEngine) -> dict[str, bytes]:
     """One scene's files, by their paths in the dataset. The seed and `scene` alone decide them."""
-    job, sensor = dataset.job, dataset.job.recipe.sensor
-    plan, views, redrawn = compose_scene(
-        job, list(dataset.categories.values()), dataset.props, scene, engine.settle
+    dataset_spec = dataset.job
+    categories = list(dataset.categories.values())
+    scene_spec, views, rejections = compose_scene(
+        dataset_spec, categories, props=dataset.props, scene=scene, settle=engine.settle
     )
-    writer = SceneWriter(scene, plan, scene * job.recipe.fruit.count[1] + 1, dict(redrawn))
-    for image, (view, frame) in enumerate(zip(views, engine.render(plan, views), strict=True)):
-        light_rng, depth_rng = (
-            np.random.default_rng([job.seed, scene, k, image]) for k in (_LIGHT, _DEPTH)
-        )
-        photo = tone_map(frame.light, sensor, light_rng)
-        depth = measure_depth(frame.depth, view.camera, sensor.depth_noise, depth_rng)
-        writer.add_image(view, photo, depth, label_view(plan, view, frame))
+    # Each scene has room for the most fruit, so that its ids do not depend on other scenes.
+    _, max_fruit = dataset_spec.recipe.fruit.count
+    first_obj_id = scene * max_fruit + 1
+    writer = SceneWriter(scene, scene_spec, first_obj_id, dict(rejections))
+
+    sensor = dataset_spec.recipe.sensor
+    renders = engine.render(scene_spec, views)
+    for image, (view, render) in enumerate(zip(views, renders, strict=True)):
+        colour_rng = np.random.default_rng([dataset_spec.seed, scene, _COLOUR_STREAM, image])
+        depth_rng = np.random.default_rng([dataset_spec.seed, scene, _DEPTH_STREAM, image])
+        photo = tone_map(render.light, sensor, colour_rng)
+        depth = measure_depth(render.depth, view.camera, sensor.depth_noise, depth_rng)
+        writer.add_image(view, photo, depth, label_view(scene_spec, view, render))
     return writer.finish()
 
 
 def stage_scenes(
     folder: str, scenes: list[int], staging: str, threads: int, report: Report
 ) -> None:
-    """A worker's job. Each report's `done` is a scene that now lies whole in `staging/<scene>`."""
+    """Render scenes of the dataset in `folder`, as a worker's job.
+
+    Each report's `done` is the number of a scene that lies whole in `staging/<scene>`.
+    """
     dataset = Dataset(folder)
     with tempfile.TemporaryDirectory() as scratch:
         engine = start_engine(dataset.job, threads, Path(scratch))

@@ -4,57 +4,86 @@ import os
 import shutil
 import time
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from ..process.child import POLL_SECONDS, Child, ChildDied
 from .scenes import stage_scenes
 
-_RETRIES = 2
+# How often a scene is tried again after its worker has died.
+_MAX_RETRIES = 2
 
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def render_locally(
-    folder: Path, scenes: list[int], staging: Path, workers: int, threads: int
+    folder: Path, scenes: list[int], staging: Path, *, workers: int, threads: int
 ) -> Generator[int | None, None, None]:
-    """Yield each scene once it lies in `staging/<scene>`, and None while waiting.
+    """Yield each scene's number once it lies in `staging/<scene>`, and None while waiting.
 
-    A worker that dies is replaced, unless the same scene keeps killing it.
+    `folder` is the dataset's, and each of the `workers` renders with this many `threads`.
     """
-    queues: dict[Child, list[int]] = {}
-    deaths = Counter[int]()
-
-    def start(queue: list[int]) -> None:
-        arguments = {"folder": folder, "scenes": queue, "staging": staging, "threads": threads}
-        queues[Child(stage_scenes, **arguments)] = queue
-
+    running: list[_Worker] = []
     try:
-        for worker in range(min(workers, len(scenes))):
-            start(scenes[worker::workers])
-        while queues:
+        for index in range(min(workers, len(scenes))):
+            running.append(_Worker(folder, scenes[index::workers], staging, threads=threads))
+        while running:
             time.sleep(POLL_SECONDS)
             yield None
-            for child, queue in list(queues.items()):
-                try:
-                    for progress in child.poll():
-                        queue.remove(progress.done)
-                        yield progress.done
-                    if queue and child.finished:
-                        raise ChildDied("A worker was interrupted.")
-                except ChildDied:
-                    deaths[queue[0]] += 1
-                    if deaths[queue[0]] > _RETRIES:
-                        raise
-                    shutil.rmtree(staging / str(queue[0]), ignore_errors=True)
-                    start(queue)
-                else:
-                    if queue:
-                        continue
-                del queues[child]
-                child.close()
+            for worker in list(running):
+                yield from worker.finished_scenes()
+                if not worker.remaining:
+                    running.remove(worker)
+                    worker.close()
     finally:
-        for child in queues:
-            child.close()
+        for worker in running:
+            worker.close()
+
+
+class _Worker:
+    """A process that renders its scenes in order.
+
+    If it dies it is started again, unless the same scene keeps killing it.
+    """
+
+    def __init__(self, folder: Path, scenes: list[int], staging: Path, *, threads: int) -> None:
+        self.remaining = scenes
+        self._folder = folder
+        self._staging = staging
+        self._threads = threads
+        self._deaths_by_scene = Counter[int]()
+        self._child = self._start()
+
+    def finished_scenes(self) -> Iterator[int]:
+        """The scenes that were staged since the last call."""
+        try:
+            for progress in self._child.poll():
+                self.remaining.remove(progress.done)
+                yield progress.done
+            if self.remaining and self._child.finished:
+                raise ChildDied("A worker was interrupted.")
+        except ChildDied:
+            scene = self.remaining[0]
+            self._deaths_by_scene[scene] += 1
+            if self._deaths_by_scene[scene] > _MAX_RETRIES:
+                raise
+            self._child.close()
+            shutil.rmtree(self._staging / str(scene), ignore_errors=True)
+            self._child = self._start()
+
+    def close(self) -> None:
+        self._child.close()
+
+    def _start(self) -> Child:
+        return Child(
+            stage_scenes,
+            folder=self._folder,
+            scenes=self.remaining,
+            staging=self._staging,
+            threads=self._threads,
+        )

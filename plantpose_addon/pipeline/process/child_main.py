@@ -1,4 +1,8 @@
-"""The script that a `Child` process runs: `child_main.py LIBRARIES FOLDER`."""
+"""The script that a `Child` process runs: `child_main.py LIBRARIES FOLDER`.
+
+It starts outside the package, and perhaps without its dependencies on the path, so it imports
+only the standard library at the top.
+"""
 
 import importlib
 import importlib.util
@@ -7,66 +11,104 @@ import os
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
-PACKAGE = "plantpose_addon"
+if TYPE_CHECKING:
+    from ..progress import Progress
+
+# The files in the folder that the parent and the child share.
+REQUEST_FILE = "job.json"
+EVENTS_FILE = "events"
+LOCK_FILE = "wanted.lock"
+
+# The kinds of event. A result or an error is the last one.
+PROGRESS = "progress"
+RESULT = "result"
+ERROR = "error"
+
+_PACKAGE = "plantpose_addon"
 
 
-class Unwanted(BaseException):
-    """The parent has cancelled the job, or is gone."""
+class _Cancelled(BaseException):
+    """The parent has cancelled the job, or is gone. A job's `except Exception` lets it pass."""
 
 
-def load_package(libraries: str) -> None:
-    """An extension's folder is named by Blender, and its wheels are on no default path."""
-    if libraries and libraries not in sys.path:
-        sys.path.insert(0, libraries)
-    spec = importlib.util.spec_from_file_location(
-        PACKAGE, Path(__file__).parents[2] / "__init__.py"
-    )
-    assert spec is not None and spec.loader is not None
-    sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[PACKAGE])
+class _Parent:
+    """The child's side of the shared folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._events = (folder / EVENTS_FILE).open("ab", buffering=0)
+        self._last_progress: Progress | None = None
+
+    def report(self, progress: "Progress") -> None:
+        """Pass on a job's progress if it is new, or stop the job if it is no longer wanted."""
+        if not self._holds_lock():
+            raise _Cancelled
+        if progress != self._last_progress:
+            self.send(PROGRESS, progress)
+        self._last_progress = progress
+
+    def send(self, kind: str, value: object) -> None:
+        from ...formats.files import json_bytes
+
+        self._events.write(json_bytes([kind, value], indent=0))
+
+    def _holds_lock(self) -> bool:
+        from filelock import FileLock, Timeout
+
+        try:
+            FileLock(self._folder / LOCK_FILE).acquire(blocking=False)
+        except Timeout:
+            return True
+        return False
 
 
 def run(folder: Path) -> None:
-    from filelock import FileLock, Timeout
+    """Run the job that is requested in a folder, and send its result or error."""
+    from ...core.errors import PlantPoseError
 
-    json_bytes = importlib.import_module(f"{PACKAGE}.formats.files").json_bytes
-    known = importlib.import_module(f"{PACKAGE}.core.errors").PlantPoseError
-    events = (folder / "events").open("ab", buffering=0)
-
-    last = None
-
-    def report(progress: Any) -> None:
-        nonlocal last
-        try:
-            FileLock(folder / "wanted.lock").acquire(blocking=False)
-        except Timeout:
-            if progress != last:
-                events.write(json_bytes(["progress", progress], 0))
-            last = progress
-        else:
-            raise Unwanted
-
-    request = json.loads((folder / "job.json").read_bytes())
+    parent = _Parent(folder)
+    request = json.loads((folder / REQUEST_FILE).read_bytes())
     try:
-        module = importlib.import_module(request["module"], PACKAGE)
+        module = importlib.import_module(request["module"], _PACKAGE)
         job = getattr(module, request["function"])
-        event = ["result", job(**request["arguments"], report=report)]
-    except known as error:
+        event = (RESULT, job(**request["arguments"], report=parent.report))
+    except PlantPoseError as error:
         traceback.print_exc()
-        event = ["error", {"message": error.message, "parameters": error.parameters}]
+        event = (ERROR, {"message": error.message, "parameters": error.parameters})
     except OSError as error:
         traceback.print_exc()
-        event = ["error", {"message": str(error)}]
-    except (Unwanted, KeyboardInterrupt):
-        event = ["result", None]
+        event = (ERROR, {"message": str(error), "parameters": ()})
+    except (_Cancelled, KeyboardInterrupt):
+        event = (RESULT, None)
     sys.stderr.flush()
-    events.write(json_bytes(event, 0))
+    parent.send(*event)
+
+
+def _import_within_package(libraries: str) -> ModuleType:
+    """Load the package from its folder, and return this file as one of its modules.
+
+    An extension's folder is named by Blender, and its wheels in `libraries` are on no default path.
+    """
+    if libraries and libraries not in sys.path:
+        sys.path.insert(0, libraries)
+    root = Path(__file__).parents[2]
+    spec = importlib.util.spec_from_file_location(_PACKAGE, root / "__init__.py")
+    assert spec is not None and spec.loader is not None
+    package = importlib.util.module_from_spec(spec)
+    sys.modules[_PACKAGE] = package
+    spec.loader.exec_module(package)
+
+    names = Path(__file__).relative_to(root).with_suffix("").parts
+    return importlib.import_module(".".join([_PACKAGE, *names]))
 
 
 if __name__ == "__main__":
-    load_package(sys.argv[-2])
-    run(Path(sys.argv[-1]))
+    # Blender leaves its own options at the start of the arguments.
+    libraries, folder = sys.argv[-2:]
+    # Relative imports work only in the module, and not in this script.
+    _import_within_package(libraries).run(Path(folder))
     # Tearing Blender down takes time, and sometimes crashes.
     os._exit(0)

@@ -1,93 +1,88 @@
 """Work on a Ray cluster. Its nodes need PLANTPose with the job's extra, but no shared disk."""
 
 import os
-import tempfile
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 
 from ...core.errors import PlantPoseError
-from ...formats.dataset import Dataset
-from ...formats.dataset.store import stage_scene
-from ...formats.files import pack
-from ..generate.workers import render_locally
 
-# Starting a Blender takes about as long as a scene, so each task makes a few.
-_BATCH = 8
-_RETRIES = 5
+_Shared = TypeVar("_Shared")
+_Batch = TypeVar("_Batch")
+_Result = TypeVar("_Result")
+
+# How often Ray runs a task again after losing its worker.
+_MAX_RETRIES = 5
+_POLL_SECONDS = 0.2
 
 
 def spread(
     address: str,
-    function: Callable[[Any, Any], Any],
-    shared: Any,
-    parcels: Callable[[int], Iterator[Any]],
+    function: Callable[[_Shared, _Batch], _Result],
+    shared: _Shared,
+    parcels: Callable[[int], Iterator[_Batch]],
     workers: int | None,
-) -> Generator[Any, None, None]:
-    """Yield `function(shared, parcel)` for each parcel as it is done, and None while waiting.
+) -> Generator[_Result | None, None, None]:
+    """Yield `function(shared, batch)` for each batch as it finishes, and None while waiting.
 
-    Each GPU or, with none, each core takes one at a time. `parcels` is told how many those are.
-    Ray runs a lost worker's parcel again elsewhere.
+    Each of the `workers` takes one batch at a time. By default there is one for each GPU or, with
+    none, for each core. `parcels` gets their number and yields the batches. Ray runs a lost
+    worker's batch again elsewhere.
     """
-    connected = ray.is_initialized()
-    if not connected:
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        try:
-            ray.init(address, log_to_driver=False, logging_level="ERROR")
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            raise PlantPoseError(f"Cannot reach the Ray cluster at {address}: {error}") from error
-    running: list[Any] = []
-    try:
-        resources, job = ray.cluster_resources(), ray.put(shared)
-        gpus = min(1, int(resources.get("GPU", 0)))
-        slots = workers or int(resources["GPU"] if gpus else resources.get("CPU", 1))
+    with _connected(address):
+        resources = ray.cluster_resources()
+        has_gpus = resources.get("GPU", 0) >= 1
+        if not workers:
+            workers = int(resources["GPU"] if has_gpus else resources.get("CPU", 1))
         # Without `max_calls`, Ray ends a GPU's worker after each task, and its model with it.
-        task = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=_RETRIES, max_calls=0)(function)
-        waiting = parcels(slots)
-        while running := running + [
-            task.remote(job, p) for p in islice(waiting, slots - len(running))
-        ]:
-            ready, running = ray.wait(running, timeout=0.2)
-            yield None
-            for result in ready:
-                try:
-                    finished = ray.get(result)
-                except ray.exceptions.RayError as error:
-                    cause = getattr(error, "cause", None) or error
-                    raise PlantPoseError(f"A task on the Ray cluster failed: {cause}") from error
-                yield finished
+        as_task = ray.remote(
+            num_cpus=1, num_gpus=1 if has_gpus else 0, max_retries=_MAX_RETRIES, max_calls=0
+        )
+        task = as_task(function)
+        shared_ref = ray.put(shared)
+
+        waiting = parcels(workers)
+        running: list[Any] = []
+        try:
+            while True:
+                for batch in islice(waiting, workers - len(running)):
+                    running.append(task.remote(shared_ref, batch))
+                if not running:
+                    return
+                ready, running = ray.wait(running, timeout=_POLL_SECONDS)
+                yield None
+                for result_ref in ready:
+                    yield _fetch(result_ref)
+        finally:
+            for result_ref in running:
+                ray.cancel(result_ref)
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[None]:
+    """A connection to a cluster. One that the caller has made already is used, and left open."""
+    if ray.is_initialized():
+        yield
+        return
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        ray.init(address, log_to_driver=False, logging_level="ERROR")
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise PlantPoseError(f"Cannot reach the Ray cluster at {address}: {error}") from error
+    try:
+        yield
     finally:
-        for result in running:
-            ray.cancel(result)
-        if not connected:
-            ray.shutdown()
+        ray.shutdown()
 
 
-def render_on_ray(
-    dataset: Dataset, scenes: list[int], staging: Path, address: str, workers: int | None
-) -> Generator[int | None, None, None]:
-    """As `render_locally`."""
-
-    def batches(slots: int) -> Iterator[list[int]]:
-        size = max(1, min(_BATCH, len(scenes) // slots))
-        return (scenes[start : start + size] for start in range(0, len(scenes), size))
-
-    with closing(spread(address, _render_batch, dataset.header(), batches, workers)) as results:
-        for finished in results:
-            yield None
-            for scene, files in (finished or {}).items():
-                stage_scene(staging / str(scene), files)
-                yield scene
-
-
-def _render_batch(job: dict[str, bytes], scenes: list[int]) -> dict[int, dict[str, bytes]]:
-    with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
-        folder, staging = Path(scratch), Path(scratch, "staging")
-        stage_scene(folder, job)
-        for _ in render_locally(folder, list(scenes), staging, workers=1, threads=1):
-            pass
-        return {s: pack(staging / str(s), (staging / str(s)).rglob("*.*")) for s in scenes}
+def _fetch(result_ref: Any) -> Any:
+    try:
+        return ray.get(result_ref)
+    except ray.exceptions.RayError as error:
+        cause = getattr(error, "cause", None)
+        if cause is None:
+            cause = error
+        raise PlantPoseError(f"A task on the Ray cluster failed: {cause}") from error

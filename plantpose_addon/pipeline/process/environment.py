@@ -1,4 +1,4 @@
-"""The Python environment that trains: testing one, and making one."""
+"""The Python environment that trains and inpaints for Blender: testing, using and creating one."""
 
 import importlib
 import importlib.util
@@ -11,8 +11,10 @@ from typing import Any
 
 from ...core.errors import PlantPoseError
 from ..progress import Progress, Report
+from .child import NO_WINDOW
 
-# PLANTPose itself is not among them: a child loads it from the extension's folder.
+# Each package that training needs, and the module by which it is tested. PLANTPose itself is not
+# among them, since a child process loads it from the extension's folder.
 PACKAGES = {
     "filelock": "filelock",
     "msgspec": "msgspec",
@@ -30,37 +32,47 @@ PACKAGES = {
     "onnxscript": "onnxscript",
     "tensorboard": "tensorboard",
 }
-_INPAINTING = ("diffusers", "transformers", "accelerate")
+_INPAINTING_PACKAGES = ("diffusers", "transformers", "accelerate")
+
+# Where an environment keeps its Python: a venv on Unix, a venv on Windows, and conda on Windows.
+_INTERPRETER_PATHS = ("bin/python", "Scripts/python.exe", "python.exe")
+_POLL_SECONDS = 0.2
 
 
 def interpreter(path: Path | str) -> str:
     """The Python in an environment's folder, or the path itself if it is a file."""
-    inside = ("bin/python", "Scripts/python.exe", "python.exe")
-    for candidate in (Path(path), *(Path(path, name) for name in inside)):
+    inside_folder = [Path(path, name) for name in _INTERPRETER_PATHS]
+    for candidate in [Path(path), *inside_folder]:
         if candidate.is_file():
             return str(candidate)
     raise PlantPoseError(f"There is no Python at {path}. Choose an environment in the preferences.")
 
 
 def probe(report: Report) -> str:
-    """Run inside the environment: load and use each package, and say what would train."""
+    """Test the environment that this runs in, and return a sentence on which device would train."""
     for done, (package, module) in enumerate(PACKAGES.items()):
-        report(Progress(done, len(PACKAGES), "Testing", package))
+        report(Progress(done, len(PACKAGES), stage="Testing", note=package))
         try:
             if not importlib.import_module(module).__file__:
                 raise ImportError("its folder is empty")
         except Exception as error:
             # A half-installed package can raise anything.
             raise PlantPoseError(f"The environment cannot load {package}: {error}") from error
-    torch = sys.modules["torch"]
+
+    import torch
+
     torch.ones(2, 2, requires_grad=True).square().sum().backward()
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
     if torch.backends.mps.is_available():
         device = "Apple's GPU"
+    elif torch.cuda.is_available():
+        device = torch.cuda.get_device_name()
+    else:
+        device = "the CPU"
     return f"torch {torch.__version__} works, on {device}."
 
 
 def probe_and_train(report: Report, **arguments: Any) -> str:
+    """Test this environment, train with these arguments, and return a summary."""
     probe(report)
     from ..train import train
 
@@ -69,40 +81,45 @@ def probe_and_train(report: Report, **arguments: Any) -> str:
 
 
 def probe_and_inpaint(report: Report, online: bool, **arguments: Any) -> str:
-    """The whole dataset if `out` is given, or else one frame's preview."""
+    """Check for the packages, inpaint with these arguments, and return a summary.
+
+    With `out` it inpaints the whole dataset, and else it previews one frame. Weights are
+    downloaded only if `online`.
+    """
     if not online:
         os.environ["HF_HUB_OFFLINE"] = "1"
-    if missing := [name for name in _INPAINTING if importlib.util.find_spec(name) is None]:
+    missing = [name for name in _INPAINTING_PACKAGES if importlib.util.find_spec(name) is None]
+    if missing:
         raise PlantPoseError(
-            f"Retexturing needs more packages. "
+            "Retexturing needs more packages. "
             f"Run: {sys.executable} -m pip install {' '.join(missing)}"
         )
     from ..inpaint import inpaint
     from ..inpaint.job import preview, summary
 
-    return (
-        summary(inpaint(report=report, **arguments))
-        if "out" in arguments
-        else preview(report=report, **arguments)
-    )
+    if "out" in arguments:
+        return summary(inpaint(report=report, **arguments))
+    return preview(report=report, **arguments)
 
 
 def create(folder: str, report: Report) -> str:
-    """Make an environment from this Python, with what training and retexturing need."""
-    _run([sys.executable, "-I", "-m", "venv", folder], Progress(0, 2, "Creating"), report)
-    pip = [interpreter(folder), "-I", "-m", "pip", "install", "--no-input", *PACKAGES, *_INPAINTING]
-    _run(pip, Progress(1, 2, "Downloading"), report)
+    """Make an environment from this Python for training and inpainting, and return its folder."""
+    make_venv = [sys.executable, "-I", "-m", "venv", folder]
+    _run(make_venv, Progress(done=0, total=2, stage="Creating"), report)
+
+    packages = [*PACKAGES, *_INPAINTING_PACKAGES]
+    install = [interpreter(folder), "-I", "-m", "pip", "install", "--no-input", *packages]
+    _run(install, Progress(done=1, total=2, stage="Downloading"), report)
     return folder
 
 
 def _run(command: list[str], progress: Progress, report: Report) -> None:
-    with subprocess.Popen(
-        command, creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0)
-    ) as process:
+    """Run a command, and keep reporting meanwhile so that the job can be cancelled."""
+    with subprocess.Popen(command, creationflags=NO_WINDOW) as process:
         try:
             while process.poll() is None:
                 report(progress)
-                time.sleep(0.2)
+                time.sleep(_POLL_SECONDS)
         finally:
             process.kill()
     if process.returncode:

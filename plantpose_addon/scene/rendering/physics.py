@@ -1,6 +1,10 @@
-"""Dropping a plan's loose bodies with Blender's rigid-body physics, in a scene of its own."""
+"""Dropping a scene's loose bodies with Blender's rigid-body physics, in a scene of its own.
 
-from typing import Any
+Bullet is tuned for bodies about one unit across, so the world is scaled until the smallest loose
+one is. The lengths and speeds here are in those units.
+"""
+
+from typing import Any, Literal
 
 import bpy
 import numpy as np
@@ -12,46 +16,61 @@ from ...core.synthesis.colliders import shrunk
 from ...core.synthesis.scene_spec import Body, SceneSpec
 from ..objects import new_mesh, new_object, write_vectors
 
-# Bullet is tuned for bodies about one unit across, so the world is scaled until the smallest is.
-# These are all in those units.
-_MARGIN = 0.01
 _GRAVITY = 15.0
-_STILL = 0.002
+_SUBSTEPS_PER_FRAME = 6
+_SOLVER_ITERATIONS = 20
 
-_FRAMES = 400
-_CHECK_EVERY = 6
+_HULL_MARGIN = 0.01
+# A concave mesh cannot be shrunk to make up for its margin, so it gets a thinner one.
+_MESH_MARGIN = _HULL_MARGIN / 10
+_FRICTION = 0.8
+_LINEAR_DAMPING = 0.3
+# Bullet has no rolling friction here, and this damping stands in for it.
+_ANGULAR_DAMPING = 0.95
+# Piles tremble for ever, so a body sleeps after two seconds of being slower than this.
+_SLEEP_VELOCITY = 0.3
+
+# The scene is at rest once no body has moved this far, at that many checks in a row.
+_MAX_MOTION_AT_REST = 0.002
+_CHECKS_AT_REST = 2
+_FRAMES_PER_CHECK = 6
+_MAX_FRAMES = 400
 
 
-def settle(plan: SceneSpec) -> list[Array] | None:
-    """`T_world_body` for each of the plan's bodies at rest, or None if one keeps moving."""
-    loose = [body for body in plan.bodies if body.loose]
+def settle(scene_spec: SceneSpec) -> list[Array] | None:
+    """Each body's `T_world_body` at rest, or None if one keeps moving."""
+    loose = scene_spec.loose_bodies
     if not loose:
-        return [body.T_world_body for body in plan.bodies]
+        return scene_spec.poses_with([])
     scale = 1 / min(body.mesh.extent.max() for body in loose)
+    centres = [body.mesh.surface_centre() for body in loose]
+    radii = np.array([body.mesh.extent.max() * scale / 2 for body in loose])
+
     scene = bpy.data.scenes.new("Physics")
     collection = bpy.data.collections.new("Physics")
     try:
         _add_world(scene, collection)
-        for body in plan.room + plan.bodies:
-            if body.concave:
-                _terrain(body.world_mesh().scaled(scale), collection)
-            elif not body.loose:
-                for points in body.colliders:
-                    _hull(points * scale, _scaled(body.T_world_body, scale), collection, "PASSIVE")
-        centres = [body.mesh.surface_centre() for body in loose]
-        objects = [_loose(b, c, scale, collection) for b, c in zip(loose, centres, strict=True)]
-        radii = np.array([body.mesh.extent.max() * scale / 2 for body in loose])
-        rest = _run(scene, objects, radii)
+        for body in scene_spec.room + scene_spec.bodies:
+            if not body.loose:
+                _add_static_body(body, scale, collection)
+        objects = [
+            _add_loose_body(body, centre, scale, collection)
+            for body, centre in zip(loose, centres, strict=True)
+        ]
+        rest_matrices = _simulate(scene, objects, radii)
     finally:
-        objects = list(collection.objects)
-        bpy.data.batch_remove([scene, collection, *objects, *(obj.data for obj in objects)])
-    if rest is None:
+        colliders = list(collection.objects)
+        meshes = [obj.data for obj in colliders]
+        bpy.data.batch_remove([scene, collection, *colliders, *meshes])
+    if rest_matrices is None:
         return None
-    poses = (
-        from_Rt(nearest_rotation(T[:3, :3]), T[:3, 3] / scale) @ from_Rt(t=-centre)
-        for T, centre in zip(rest, centres, strict=True)
-    )
-    return [next(poses) if body.loose else body.T_world_body for body in plan.bodies]
+
+    poses = []
+    for matrix, centre in zip(rest_matrices, centres, strict=True):
+        # Blender's matrices have single precision, so the rotation is made exact again.
+        T_world_centre = from_Rt(nearest_rotation(matrix[:3, :3]), matrix[:3, 3] / scale)
+        poses.append(T_world_centre @ from_Rt(t=-centre))
+    return scene_spec.poses_with(poses)
 
 
 def _add_world(scene: Any, collection: Any) -> None:
@@ -61,68 +80,102 @@ def _add_world(scene: Any, collection: Any) -> None:
     world = scene.rigidbody_world
     # Objects become rigid bodies as they are linked to this collection.
     world.collection = collection
-    world.substeps_per_frame = 6
-    world.solver_iterations = 20
-    world.point_cache.frame_end = _FRAMES
+    world.substeps_per_frame = _SUBSTEPS_PER_FRAME
+    world.solver_iterations = _SOLVER_ITERATIONS
+    world.point_cache.frame_end = _MAX_FRAMES
     scene.gravity = (0, 0, -_GRAVITY)
 
 
+def _add_static_body(body: Body, scale: float, collection: Any) -> None:
+    if body.concave:
+        _add_concave_mesh(body.world_mesh().scaled(scale), collection)
+        return
+    T_world_body = _scaled(body.T_world_body, scale)
+    for points in body.colliders:
+        _add_hull(points * scale, collection, kind="PASSIVE", T_world_hull=T_world_body)
+
+
+def _add_loose_body(body: Body, centre: Array, scale: float, collection: Any) -> Any:
+    """Add an object whose origin, which Bullet takes for the centre of mass, is at `centre`."""
+    pieces = [(points - centre) * scale for points in body.colliders]
+    T_world_centre = _scaled(body.T_world_body @ from_Rt(t=centre), scale)
+    obj = _add_hull(np.concatenate(pieces), collection, kind="ACTIVE", T_world_hull=T_world_centre)
+    rigid_body = obj.rigid_body
+    if len(pieces) > 1:
+        rigid_body.collision_shape = "COMPOUND"
+        for points in pieces:
+            part = _add_hull(points, collection, kind="ACTIVE")
+            part.parent = obj
+    # Mass follows length and not volume, because Bullet lets heavy bodies sink into light ones.
+    box_volume = float(np.prod(body.mesh.extent * scale))
+    rigid_body.mass = box_volume ** (1 / 3)
+    rigid_body.linear_damping = _LINEAR_DAMPING
+    rigid_body.angular_damping = _ANGULAR_DAMPING
+    rigid_body.use_deactivation = True
+    rigid_body.deactivate_linear_velocity = _SLEEP_VELOCITY
+    rigid_body.deactivate_angular_velocity = _SLEEP_VELOCITY
+    return obj
+
+
+def _add_hull(
+    points: Array,
+    collection: Any,
+    *,
+    kind: Literal["ACTIVE", "PASSIVE"],
+    T_world_hull: Array | None = None,
+) -> Any:
+    """Add an object that collides as the convex hull of points (N, 3)."""
+    data = bpy.data.meshes.new("Collider")
+    data.vertices.add(len(points))
+    write_vectors(data.vertices, shrunk(points, _HULL_MARGIN))
+    obj = new_object("Collider", data, collection, T_world_hull)
+    rigid_body = obj.rigid_body
+    rigid_body.type = kind
+    rigid_body.collision_shape = "CONVEX_HULL"
+    rigid_body.use_margin = True
+    rigid_body.collision_margin = _HULL_MARGIN
+    rigid_body.friction = _FRICTION
+    return obj
+
+
+def _add_concave_mesh(mesh: Mesh, collection: Any) -> None:
+    obj = new_object("Collider", new_mesh("Collider", mesh), collection)
+    rigid_body = obj.rigid_body
+    rigid_body.type = "PASSIVE"
+    rigid_body.collision_shape = "MESH"
+    rigid_body.collision_margin = _MESH_MARGIN
+    rigid_body.friction = _FRICTION
+
+
 def _scaled(T: Array, scale: float) -> Array:
+    """The same pose in a world that is scaled about its origin."""
     return from_Rt(T[:3, :3], T[:3, 3] * scale)
 
 
-def _hull(points: Array, T_world_hull: Array | None, collection: Any, kind: str) -> Any:
-    data = bpy.data.meshes.new("Collider")
-    data.vertices.add(len(points))
-    write_vectors(data.vertices, shrunk(points, _MARGIN))
-    obj = new_object("Collider", data, collection, T_world_hull)
-    rigid = obj.rigid_body
-    rigid.type, rigid.collision_shape = kind, "CONVEX_HULL"
-    rigid.use_margin, rigid.collision_margin = True, _MARGIN
-    rigid.friction = 0.8
-    return obj
-
-
-def _terrain(mesh: Mesh, collection: Any) -> None:
-    rigid = new_object("Collider", new_mesh("Collider", mesh), collection).rigid_body
-    rigid.type, rigid.collision_shape = "PASSIVE", "MESH"
-    rigid.collision_margin, rigid.friction = _MARGIN / 10, 0.8
-
-
-def _loose(body: Body, centre: Array, scale: float, collection: Any) -> Any:
-    """An object whose origin, which Bullet takes for the centre of mass, is the body's centre."""
-    pieces = [(points - centre) * scale for points in body.colliders]
-    T = _scaled(body.T_world_body @ from_Rt(t=centre), scale)
-    obj = _hull(np.concatenate(pieces), T, collection, "ACTIVE")
-    rigid = obj.rigid_body
-    if len(pieces) > 1:
-        rigid.collision_shape = "COMPOUND"
-        for points in pieces:
-            _hull(points, None, collection, "ACTIVE").parent = obj
-    # Masses follow size only loosely, because Bullet lets heavy bodies sink into light ones.
-    rigid.mass = float(np.prod(body.mesh.extent * scale)) ** (1 / 3)
-    # Bullet has no rolling friction here; this damping stands in for it.
-    rigid.linear_damping, rigid.angular_damping = 0.3, 0.95
-    # Piles tremble for ever, so bodies sleep after two seconds of hardly moving.
-    rigid.use_deactivation = True
-    rigid.deactivate_linear_velocity = rigid.deactivate_angular_velocity = 0.3
-    return obj
-
-
-def _run(scene: Any, objects: list[Any], radii: Array) -> Array | None:
+def _simulate(scene: Any, objects: list[Any], radii: Array) -> Array | None:
+    """The objects' matrices (N, 4, 4) once they are at rest, or None if they never are."""
     # Only a depsgraph that was updated this way runs the simulation.
     scene.view_layers[0].update()
-    before, calm = None, 0
-    for frame in range(1, _FRAMES):
+    previous = None
+    checks_at_rest = 0
+    for frame in range(1, _MAX_FRAMES):
         scene.frame_set(frame)
-        if frame % _CHECK_EVERY:
+        if frame % _FRAMES_PER_CHECK != 0:
             continue
-        now = np.array([obj.matrix_world for obj in objects], dtype=float)
-        if before is not None:
-            change = np.abs(now - before)
-            motion = change[:, :3, 3].max(axis=1) + radii * change[:, :3, :3].max(axis=(1, 2))
-            calm = calm + 1 if motion.max() < _STILL else 0
-            if calm == 2:
-                return now
-        before = now
+        matrices = np.array([obj.matrix_world for obj in objects], dtype=float)
+        if previous is not None and _motion(previous, matrices, radii) < _MAX_MOTION_AT_REST:
+            checks_at_rest += 1
+        else:
+            checks_at_rest = 0
+        if checks_at_rest == _CHECKS_AT_REST:
+            return matrices
+        previous = matrices
     return None
+
+
+def _motion(before: Array, after: Array, radii: Array) -> float:
+    """About the farthest that any point of N bodies moves between two poses (N, 4, 4) of each."""
+    change = np.abs(after - before)
+    translation = change[:, :3, 3].max(axis=1)
+    rotation = change[:, :3, :3].max(axis=(1, 2))
+    return float((translation + radii * rotation).max())

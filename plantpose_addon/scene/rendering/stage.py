@@ -1,4 +1,4 @@
-"""Building a plan as Blender objects."""
+"""Building a scene spec as Blender objects, and removing them again."""
 
 from typing import Any
 
@@ -8,94 +8,146 @@ import numpy as np
 from ...core.errors import PlantPoseError
 from ...core.geometry.transforms import from_Rt, rotation_between
 from ...core.shape.category import Materials
-from ...core.synthesis.scene_spec import Body, SceneSpec
+from ...core.synthesis.scene_spec import Body, Lamp, SceneSpec
 from .. import materials
 from ..objects import new_mesh, new_object, write_positions
 
-_DATA = ("objects", "meshes", "materials", "images", "lights", "cameras", "worlds", "node_groups")
+# The collections of `bpy.data` that building a scene adds to.
+_SCENE_DATA = (
+    "objects",
+    "meshes",
+    "materials",
+    "images",
+    "lights",
+    "cameras",
+    "worlds",
+    "node_groups",
+)
+
+# A sun lamp shines down its own Z. Its distance in metres matters only to the viewport.
+_LAMP_AXIS = np.array([0.0, 0, 1])
+_LAMP_DISTANCE = 2
 
 
-def build_scene(scene: Any, plan: SceneSpec) -> list[Any]:
-    """Add a plan and a camera to a scene, and return the objects of the plan's `bodies`.
+def build_scene(scene: Any, scene_spec: SceneSpec) -> None:
+    """Add a spec's bodies, sky and lamps to a Blender scene, and a camera.
 
-    Fruit k has the object index k + 1.
+    The spec's fruit k gets the object index k + 1.
     """
-    dressed: dict[Materials, Any] = {}
-    for body in plan.room:
-        add_body(body, scene.collection, dressed)
-    objects = [add_body(body, scene.collection, dressed) for body in plan.bodies]
-    fruit = (obj for obj, body in zip(objects, plan.bodies, strict=True) if body.fruit)
-    for index, obj in enumerate(fruit, 1):
-        obj.pass_index = index
-    scene.world = materials.new_world(plan.sky)
-    for lamp in plan.lamps:
-        light = bpy.data.lights.new("Lamp", "SUN")
-        light.color, light.energy, light.angle = lamp.colour, lamp.strength, lamp.spread
-        R = rotation_between(np.array([0.0, 0, 1]), lamp.direction)
-        new_object("Lamp", light, scene.collection, from_Rt(R, 2 * lamp.direction))
-    scene.camera = new_object("Camera", bpy.data.cameras.new("Camera"), scene.collection)
-    return objects
+    textured_meshes: dict[Materials, Any] = {}
+    fruit_count = 0
+    for body in scene_spec.room + scene_spec.bodies:
+        obj = add_body(body, scene.collection, textured_meshes)
+        if body.fruit:
+            fruit_count += 1
+            obj.pass_index = fruit_count
+    scene.world = materials.new_world(scene_spec.sky)
+    for lamp in scene_spec.lamps:
+        _add_lamp(lamp, scene.collection)
+    add_camera(scene)
 
 
-def add_body(body: Body, collection: Any, dressed: dict[Materials, Any] | None = None) -> Any:
-    """`dressed` keeps the meshes loaded with a user's materials, so as to share textures."""
+def add_body(
+    body: Body, collection: Any, textured_meshes: dict[Materials, Any] | None = None
+) -> Any:
+    """Add a body to a collection, and return its object.
+
+    `textured_meshes` caches the meshes with a user's materials, so that bodies share textures.
+    """
     name = body.fruit.category.name if body.fruit else "Prop"
-    if isinstance(body.look, Materials):
-        dressed = {} if dressed is None else dressed
-        if body.look not in dressed:
-            dressed[body.look] = load_textured_mesh(body.look)
-        data = dressed[body.look].copy()
+    if textured_meshes is None:
+        textured_meshes = {}
+    if isinstance(body.material, Materials):
+        if body.material not in textured_meshes:
+            textured_meshes[body.material] = _load_textured_mesh(body.material)
+        data = textured_meshes[body.material].copy()
         write_positions(data, body.mesh.vertices)
     else:
         data = new_mesh(name, body.mesh)
-        data.materials.append(materials.painted(name, body.look))
+        data.materials.append(materials.painted(name, body.material))
     return new_object(name, data, collection, body.T_world_body)
+
+
+def add_camera(scene: Any) -> None:
+    """Add a camera to a scene, and make it the active one."""
+    scene.camera = new_object("Camera", bpy.data.cameras.new("Camera"), scene.collection)
 
 
 def pack_textures(obj: Any) -> None:
     """Keep an object's generated textures when the file is saved."""
-    for material in filter(None, getattr(obj.data, "materials", ())):
-        for node in material.node_tree.nodes if material.node_tree else ():
-            image = getattr(node, "image", None)
-            if image and image.source == "GENERATED":
+    for material in _materials_of(obj.data):
+        for image in images_of(material):
+            if image.source == "GENERATED":
                 image.pack()
 
 
-def load_textured_mesh(look: Materials) -> Any:
-    known = _blocks(*_DATA, "libraries", "texts", "shape_keys")
-    try:
-        with bpy.data.libraries.load(str(look.path)) as (stored, loaded):
-            loaded.meshes = stored.meshes[:1]
-    except OSError as error:
-        raise PlantPoseError(f"Cannot read {look.path}: {error}") from error
-    # Drivers and scripts are code, which a colleague's category must not bring along.
-    for block in _blocks(*_DATA, "shape_keys") - known:
-        for owner in filter(None, (block, getattr(block, "node_tree", None))):
-            owner.animation_data_clear()
-    bpy.data.batch_remove(_blocks("texts") - known)
-    # Appending leaves an entry for the file, which may be a temporary one.
-    bpy.data.batch_remove([lib for lib in _blocks("libraries") - known if not lib.users_id])
-    if not loaded.meshes:
-        raise PlantPoseError(f"Cannot read {look.path}: it holds no mesh.")
-    return loaded.meshes[0]
-
-
-def _blocks(*kinds: str) -> set[Any]:
-    return {block for kind in kinds for block in getattr(bpy.data, kind)}
+def images_of(owner: Any) -> set[Any]:
+    """The images in the nodes of a material or world."""
+    if not owner.node_tree:
+        return set()
+    return {node.image for node in owner.node_tree.nodes if getattr(node, "image", None)}
 
 
 def remove_objects(objects: list[Any]) -> None:
     """Remove objects of ours, with whatever data only they use."""
-    data = {obj.data for obj in objects}
-    used = {m for block in data for m in getattr(block, "materials", ()) if m}
-    images = {
-        getattr(node, "image", None) for m in used if m.node_tree for node in m.node_tree.nodes
-    }
+    used_data = {obj.data for obj in objects if obj.data}
+    used_materials = {material for data in used_data for material in _materials_of(data)}
+    used_images = {image for material in used_materials for image in images_of(material)}
     bpy.data.batch_remove(objects)
-    for group in (data, used, images):
-        bpy.data.batch_remove([block for block in group if block and not block.users])
+    remove_unused(used_data)
+    remove_unused(used_materials)
+    remove_unused(used_images)
+
+
+def remove_unused(blocks: set[Any]) -> None:
+    """Remove those of the data-blocks that have no users."""
+    bpy.data.batch_remove([block for block in blocks if not block.users])
 
 
 def clear_everything() -> None:
     """Empty a worker's Blender. Never call this where a user's scene is open."""
-    bpy.data.batch_remove(_blocks(*_DATA, "libraries"))
+    bpy.data.batch_remove(_blocks(*_SCENE_DATA, "libraries"))
+
+
+def _add_lamp(lamp: Lamp, collection: Any) -> None:
+    light = bpy.data.lights.new("Lamp", "SUN")
+    light.color = lamp.colour
+    light.energy = lamp.strength
+    light.angle = lamp.spread
+    R = rotation_between(_LAMP_AXIS, lamp.direction)
+    new_object("Lamp", light, collection, from_Rt(R, _LAMP_DISTANCE * lamp.direction))
+
+
+def _load_textured_mesh(source: Materials) -> Any:
+    """The mesh, with its materials, in a category's .blend file."""
+    earlier_blocks = _blocks(*_SCENE_DATA, "libraries", "texts", "shape_keys")
+    try:
+        with bpy.data.libraries.load(str(source.path)) as (stored, loaded):
+            loaded.meshes = stored.meshes[:1]
+    except OSError as error:
+        raise PlantPoseError(f"Cannot read {source.path}: {error}") from error
+
+    # Drivers and scripts are code, which a colleague's category must not bring along.
+    for block in _blocks(*_SCENE_DATA, "shape_keys") - earlier_blocks:
+        block.animation_data_clear()
+        if getattr(block, "node_tree", None):
+            block.node_tree.animation_data_clear()
+    bpy.data.batch_remove(_blocks("texts") - earlier_blocks)
+
+    # Appending leaves an entry for the file, which may be a temporary one.
+    new_libraries = _blocks("libraries") - earlier_blocks
+    bpy.data.batch_remove([library for library in new_libraries if not library.users_id])
+
+    if not loaded.meshes:
+        raise PlantPoseError(f"Cannot read {source.path}: it holds no mesh.")
+    return loaded.meshes[0]
+
+
+def _materials_of(data: Any) -> list[Any]:
+    """The materials in a mesh's slots, which may be empty. Cameras and lights have no slots."""
+    return [material for material in getattr(data, "materials", ()) if material]
+
+
+def _blocks(*kinds: str) -> set[Any]:
+    """All data-blocks in these collections of `bpy.data`."""
+    return {block for kind in kinds for block in getattr(bpy.data, kind)}
