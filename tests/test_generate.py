@@ -177,6 +177,7 @@ def test_keywords_give_the_same_dataset_as_the_commands_flags(tmp_path, size, si
         ({"scenes": 0}, "number of scenes"),
         ({"workers": 0}, "number of workers"),
         ({"quality": "best"}, "quality"),
+        ({"units": "feet"}, "feet"),
         ({"camera": Camera.centred(5000.0, 5000, 5000)}, "16 megapixels"),
         ({"categories": ["lime", "lime"]}, "its own name"),
         ({"out": "."}, "already holds other files"),

@@ -10,6 +10,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from ...core.errors import PlantPoseError
+from ...core.geometry.units import stated_size
 from ...core.shape.category import Category
 from ...core.shape.lattice import Size
 from ...core.synthesis.dataset_spec import DatasetSpec, EngineName
@@ -100,8 +101,7 @@ def generate(
     fruit = _load_categories(categories, lattice)
     if not fruit and not mesh_files:
         raise PlantPoseError("Say which fruit to render.", parameters=["categories", "mesh"])
-    if not mesh_files and (units or length_mm or skin):
-        raise PlantPoseError("Units, a length and a skin go with a mesh.", parameters=["mesh"])
+    _check_mesh_options(mesh_files, units=units, length_mm=length_mm, skin=skin)
     _check_categories(fruit)
 
     _require_packages(engine, ray)
@@ -162,6 +162,16 @@ def _check_limits(dataset_spec: DatasetSpec, scenes: int, workers: int | None) -
         raise PlantPoseError(
             "Frames can have at most 16 megapixels. Scale the camera down.", parameters=["camera"]
         )
+
+
+def _check_mesh_options(
+    mesh_files: list[Path | str], *, units: str | None, length_mm: float | None, skin: str | None
+) -> None:
+    if mesh_files:
+        # This refuses an unknown unit, an implausible length, and both at once.
+        stated_size(units, length_mm)
+    elif units or length_mm or skin:
+        raise PlantPoseError("Units, a length and a skin go with a mesh.", parameters=["mesh"])
 
 
 def _check_categories(categories: list[Category]) -> None:
