@@ -2,7 +2,7 @@
 
 python benchmarks/grip.py
 
-The least force that holds a fruit is found by loosening the grip until it slides by 1 mm or turns
+The least force that holds a fruit is found by loosening the grip until it slides by 1 mm or rotates
 by 3°. Its weight over the friction coefficient is less, as that leaves out the torque on the pads.
 The jolt pulls the held fruit down by 1.5 times its weight, rising and falling over 0.24 s.
 """
@@ -17,85 +17,122 @@ from plantpose_addon.core.estimation.estimate import Estimate
 from plantpose_addon.core.geometry.transforms import from_Rt, transform
 from plantpose_addon.core.synthesis.colliders import convex_pieces
 from plantpose_addon.formats.categories import load_category
+from plantpose_addon.picking.friction import Fingertip
 from plantpose_addon.picking.grasps import rank_grasps
+from plantpose_addon.picking.grip import COMMAND_HZ
 from plantpose_addon.picking.gripper import Gripper
-from plantpose_addon.picking.motion import Planner
+from plantpose_addon.picking.motion import MotionPlanner
 from plantpose_addon.picking.robot import Robot
-from plantpose_addon.picking.simulation import Failed, Scene, Simulation
+from plantpose_addon.picking.simulation import PickFailed, SimulatedScene, Simulation
 
-_COS_HALF_TURN = math.cos(math.radians(1.5))
 TABLE = np.array([0.0, 0, 1, 0])
+PLACE = np.array([0, 0.38])
+GRAVITY = 9.81
+
+MAX_SLIDE = 0.001
+# The dot product of two quaternions is the cosine of half the angle between them.
+MIN_QUATERNION_DOT = math.cos(math.radians(3 / 2))
+JOLT_IN_WEIGHTS = 1.5
 
 
-def lying(name):
+def fruit_on_table(name):
+    """The category's base mesh, resting on the table in front of the arm."""
     category = load_category(name)
-    T = from_Rt(t=(0.38, 0, -category.mesh.bounds[0, 2]))
-    return Estimate(category, T, np.zeros((category.space.lattice.count, 3)))
+    T_robot_fruit = from_Rt(t=(0.38, 0, -category.mesh.bounds[0, 2]))
+    return Estimate(category, T_robot_fruit, np.zeros((category.space.lattice.count, 3)))
 
 
 def lifted(fruit, mass, seed=0):
+    """A simulation in which the fruit has been picked up, and held still for three seconds."""
     robot = Robot(Gripper.for_category(fruit.category))
-    planner = Planner(robot, np.zeros((0, 3)), fruit.mesh().vertices)
-    motion = planner.plan(rank_grasps(fruit, robot.gripper, TABLE), np.array([0, 0.38]))
+    planner = MotionPlanner(robot, obstacles=np.zeros((0, 3)), fruit_vertices=fruit.mesh().vertices)
+    plan = planner.plan(rank_grasps(fruit, robot.gripper, TABLE), PLACE)
     pieces = [transform(fruit.T_camera_fruit, piece) for piece in convex_pieces(fruit.shape())]
-    simulation = Simulation(robot, Scene(pieces, mass), np.random.default_rng(seed))
-    simulation.take(motion)
-    simulation.hold(3)
+    simulation = Simulation(robot, SimulatedScene(pieces, mass), np.random.default_rng(seed))
+    simulation.pick_up(plan)
+    simulation.hold(seconds=3)
     return simulation
 
 
 def steady_force(simulation):
+    """The mean grip force over the last second."""
     simulation.require_held("dropped")
-    return np.mean([row[1] for row in simulation.forces[-50:]])
+    return np.mean([sample.grip_force for sample in simulation.force_log[-COMMAND_HZ:]])
 
 
 def least_force(simulation):
-    force, data, fruit = steady_force(simulation), simulation.data, simulation.fruit
-    place, turn = data.xipos[fruit].copy(), data.xquat[fruit].copy()
-    simulation.control.command = lambda: force
-    with suppress(Failed):
-        while (
-            math.dist(data.xipos[fruit], place) < 0.001
-            and data.xquat[fruit] @ turn > _COS_HALF_TURN
-        ):
+    """The grip force at which the fruit starts to slip."""
+    force = steady_force(simulation)
+    # These are views, which follow the simulation.
+    position = simulation.data.xipos[simulation.fruit_body]
+    quaternion = simulation.data.xquat[simulation.fruit_body]
+    start_position = position.copy()
+    start_quaternion = quaternion.copy()
+
+    def is_still():
+        slide = math.dist(position, start_position)
+        return slide < MAX_SLIDE and quaternion @ start_quaternion > MIN_QUATERNION_DOT
+
+    simulation.controller.command = lambda: force
+    with suppress(PickFailed):
+        while is_still():
             force *= 0.99
-            simulation.hold(0.1)
+            simulation.hold(seconds=0.1)
     return force
 
 
-def survives_jolt(simulation, mass, dynamic):
-    simulation.control.use_dynamic, simulation.bruising = dynamic, math.inf
+def jolt(simulation, mass, *, use_dynamic_force):
+    """Pull the held fruit down. The result is "held", or the cause of the failure."""
+    simulation.controller.use_dynamic_force = use_dynamic_force
+    simulation.bruising_force = math.inf
+    peak_pull = JOLT_IN_WEIGHTS * GRAVITY * mass
     try:
-        for share in np.sin(np.linspace(0, np.pi, 24)) ** 2:
-            simulation.data.xfrc_applied[simulation.fruit, 2] = -1.5 * 9.81 * mass * share
-            simulation.hold(0.01)
-        simulation.hold(0.5)
+        for fraction in np.sin(np.linspace(0, np.pi, 24)) ** 2:
+            simulation.data.xfrc_applied[simulation.fruit_body, 2] = -peak_pull * fraction
+            simulation.hold(seconds=0.01)
+        simulation.hold(seconds=0.5)
         simulation.require_held("dropped")
-    except Failed as failure:
+    except PickFailed as failure:
         return str(failure)
     return "held"
 
 
-if __name__ == "__main__":
-    apple = lying("apple")
-    for grams in (40, 100, 200, 300):
-        mass = grams / 1000
-        runs = [lifted(apple, mass) for _ in range(3)]
-        force = steady_force(runs[2])
-        least, sliding = least_force(runs[2]), 9.81 * mass / 0.8
-        print(
-            f"{grams} g: {force:.2f} N, {force / least:.2f} × least, {force / sliding:.2f} × mg/μ"
-        )
-        static, full = (survives_jolt(runs[dynamic], mass, dynamic) for dynamic in (False, True))
-        print(f"  Jolted: static {static}, full {full}", end="")
-        print(f", with a peak of {runs[1].peak:.1f} N")
-    cloud = np.random.default_rng(0).uniform((0.1, -0.3, -0.001), (0.7, 0.3, 0), (50_000, 3))
+def measure_grip(fruit, mass_g):
+    mass = mass_g / 1000
+    simulation = lifted(fruit, mass)
+    force = steady_force(simulation)
+    least = least_force(simulation)
+    sliding = GRAVITY * mass / Fingertip().mu
+    print(f"{mass_g} g: {force:.2f} N, {force / least:.2f} × least, {force / sliding:.2f} × mg/μ")
+
+    static_outcome = jolt(lifted(fruit, mass), mass, use_dynamic_force=False)
+    simulation = lifted(fruit, mass)
+    full_outcome = jolt(simulation, mass, use_dynamic_force=True)
+    print(
+        f"  Jolted: static {static_outcome}, full {full_outcome}, "
+        f"with a peak of {simulation.peak_force:.1f} N"
+    )
+
+
+def time_ranking(name, cloud):
+    fruit = fruit_on_table(name)
+    seconds = []
+    for _ in range(20):
+        began = time.perf_counter()
+        grasps = rank_grasps(fruit, Gripper.for_category(fruit.category), TABLE, cloud)
+        seconds.append(time.perf_counter() - began)
+    median_ms = 1000 * np.median(seconds)
+    print(f"{name}: {len(grasps)} grasps among {len(cloud):,} points in {median_ms:.1f} ms")
+
+
+def main():
+    apple = fruit_on_table("apple")
+    for mass_g in (40, 100, 200, 300):
+        measure_grip(apple, mass_g)
+    table_cloud = np.random.default_rng(0).uniform((0.1, -0.3, -0.001), (0.7, 0.3, 0), (50_000, 3))
     for name in ("apple", "lime", "banana"):
-        fruit, times = lying(name), []
-        for _ in range(20):
-            began = time.perf_counter()
-            grasps = rank_grasps(fruit, Gripper.for_category(fruit.category), TABLE, cloud)
-            times.append(time.perf_counter() - began)
-        print(
-            f"{name}: {len(grasps)} grasps among 50,000 points in {1000 * np.median(times):.1f} ms"
-        )
+        time_ranking(name, table_cloud)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,232 +1,263 @@
-"""Proposing grasps on an estimated fruit, dropping those that cannot work, and ranking the rest."""
+"""Sampling grasps on an estimated fruit, dropping those that cannot work, and ranking the rest."""
 
 from dataclasses import dataclass
-from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from ..core.arrays import Array
 from ..core.estimation.estimate import Estimate
 from ..core.geometry.pointcloud import PointCloud, sample_surface
-from ..core.geometry.transforms import from_Rt, rotation_about, rotation_between, transform, unit
+from ..core.geometry.transforms import from_Rt, transform, unit
 from ..core.shape.canonical_frame import is_elongated
 from ..core.threads import one_thread
-from .gripper import PAD, Gripper, boxes
+from .grasp_geometry import (
+    COLLISION_MARGIN,
+    PadContacts,
+    close_pads,
+    obstacle_distances,
+    subsample_obstacles,
+)
+from .grasp_sampling import ToolPoses, sample_antipodal, sample_spherical
+from .gripper import Gripper
 
-APPROACH = 0.12
-_SAMPLES, _NEAR_POINTS, _FAR_POINTS = 700, 1500, 400
-# The room between each pad and the fruit before closing: the first that is free of obstacles.
-_CLEARANCES = (0.012, 0.006, 0.003)
-_MARGIN, _SPARE, _FLOOR = 0.002, 0.012, 0.008
-_MIN_FACING = np.cos(np.radians(32))
-_MOST, _ENOUGH, _GOOD = 16, 6, 0.35
-# In a corner only the pads' edges reach the fruit: the tool's shift in X and Z, and the firmness.
-_SHIFTS = (
-    (0, 0, 1), (0, -0.005, 1.3), (0.007, 0, 1.4), (-0.007, 0, 1.4), (0.007, -0.006, 1.8),
-    (-0.007, -0.006, 1.8), (0.011, -0.008, 2.6), (-0.011, -0.008, 2.6),
-)  # fmt: skip
+# Lengths are in metres.
+APPROACH_DISTANCE = 0.12
+
+_SURFACE_SAMPLES = 700
+_MAX_GRASPS = 16
+# The search stops at this many grasps, once the best has this quality before its force penalty.
+_ENOUGH_GRASPS = 6
+_GOOD_QUALITY = 0.35
+_MAX_COLLISION_CHECKS = 3 * _MAX_GRASPS
+
+# The cosine between the approach and straight down.
+_MIN_DOWNWARDNESS = 0.3
+_MIN_ALIGNMENT = np.cos(np.radians(32))
+# The gripper must be able to close this far past the fruit's width.
+_MIN_OVERTRAVEL = 0.003
+# A fruit that is up to this far above the table lies on something, such as a punnet's floor.
+_MAX_SUPPORT_HEIGHT = 0.008
+
+# The gap between each pad and the fruit before closing. A grasp takes the first that is free.
+_WIDEST_CLEARANCE = 0.012
+_TIGHTEST_CLEARANCE = 0.003
+_CLEARANCES = (_WIDEST_CLEARANCE, 0.006, _TIGHTEST_CLEARANCE)
+# With enough grasps, a tighter clearance is tried only for one that is this many times better.
+_MUCH_BETTER = 2
+# The camera does not see all of a wall, so a grasp that passes nearer than this ranks lower.
+_SAFE_DISTANCE = 0.012
+
+_ALIGNMENT_EXPONENT = 4
+# The quality of a horizontal approach, and what coming from straight above adds to it.
+_HORIZONTAL_QUALITY = 0.7
+_FROM_ABOVE_QUALITY = 0.3
+# The weight's lever about the closing axis that halves the quality.
+_HALVING_LEVER = 0.01
+
 # A long fruit's ridges meet the pads about 8° off square, which costs this much friction.
-_RIDGED = 1.3
-_CORNERS = np.array(list(product((-1, 1), repeat=3)))
-# The paper's tilts of 30° and 45°, and straight down, all round the axis.
-_SPHERE = np.array(
-    [
-        rotation_about([0, 0, turn]) @ np.diag([1.0, -1, -1]) @ rotation_about([0, tilt, 0])
-        for tilt in np.radians([0, 30, 45])
-        for turn in np.radians(np.arange(0, 360, 30) if tilt else np.arange(0, 180, 15))
-    ]
+_RIDGE_FORCE_FACTOR = 1.3
+# Tips and dimples give a pad little to rest on, so a grasp along the axis needs this much more.
+_AXIAL_EXTRA_FORCE = 0.6
+_AXIAL_EXPONENT = 4
+
+
+class _Shift(NamedTuple):
+    """A shift of the tool along its own X and Z, and how many times harder it must then grip."""
+
+    x: float
+    z: float
+    force_factor: float
+
+
+# In a corner only the pads' edges reach the fruit. These are tried in order, as far as needed.
+_SHIFTS = (
+    _Shift(x=0, z=0, force_factor=1),
+    _Shift(x=0, z=-0.005, force_factor=1.3),
+    _Shift(x=0.007, z=0, force_factor=1.4),
+    _Shift(x=-0.007, z=0, force_factor=1.4),
+    _Shift(x=0.007, z=-0.006, force_factor=1.8),
+    _Shift(x=-0.007, z=-0.006, force_factor=1.8),
+    _Shift(x=0.011, z=-0.008, force_factor=2.6),
+    _Shift(x=-0.011, z=-0.008, force_factor=2.6),
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Grasp:
-    """`T` places the tool. `width` is the fruit's between the pads, and `quality` is 0 to 1.
+    """One way for a parallel gripper to hold a fruit.
 
-    `firmness` is how many times harder it must grip than one that meets the pads' middles.
+    Attributes:
+        T: The tool's pose (4, 4) in metres, in the frame that the fruit's pose is given in, which
+            is the camera's for a prediction. The tool's origin lies between the pads, its Z is
+            the approach, and the jaws slide along its Y.
+        width: The fruit's width between the pads, in metres.
+        opening: The gap between the pads during the approach, in metres.
+        quality: From 0 to 1. Higher is better.
+        force_factor: How many times harder it must grip than a grasp that meets the fruit with
+            the middles of the pads.
     """
 
     T: Array
     width: float
     opening: float
     quality: float
-    firmness: float = 1.0
+    force_factor: float = 1.0
 
-    def before(self) -> Array:
-        """The pre-grasp pose."""
-        return self.T @ from_Rt(t=(0, 0, -APPROACH))
+    def __repr__(self) -> str:
+        x, y, z = self.T[:3, 3]
+        return (
+            f"<Grasp at ({x:.3f}, {y:.3f}, {z:.3f}) m, "
+            f"{1000 * self.width:.0f} mm wide, quality {self.quality:.2f}>"
+        )
+
+    def pregrasp_pose(self) -> Array:
+        """The tool's pose (4, 4) at the start of the approach, 0.12 m behind `T`."""
+        return self.T @ from_Rt(t=(0, 0, -APPROACH_DISTANCE))
 
 
 @dataclass(frozen=True, eq=False)
-class _Site:
-    """The fruit's surface, centre of mass and axis, and what stands around it."""
+class _GraspTarget:
+    """A fruit and what stands around it, in the frame of its estimate."""
 
     surface: PointCloud
-    centre: Array
+    centre_of_mass: Array
     axis: Array
     up: Array
     table: Array | None
-    near: Array
+    obstacles: Array
 
 
 @one_thread
 def rank_grasps(
     fruit: Estimate, gripper: Gripper, table: Array | None = None, obstacles: Array | None = None
 ) -> list[Grasp]:
-    """Grasps in the estimate's frame, the best first.
+    """Up to 16 collision-free grasps of a fruit, the best first.
 
-    `table` is a plane (4,) that is positive above it. Without one, up is towards the camera.
-    `obstacles` (N, 3) are points of neighbours and of the depth cloud, the fruit's own left out.
+    The grasps, the table and the obstacles are in metres, in the frame that the fruit's pose is
+    given in. For a prediction, that is the camera's.
+
+    Args:
+        fruit: The estimate to grasp.
+        gripper: The gripper, such as `Gripper.for_category(fruit.category)`.
+        table: A plane (4,): its upward unit normal, then its offset, so that it is positive
+            above the table. Without one, up is towards the camera.
+        obstacles: Points (N, 3) of neighbours and of the depth cloud, without the fruit's own.
     """
-    mesh, rng = fruit.mesh(), np.random.default_rng(0)
-    surface = sample_surface(mesh, _SAMPLES, rng)
-    centre = _centre_of_mass(fruit)
-    up = unit(-centre) if table is None else table[:3]
-    axis = fruit.T_camera_fruit[:3, :3] @ fruit.category.axis
+    target = _grasp_target(fruit, table, obstacles)
     if is_elongated(fruit.category.mesh.extent):
-        (R, places), least = _antipodal(fruit, mesh.vertices, up), _RIDGED
+        poses = sample_antipodal(fruit, target.up)
+        shape_force_factor = _RIDGE_FORCE_FACTOR
     else:
-        # A fruit on its side points its axis at the table's edge, so the vertical is sampled too.
-        poles = (axis * np.copysign(1, axis @ up), up)
-        R = np.concatenate([_frame_on(pole) @ _SPHERE for pole in poles])
-        places, least = np.tile(centre, (len(R), 1)), 1.0
-    if table is not None:
-        # A fruit that is a little above the table lies on something, such as a punnet's floor.
-        table = table - (0, 0, 0, np.clip((mesh.vertices @ up).min() + table[3], 0, _FLOOR))
-        obstacles = None if obstacles is None else obstacles[obstacles @ up + table[3] > 0]
-    near = _thinned(obstacles, centre, fruit.shape().extent.max(), rng)
-    site, grasps = _Site(surface, centre, axis, up, table, near), list[Grasp]()
-    from_above = R[..., 2] @ up < -0.3
-    R, places = R[from_above], places[from_above]
-    for x, z, firmness in _SHIFTS:
-        grasps += _ranked(R, places + R @ (x, 0, z), least * firmness, gripper, site)
-        best = max((grasp.quality for grasp in grasps), default=0)
-        if len(grasps) >= _ENOUGH and best * (least * firmness) ** 2 > _GOOD:
+        poses = sample_spherical(target.centre_of_mass, target.axis, target.up)
+        shape_force_factor = 1.0
+    poses = poses[poses.approach_axes @ target.up < -_MIN_DOWNWARDNESS]
+
+    grasps: list[Grasp] = []
+    for shift in _SHIFTS:
+        force_factor = shape_force_factor * shift.force_factor
+        grasps += _feasible_grasps(poses.shifted(shift.x, shift.z), force_factor, gripper, target)
+        has_enough = len(grasps) >= _ENOUGH_GRASPS
+        if has_enough and _best_quality(grasps) * force_factor**2 > _GOOD_QUALITY:
             break
-    return sorted(grasps, key=lambda grasp: -grasp.quality)[:_MOST]
+    return sorted(grasps, key=lambda grasp: -grasp.quality)[:_MAX_GRASPS]
 
 
-def _ranked(R: Array, places: Array, least: float, gripper: Gripper, site: _Site) -> list[Grasp]:
-    places, widths, facing = _close(R, places, site.surface)
-    # The weight's lever about the pads' axis must be held by their small torsional friction.
-    lever = np.abs(np.sum(np.cross(site.centre - places, site.up) * R[..., 1], axis=1))
-    level, downward = 1 - np.abs(R[..., 1] @ site.up), -R[..., 2] @ site.up
-    quality = facing**4 * level * (0.7 + 0.3 * downward) / (1 + (lever / 0.01) ** 2)
-    # Tips and dimples give a pad little to rest on.
-    firmness = least * (1 + 0.6 * (R[..., 1] @ site.axis) ** 4)
-    quality /= firmness**2
-    usable = (widths > gripper.closed + 0.003) & (widths + 2 * _CLEARANCES[-1] <= gripper.open)
-    usable &= facing > _MIN_FACING
+def _grasp_target(fruit: Estimate, table: Array | None, obstacles: Array | None) -> _GraspTarget:
+    rng = np.random.default_rng(0)
+    mesh = fruit.mesh()
+    surface = sample_surface(mesh, _SURFACE_SAMPLES, rng)
+    centre = _centre_of_mass(fruit)
+    if obstacles is None:
+        obstacles = np.zeros((0, 3))
+
+    if table is None:
+        up = unit(-centre)
+    else:
+        up = table[:3]
+        height = (mesh.vertices @ up).min() + table[3]
+        table = table - (0, 0, 0, np.clip(height, 0, _MAX_SUPPORT_HEIGHT))
+        obstacles = obstacles[obstacles @ up + table[3] > 0]
+
+    return _GraspTarget(
+        surface=surface,
+        centre_of_mass=centre,
+        axis=fruit.T_camera_fruit[:3, :3] @ fruit.category.axis,
+        up=up,
+        table=table,
+        obstacles=subsample_obstacles(obstacles, centre, fruit.shape().extent.max(), rng),
+    )
+
+
+def _centre_of_mass(fruit: Estimate) -> Array:
+    """The mean of the tetrahedra from the fruit's origin to its faces, weighted by their volume."""
+    shape = fruit.shape()
+    triangles = shape.vertices[shape.faces]
+    volumes = np.sum(shape.face_vectors() * triangles[:, 0], axis=1)
+    centre = volumes @ triangles.sum(axis=1) / (4 * volumes.sum())
+    return transform(fruit.T_camera_fruit, centre)
+
+
+def _feasible_grasps(
+    poses: ToolPoses, force_factor: float, gripper: Gripper, target: _GraspTarget
+) -> list[Grasp]:
+    """The best of the poses that fit the gripper, each with the widest clearance that is free."""
+    contacts = close_pads(poses, target.surface)
+    axial_cosines = poses.closing_axes @ target.axis
+    force_factors = force_factor * (1 + _AXIAL_EXTRA_FORCE * axial_cosines**_AXIAL_EXPONENT)
+    qualities = _contact_qualities(contacts, target) / force_factors**2
+    remaining = _fits(contacts, gripper)
+
     grasps: list[Grasp] = []
     for clearance in _CLEARANCES:
-        chosen = np.flatnonzero(usable)
-        # The tightest fit is the last chance, so every grasp gets it.
-        tried = None if clearance == _CLEARANCES[-1] and len(grasps) < _ENOUGH else 3 * _MOST
-        chosen = chosen[np.argsort(-quality[chosen])][:tried]
-        openings = np.minimum(widths[chosen] + 2 * clearance, gripper.open)
-        room = _room(R[chosen], places[chosen], widths[chosen], openings, site)
-        # The camera does not see all of a wall, so room to spare counts.
-        worth = np.sqrt(clearance / _CLEARANCES[0] * (room / _SPARE).clip(0, 1)) * quality[chosen]
-        free = room > _MARGIN
-        grasps += [
-            Grasp(
-                from_Rt(R[k], places[k]),
-                float(widths[k]),
-                float(opening),
-                float(value),
-                float(firmness[k]),
+        candidates = np.flatnonzero(remaining)
+        candidates = candidates[np.argsort(-qualities[candidates])]
+        is_last_chance = clearance == _TIGHTEST_CLEARANCE and len(grasps) < _ENOUGH_GRASPS
+        if not is_last_chance:
+            candidates = candidates[:_MAX_COLLISION_CHECKS]
+
+        openings = np.minimum(contacts.widths[candidates] + 2 * clearance, gripper.max_opening)
+        distances = obstacle_distances(
+            contacts[candidates], openings, obstacles=target.obstacles, table=target.table
+        )
+        safety = np.sqrt(clearance / _WIDEST_CLEARANCE * (distances / _SAFE_DISTANCE).clip(0, 1))
+        for row in np.flatnonzero(distances > COLLISION_MARGIN):
+            index = candidates[row]
+            remaining[index] = False
+            grasp = Grasp(
+                T=from_Rt(contacts.poses.R[index], contacts.poses.positions[index]),
+                width=float(contacts.widths[index]),
+                opening=float(openings[row]),
+                quality=float(safety[row] * qualities[index]),
+                force_factor=float(force_factors[index]),
             )
-            for k, opening, value in zip(chosen[free], openings[free], worth[free], strict=True)
-        ]
-        usable[chosen[free]] = False
-        # A tighter fit is still worth trying for a grasp that is much better.
-        if len(grasps) >= _MOST and quality[usable].max(initial=0) < 2 * max(
-            g.quality for g in grasps
-        ):
+            grasps.append(grasp)
+
+        best_remaining = qualities[remaining].max(initial=0)
+        if len(grasps) >= _MAX_GRASPS and best_remaining < _MUCH_BETTER * _best_quality(grasps):
             break
     return grasps
 
 
-def _centre_of_mass(fruit: Estimate) -> Array:
-    shape = fruit.shape()
-    corners = shape.vertices[shape.faces]
-    volumes = np.sum(shape.face_vectors() * corners[:, 0], axis=1)
-    return transform(fruit.T_camera_fruit, volumes @ corners.sum(axis=1) / (4 * volumes.sum()))
+def _contact_qualities(contacts: PadContacts, target: _GraspTarget) -> Array:
+    """From 0 to 1 (G,): best for square contacts, level jaws, no lever and a top approach."""
+    poses = contacts.poses
+    squareness = contacts.alignments**_ALIGNMENT_EXPONENT
+    levelness = 1 - np.abs(poses.closing_axes @ target.up)
+    downwardness = -poses.approach_axes @ target.up
+    approach_quality = _HORIZONTAL_QUALITY + _FROM_ABOVE_QUALITY * downwardness
+    # The weight's torque about the closing axis must be held by the pads' small torsional friction.
+    moments = np.cross(target.centre_of_mass - poses.positions, target.up)
+    levers = np.abs(np.sum(moments * poses.closing_axes, axis=1))
+    return squareness * levelness * approach_quality / (1 + (levers / _HALVING_LEVER) ** 2)
 
 
-def _frame_on(pole: Array) -> Array:
-    """A rotation that takes Z to the pole."""
-    flip = np.diag([1.0, -1, -1]) if pole[2] < 0 else np.eye(3)
-    return rotation_between(flip[:, 2], pole) @ flip
+def _fits(contacts: PadContacts, gripper: Gripper) -> Array:
+    """Whether (G,) the fruit's width is within the stroke, and both pads meet it nearly square."""
+    can_close = contacts.widths > gripper.min_opening + _MIN_OVERTRAVEL
+    can_open = contacts.widths + 2 * _TIGHTEST_CLEARANCE <= gripper.max_opening
+    return can_close & can_open & (contacts.alignments > _MIN_ALIGNMENT)
 
 
-def _antipodal(fruit: Estimate, vertices: Array, up: Array) -> tuple[Array, Array]:
-    """Across the middle half of the centre line, from above and from either side of that."""
-    along = fruit.category.mesh.vertices @ fruit.category.axis
-    along = (along - along.min()) / np.ptp(along)
-    stations = np.linspace(0.22, 0.78, 17)
-    nearness = np.exp(-(((along - stations[:, None]) / 0.04) ** 2))
-    line = nearness @ vertices / nearness.sum(axis=1, keepdims=True).clip(1e-30)
-    tangents = unit(line[2:] - line[:-2])
-    side = unit(np.cross(up, tangents))
-    down = np.cross(side, tangents)
-    frames = np.stack([np.cross(side, down), side, down], axis=2)
-    rolls = [rotation_about([roll, 0, 0]) for roll in np.radians([0, -15, 15, -30, 30])]
-    return np.concatenate([frames @ roll for roll in rolls]), np.tile(line[1:-1], (len(rolls), 1))
-
-
-def _close(R: Array, places: Array, surface: PointCloud) -> tuple[Array, Array, Array]:
-    """Where the pads would meet the fruit: their middle, their gap, and how squarely both touch."""
-    x, y, z = (surface.points @ R - (places[:, None] @ R)).transpose(2, 0, 1)
-    under = (np.abs(x) < PAD[0]) & (np.abs(z) < PAD[2])
-    rows = np.arange(len(R))
-    first, last = (
-        np.where(under, y, np.inf).argmin(axis=1),
-        np.where(under, y, -np.inf).argmax(axis=1),
-    )
-    slide = R[..., 1]
-    facing = np.minimum(
-        -np.sum(surface.normals[first] * slide, 1), np.sum(surface.normals[last] * slide, 1)
-    )
-    low, high = y[rows, first], y[rows, last]
-    return places + slide * (low + high)[:, None] / 2, high - low, facing.clip(0)
-
-
-def _thinned(points: Array | None, centre: Array, length: float, rng: np.random.Generator) -> Array:
-    """Densely where the fingers go, and sparsely as far as the palm reaches."""
-    if points is None:
-        return np.zeros((0, 3))
-    gaps = points - centre
-    squares, inner = np.einsum("nd,nd->n", gaps, gaps), (length / 2 + 0.04) ** 2
-    groups = (
-        np.flatnonzero(squares < inner),
-        np.flatnonzero((squares >= inner) & (squares < 0.25**2)),
-    )
-    counts = (_NEAR_POINTS, _FAR_POINTS)
-    return points[
-        np.concatenate(
-            [
-                rng.choice(g, min(len(g), n), replace=False)
-                for g, n in zip(groups, counts, strict=True)
-            ]
-        )
-    ]
-
-
-def _room(R: Array, places: Array, widths: Array, openings: Array, site: _Site) -> Array:
-    """The open gripper's distance from the points, at the grasp and on its way. 0 at the table."""
-    centres, halves = boxes(openings)
-    room, table = np.full(len(R), np.inf), site.table
-    if table is not None:
-        corners = (centres[:, :, None] + halves[:, None] * _CORNERS).reshape(-1, 24, 3)
-        heights = (
-            corners @ (table[:3] @ R)[..., None] + (places @ table[:3] + table[3])[:, None, None]
-        )
-        room[heights.min(axis=(1, 2), initial=1) <= _MARGIN] = 0
-    local = R.transpose(0, 2, 1) @ site.near.T - (places[:, None] @ R).transpose(0, 2, 1)
-    x, y, z = np.abs(local[:, 0]), np.abs(local[:, 1]), local[:, 2]
-    # The fingers sweep inward as they close, so nothing may stand between them and the fruit.
-    for part, swept in ((0, y > widths[:, None] / 2), (2, True)):
-        reach = centres[:, part] + halves[part]
-        gaps = np.maximum(np.maximum(x - reach[:, :1], y - reach[:, 1:2]), z - reach[:, 2:])
-        room = np.minimum(room, np.where(swept, gaps, np.inf).min(axis=1, initial=np.inf))
-    return room
+def _best_quality(grasps: list[Grasp]) -> float:
+    return max(grasp.quality for grasp in grasps)

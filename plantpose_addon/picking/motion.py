@@ -1,41 +1,49 @@
-"""Planning a whole pick before the arm moves: RRT* between places, and straight lines at them."""
+"""Planning a whole pick before the arm moves: RRT* between places, and straight lines at them.
+
+Poses and points are in metres in the robot's frame, whose Z is up from the table.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
 
-import mujoco
 import numpy as np
-from ompl import base, geometric, util
-from scipy.spatial import KDTree
-from scipy.spatial.transform import Rotation
 
 from ..core.arrays import Array
 from ..core.errors import PlantPoseError
-from ..core.geometry.transforms import (
-    direction,
-    from_Rt,
-    invert,
-    principal_axes,
-    rotation_about,
-    transform,
-)
-from .grasps import APPROACH, Grasp
-from .robot import FRUIT, ROBOT, TOOL, WORLD, Kinematics, Robot, add_solid
+from ..core.geometry.transforms import from_Rt, invert, rotation_about, transform
+from .grasps import APPROACH_DISTANCE, Grasp
+from .planning_scene import FruitState, PlanningScene, sideways_retreat
+from .robot import Robot
+from .rrt import find_path
 
-# Columns are finer where the fingers go.
-_CELL, _FINE_CELL, _FINE_REACH = 0.008, 0.0025, 0.025
-_STEP = 0.01
-_DETOUR, _ITERATIONS = 0.7, 250
-_PLACE_GAP, _HEADROOM = 0.005, 0.04
-_HOME = from_Rt(np.diag([-1.0, 1, -1]), (0.33, 0, 0.25))
+# The arm starts with the tool pointing down over the table.
+_T_ROBOT_HOME = from_Rt(np.diag([-1.0, 1, -1]), t=(0.33, 0, 0.25))
+# The search for its joints starts from random ones, within these fractions of their ranges in turn.
+_HOME_SEARCH_RANGES = (0.1, 0.5, 1.0)
+_HOME_STARTS = 3
+
+_LINE_STEP = 0.01
+# A joint that moves more than this many radians in one step of a line has met a singularity.
+_MAX_JOINT_JUMP = 0.3
+
+# The fruit is lifted over the obstacles that are this near to its ends, with this much to spare.
+_NEARBY_MARGIN = 0.05
+_LIFT_CLEARANCE = 0.03
+_MAX_LIFT_HEIGHT = 0.2
+# Walls go on outside the picture, so the arm arrives this much higher than it lifts.
+_HEADROOM = 0.04
+
+# The fruit is let go this far above the table, or higher if the tool would be below its least.
+_RELEASE_GAP = 0.005
+_MIN_TOOL_HEIGHT = 0.012
 
 
 @dataclass(frozen=True, eq=False)
-class Motion:
-    """Each part is a list of joint positions (N, joints) that starts where the last one ended.
+class MotionPlan:
+    """A whole pick and place.
 
-    `place` (x, y) is where the fruit's centre is to be.
+    Each of the five phases is a path of joint positions (N, J), which starts where the one before
+    it ends. `place` (x, y) is where the fruit's centre is to be set down.
     """
 
     grasp: Grasp
@@ -47,194 +55,144 @@ class Motion:
     lower: Array
 
 
-def occupancy(points: Array, cell: float) -> Array:
-    """Boxes (N, 2, 3) from the table up to each cell's points, as what they hide may be solid."""
-    cells, which = np.unique(np.floor(points[:, :2] / cell), axis=0, return_inverse=True)
-    low, high = np.full((len(cells), 3), np.inf), np.full((len(cells), 3), -np.inf)
-    np.minimum.at(low, which.ravel(), points * (1, 1, 0))
-    np.maximum.at(high, which.ravel(), points)
-    return np.stack([low - 1e-4, high + 1e-4], axis=1)
+class MotionPlanner:
+    """Plans from the obstacles' points (N, 3) and the estimate's vertices (V, 3) alone."""
 
+    def __init__(self, robot: Robot, obstacles: Array, fruit_vertices: Array) -> None:
+        self._scene = PlanningScene(robot, obstacles, fruit_vertices)
+        self._fruit_centre = fruit_vertices.mean(axis=0)
+        self._fruit_bottom = fruit_vertices[:, 2].min()
 
-def way_out(fruit: Array, obstacles: Array) -> Array:
-    """The shortest sideways move, barely off the ground, that leaves the least over the fruit."""
-    points = fruit[:: 1 + len(fruit) // 300]
-    over = obstacles[obstacles[:, 2] > np.median(points[:, 2])]
-    tree = KDTree(over[:, :2])
+        distances = np.linalg.norm(obstacles[:, :2] - self._scene.T_robot_box[:2, 3], axis=1)
+        nearby = obstacles[distances < self._scene.box_half_size[0] + _NEARBY_MARGIN]
+        clear_height = nearby[:, 2].max(initial=0) + _LIFT_CLEARANCE
+        self._lift_height = float(np.clip(clear_height, APPROACH_DISTANCE, _MAX_LIFT_HEIGHT))
+        self._retreat = sideways_retreat(fruit_vertices, nearby)
+        self._home = self._find_home()
 
-    def covered(move: Array) -> int:
-        return int(
-            np.isfinite(tree.query(points[:, :2] + move[:2], distance_upper_bound=0.002)[0]).sum()
-        )
-
-    ways = [direction(turn, 0) for turn in np.radians(np.arange(0, 360, 20))]
-    moves = [
-        np.zeros(3),
-        *(way * far + (0, 0, 0.004) for far in (0.01, 0.02, 0.035, 0.05) for way in ways),
-    ]
-    at_first = covered(moves[0])
-    return (
-        min((move for move in moves if covered(move / 2) <= at_first), key=covered)
-        if at_first
-        else moves[0]
-    )
-
-
-class Planner:
-    """It knows the table, the obstacles' points and the estimate's vertices, and no truth."""
-
-    def __init__(self, robot: Robot, obstacles: Array, fruit: Array) -> None:
-        util.setLogLevel(util.LOG_NONE)
-        self._robot, self._fruit, self._centre = robot, fruit, fruit.mean(axis=0)
-        spec, box = robot.spec(), mujoco.mjtGeom.mjGEOM_BOX
-        gaps = KDTree(fruit[:, :2]).query(obstacles[:, :2], distance_upper_bound=_FINE_REACH)[0]
-        for group, cell in ((np.isinf(gaps), _CELL), (np.isfinite(gaps), _FINE_CELL)):
-            for low, high in occupancy(obstacles[group], cell):
-                add_solid(
-                    spec.worldbody, WORLD, type=box, size=(high - low) / 2, pos=(high + low) / 2
-                )
-        # The fruit is an obstacle until it is approached, and part of the hand once it is lifted.
-        axes = principal_axes(fruit)
-        low, high = (fruit @ axes.T).min(axis=0), (fruit @ axes.T).max(axis=0)
-        self._T_box, half = from_Rt(axes.T, (low + high) / 2 @ axes), (high - low) / 2
-        waiting = spec.worldbody.add_body(name="waiting", **_placing(self._T_box))
-        add_solid(waiting, FRUIT, name="waiting", type=box, size=half)
-        carried = spec.body(TOOL).add_body(name="carried", pos=[0, 0, 0.01], quat=[0, 1, 0, 0])
-        carried.add_geom(name="carried", type=box, size=half, contype=ROBOT, conaffinity=WORLD)
-        self._arm = Kinematics(spec.compile())
-        near = np.linalg.norm(obstacles[:, :2] - self._T_box[:2, 3], axis=1) < half[0] + 0.05
-        self._rise = float(np.clip(obstacles[near, 2].max(initial=0) + 0.03, APPROACH, 0.2))
-        self._way_out = way_out(fruit, obstacles[near])
-        self.home = self._find_home()
-
-    def plan(self, grasps: list[Grasp], place: Array) -> Motion | None:
-        """The first grasp whose whole sequence has a plan. The fruit goes to `place` (x, y)."""
+    def plan(self, grasps: list[Grasp], place: Array) -> MotionPlan | None:
+        """The plan for the first grasp that has a whole one. The fruit goes to `place` (x, y)."""
         for grasp in grasps:
-            for turn in (0, np.pi):
-                T = grasp.T @ from_Rt(rotation_about([0, 0, turn]))
-                if motion := self._plan(replace(grasp, T=T), place):
-                    return motion
+            # The gripper is symmetric, so the wrist may take each grasp either way round.
+            for roll in (0, np.pi):
+                T_robot_tool = grasp.T @ from_Rt(rotation_about([0, 0, roll]))
+                plan = self._plan_grasp(replace(grasp, T=T_robot_tool), place)
+                if plan is not None:
+                    return plan
         return None
 
-    def _plan(self, grasp: Grasp, place: Array) -> Motion | None:
-        arm = self._arm
-        arm.data.qpos[arm.count :] = (grasp.opening - self._robot.gripper.closed) / 2
-        self._use("")
-        # Walls go on outside the picture, so the arm arrives well above those that it knows.
-        above = from_Rt(t=(0, 0, self._rise + _HEADROOM - APPROACH)) @ grasp.before()
-        approach = self._lines([above, grasp.before(), grasp.T], self.home)
+    def _plan_grasp(self, grasp: Grasp, place: Array) -> MotionPlan | None:
+        """The straight lines come first, since they are cheap and fix the ends of the searches."""
+        self._scene.open_gripper(grasp.opening)
+        approach = self._plan_approach(grasp)
         if approach is None:
             return None
-        rise, out = from_Rt(t=(0, 0, self._rise)), from_Rt(t=self._way_out) @ grasp.T
-        lift = self._lines([grasp.T, out, rise @ out], approach[-1])
-        if lift is None and self._way_out.any():
-            lift = self._lines([grasp.T, rise @ grasp.T], approach[-1])
-        # Turned with the arm's base, so that the wrist does as it did at the pick.
-        turn = np.arctan2(place[1], place[0]) - np.arctan2(grasp.T[1, 3], grasp.T[0, 3])
-        T_place = from_Rt(rotation_about([0, 0, turn])) @ grasp.T
-        T_place[:2, 3] += place - transform(T_place @ invert(grasp.T), self._centre)[:2]
-        T_place[2, 3] += _PLACE_GAP - min(self._fruit[:, 2].min(), grasp.T[2, 3] - 0.012).clip(0)
-        lower = None if lift is None else self._lines([rise @ T_place, T_place], lift[-1])
-        if lift is None or lower is None:
+        lift = self._plan_lift(grasp, start=approach[-1])
+        if lift is None:
             return None
-        self._use("waiting")
-        reach = self._free_path(self.home, approach[0])
-        self._use("carried")
-        for name, value in _placing(invert(grasp.T) @ self._T_box).items():
-            setattr(arm.model.body("carried"), name, value)
-        carry = None if reach is None else self._free_path(lift[-1], lower[0])
-        return (
-            None
-            if reach is None or carry is None
-            else Motion(grasp, place, reach, approach, lift, carry, lower)
+        T_release = self._release_pose(grasp, place)
+        lower = self._straight_path([self._lifted(T_release), T_release], near=lift[-1])
+        if lower is None:
+            return None
+
+        reach = self._free_path(self._home, approach[0], FruitState.RESTING)
+        if reach is None:
+            return None
+        self._scene.attach_fruit(grasp.T)
+        carry = self._free_path(lift[-1], lower[0], FruitState.ATTACHED)
+        if carry is None:
+            return None
+        return MotionPlan(
+            grasp, place, reach=reach, approach=approach, lift=lift, carry=carry, lower=lower
         )
 
-    def _use(self, fruit: str) -> None:
-        self._ignored = {
-            self._arm.model.geom(name).id for name in ("waiting", "carried") if name != fruit
-        }
+    def _plan_approach(self, grasp: Grasp) -> Array | None:
+        """Straight down to the pre-grasp pose, and on along the tool's axis."""
+        T_pregrasp = grasp.pregrasp_pose()
+        descent = self._lift_height + _HEADROOM - APPROACH_DISTANCE
+        T_above = from_Rt(t=(0, 0, descent)) @ T_pregrasp
+        return self._straight_path([T_above, T_pregrasp, grasp.T], near=self._home)
 
-    def _is_free(self, joints: Array | list[float]) -> bool:
-        arm = self._arm
-        arm.data.qpos[: arm.count] = joints
-        mujoco.mj_kinematics(arm.model, arm.data)
-        mujoco.mj_collision(arm.model, arm.data)
-        return all(self._ignored.intersection(pair) for pair in arm.data.contact.geom.tolist())
+    def _plan_lift(self, grasp: Grasp, start: Array) -> Array | None:
+        """Out from under any overhang and then up or, if that is blocked, straight up."""
+        T_clear = from_Rt(t=self._retreat) @ grasp.T
+        lift = self._straight_path([grasp.T, T_clear, self._lifted(T_clear)], near=start)
+        if lift is None and self._retreat.any():
+            return self._straight_path([grasp.T, self._lifted(grasp.T)], near=start)
+        return lift
 
-    def _lines(self, corners: list[Array], near: Array) -> Array | None:
-        """Straight from each pose to the next. All are turned alike."""
-        poses, path = corners[:1], list[Array]()
-        for start, end in pairwise(corners):
-            count = int(np.ceil(np.linalg.norm(end[:3, 3] - start[:3, 3]) / _STEP))
-            poses += list(np.linspace(start, end, count + 1)[1:])
-        for T in poses:
-            joints = self._arm.reach(T, path[-1] if path else near)
-            if (
-                joints is None
-                or not self._is_free(joints)
-                or (path and np.abs(joints - path[-1]).max() > 0.3)
-            ):
+    def _lifted(self, T_robot_tool: Array) -> Array:
+        return from_Rt(t=(0, 0, self._lift_height)) @ T_robot_tool
+
+    def _release_pose(self, grasp: Grasp, place: Array) -> Array:
+        """The tool's pose that holds the fruit's centre over `place`, just above the table."""
+        # Rotated with the arm's base, so that the wrist does as it did at the pick.
+        yaw = np.arctan2(place[1], place[0]) - np.arctan2(grasp.T[1, 3], grasp.T[0, 3])
+        T_release = from_Rt(rotation_about([0, 0, yaw])) @ grasp.T
+        carried_centre = transform(T_release @ invert(grasp.T), self._fruit_centre)
+        T_release[:2, 3] += place - carried_centre[:2]
+        # A fruit that lay on something must be set down lower than it was picked.
+        drop = min(self._fruit_bottom, grasp.T[2, 3] - _MIN_TOOL_HEIGHT)
+        T_release[2, 3] += _RELEASE_GAP - max(drop, 0)
+        return T_release
+
+    def _straight_path(self, waypoints: list[Array], near: Array) -> Array | None:
+        """Joint positions (N, J) that move the tool in straight lines through poses (4, 4).
+
+        All the poses have one rotation. The path starts at joint positions near `near`.
+        """
+        poses = [waypoints[0]]
+        for start, end in pairwise(waypoints):
+            steps = int(np.ceil(np.linalg.norm(end[:3, 3] - start[:3, 3]) / _LINE_STEP))
+            poses.extend(np.linspace(start, end, steps + 1)[1:])
+
+        path: list[Array] = []
+        previous = near
+        for T_robot_tool in poses:
+            joints = self._free_joints(T_robot_tool, near=previous)
+            if joints is None:
+                return None
+            if path and np.abs(joints - previous).max() > _MAX_JOINT_JUMP:
                 return None
             path.append(joints)
+            previous = joints
         return np.array(path)
 
-    def _free_path(self, start: Array, goal: Array) -> Array | None:
-        count = self._arm.count
-        space, bounds = base.RealVectorStateSpace(count), base.RealVectorBounds(count)
-        # In seven dimensions a detour is found only if the search keeps near the straight way.
-        near = np.sort([start, goal], axis=0).T + np.array([-_DETOUR, _DETOUR])
-        for joint, (low, high) in enumerate(near.clip(*self._arm.limits.T[..., None])):
-            bounds.setLow(joint, low - 1e-6)
-            bounds.setHigh(joint, high + 1e-6)
-        space.setBounds(bounds)
-        setup = geometric.SimpleSetup(space)
-        information = setup.getSpaceInformation()
-
-        def joints(state: Any) -> list[float]:
-            return [state[joint] for joint in range(count)]
-
-        setup.setStateValidityChecker(lambda state: self._is_free(joints(state)))
-        information.setStateValidityCheckingResolution(0.025 / space.getMaximumExtent())
-        ends = space.allocState(), space.allocState()
-        for state, values in zip(ends, (start, goal), strict=True):
-            for joint, value in enumerate(values):
-                state[joint] = value
-        setup.setStartAndGoalStates(*ends)
-        # Good enough to stop at: half as long again as the straight way.
-        objective = base.PathLengthOptimizationObjective(information)
-        objective.setCostThreshold(base.Cost(1.5 * float(np.linalg.norm(goal - start)) + 0.1))
-        setup.setOptimizationObjective(objective)
-        planner = geometric.RRTstar(information)
-        planner.setGoalBias(0.2)
-        planner.setRange(1.0)
-        setup.setPlanner(planner)
-        if not (self._is_free(start) and self._is_free(goal)):
-            return None
-        # Counted, not timed, so that a busy machine finds the same plans.
-        setup.solve(base.PlannerTerminationCondition(lambda: planner.numIterations() > _ITERATIONS))
-        if not setup.haveExactSolutionPath():
-            return None
-        path = setup.getSolutionPath()
-        geometric.PathSimplifier(information).reduceVertices(path)
-        return np.array([joints(path.getState(index)) for index in range(path.getStateCount())])
-
-    def _find_home(self) -> Array:
-        """Over the table with the tool down, and as far from the joints' limits as can be found."""
-        arm, rng = self._arm, np.random.default_rng(0)
-        self._use("")
-        middle, half = arm.limits.mean(axis=1), np.ptp(arm.limits, axis=1) / 2
-        for spread in (0.1, 0.5, 1.0):
-            found = [
-                arm.reach(_HOME, middle + spread * half * rng.uniform(-1, 1, arm.count))
-                for _ in range(3)
-            ]
-            if free := [joints for joints in found if joints is not None and self._is_free(joints)]:
-                return min(free, key=lambda joints: np.sum(((joints - middle) / half) ** 2))
-        raise PlantPoseError(
-            "The arm cannot hold the gripper pointing down, 330 mm before its base."
+    def _free_path(self, start: Array, goal: Array, fruit: FruitState) -> Array | None:
+        return find_path(
+            start,
+            goal,
+            joint_limits=self._scene.arm.joint_limits,
+            is_free=lambda joints: self._scene.is_free(joints, fruit),
         )
 
+    def _free_joints(self, T_robot_tool: Array, near: Array) -> Array | None:
+        """Joint positions for this pose at which the robot touches nothing but the fruit."""
+        joints = self._scene.arm.inverse(T_robot_tool, start=near)
+        if joints is None or not self._scene.is_free(joints, FruitState.IGNORED):
+            return None
+        return joints
 
-def _placing(T: Array) -> dict[str, Array]:
-    """MuJoCo's quaternions have w first."""
-    return {"pos": T[:3, 3], "quat": np.roll(Rotation.from_matrix(T[:3, :3]).as_quat(), 1)}
+    def _find_home(self) -> Array:
+        """Joint positions for the home pose, as far from the joints' limits as can be found."""
+        rng = np.random.default_rng(0)
+        limits = self._scene.arm.joint_limits
+        middles = limits.mean(axis=1)
+        half_ranges = np.ptp(limits, axis=1) / 2
+
+        def off_centre(joints: Array) -> float:
+            return np.sum(((joints - middles) / half_ranges) ** 2)
+
+        for fraction in _HOME_SEARCH_RANGES:
+            solutions = []
+            for _ in range(_HOME_STARTS):
+                start = middles + fraction * half_ranges * rng.uniform(-1, 1, len(limits))
+                joints = self._free_joints(_T_ROBOT_HOME, near=start)
+                if joints is not None:
+                    solutions.append(joints)
+            if solutions:
+                return min(solutions, key=off_centre)
+        raise PlantPoseError(
+            "The arm cannot hold the gripper pointing down, 330 mm before its base.",
+            parameters=["arm", "flange"],
+        )

@@ -1,4 +1,4 @@
-"""Picking trials: the scene that each starts from, and its playback."""
+"""The .npz files of picking trials: the scene that each starts from, and its playback."""
 
 import io
 from collections.abc import Iterator
@@ -8,16 +8,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from ...core.arrays import Array
 from ...core.geometry.camera import Camera
 from ...core.geometry.mesh import Mesh
 from ..files import FORMAT_VERSION, MAX_FILE_BYTES, reading, write_file
 
+# Depth is stored as 16-bit integers, in tenths of a millimetre.
+_DEPTH_STEPS_PER_METRE = 1e4
+_MAX_DEPTH_STEPS = 65535
+_OBSTACLE_PREFIX = "obstacle_"
+
 
 @dataclass(frozen=True, eq=False)
 class TrialScene:
-    """A rendered scene and its truth, in the robot's frame. `obstacles` are convex pieces."""
+    """A rendered scene and its ground truth. Lengths are in metres.
+
+    Attributes:
+        photo: sRGB bytes (H, W, 3).
+        depth: The noisy Z (H, W), with 0 for no reading.
+        offsets: The true fruit's lattice offsets.
+        obstacles: Convex pieces, each as points (N, 3) in the robot's frame.
+    """
 
     photo: Array
     depth: Array
@@ -30,7 +43,13 @@ class TrialScene:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """`poses` (frames, 7) are a position and a quaternion with w first. `colour` is sRGB."""
+    """One rigid body of a playback.
+
+    Attributes:
+        mesh: The body in its own frame.
+        colour: sRGB, from 0 to 255.
+        poses: For each frame, a position in metres and a quaternion with w first (F, 7).
+    """
 
     name: str
     mesh: Mesh
@@ -40,60 +59,68 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Playback:
+    """The motion of every body in one trial, in the robot's frame."""
+
     parts: list[Part]
     fps: int
 
 
-def save_trial_scene(setting: TrialScene, path: Path) -> None:
-    _save(
-        path,
-        photo=setting.photo,
-        depth=np.rint(setting.depth * 1e4).clip(0, 65535).astype(np.uint16),
-        K=setting.camera.K,
-        poses=np.array([setting.T_robot_camera, setting.T_robot_fruit]),
-        offsets=setting.offsets,
-        **{f"obstacle_{k}": points for k, points in enumerate(setting.obstacles)},
-    )
+def save_trial_scene(scene: TrialScene, path: Path) -> None:
+    depth_steps = np.rint(scene.depth * _DEPTH_STEPS_PER_METRE).clip(0, _MAX_DEPTH_STEPS)
+    arrays = {
+        "photo": scene.photo,
+        "depth": depth_steps.astype(np.uint16),
+        "K": scene.camera.K,
+        "poses": np.array([scene.T_robot_camera, scene.T_robot_fruit]),
+        "offsets": scene.offsets,
+    }
+    for index, points in enumerate(scene.obstacles):
+        arrays[f"{_OBSTACLE_PREFIX}{index}"] = points
+    _save_arrays(path, arrays)
 
 
 def load_trial_scene(path: Path) -> TrialScene:
-    with _opened(path) as file:
-        depth, (T_robot_camera, T_robot_fruit) = file["depth"] / 1e4, file["poses"]
-        camera = Camera.from_matrix(file["K"], depth.shape[1], depth.shape[0])
-        obstacles = [file[name] for name in file.files if name.startswith("obstacle_")]
+    with _open_arrays(path) as file:
+        depth = file["depth"] / _DEPTH_STEPS_PER_METRE
+        T_robot_camera, T_robot_fruit = file["poses"]
         return TrialScene(
-            file["photo"], depth, camera, T_robot_camera, T_robot_fruit, file["offsets"], obstacles
+            photo=file["photo"],
+            depth=depth,
+            camera=Camera.from_matrix(file["K"], width=depth.shape[1], height=depth.shape[0]),
+            T_robot_camera=T_robot_camera,
+            T_robot_fruit=T_robot_fruit,
+            offsets=file["offsets"],
+            obstacles=[file[name] for name in file.files if name.startswith(_OBSTACLE_PREFIX)],
         )
 
 
 def save_playback(playback: Playback, path: Path) -> None:
-    arrays: dict[str, Array] = {}
-    for k, part in enumerate(playback.parts):
-        arrays |= {f"vertices_{k}": part.mesh.vertices.astype(np.float32), f"poses_{k}": part.poses}
-        arrays[f"faces_{k}"] = part.mesh.faces.astype(np.int32)
-    names, colours = zip(*((part.name, part.colour) for part in playback.parts), strict=True)
-    _save(path, names=names, colours=colours, fps=playback.fps, **arrays)
+    arrays = {
+        "names": np.array([part.name for part in playback.parts]),
+        "colours": np.array([part.colour for part in playback.parts]),
+        "fps": np.array(playback.fps),
+    }
+    for index, part in enumerate(playback.parts):
+        arrays[f"vertices_{index}"] = part.mesh.vertices.astype(np.float32)
+        arrays[f"poses_{index}"] = part.poses
+        arrays[f"faces_{index}"] = part.mesh.faces.astype(np.int32)
+    _save_arrays(path, arrays)
 
 
 def load_playback(path: Path) -> Playback:
-    with _opened(path) as file:
-        parts = [
-            Part(
-                str(name),
-                Mesh(file[f"vertices_{k}"], file[f"faces_{k}"]),
-                tuple(colour),
-                file[f"poses_{k}"],
-            )
-            for k, (name, colour) in enumerate(zip(file["names"], file["colours"], strict=True))
-        ]
-        for part in parts:
-            if part.mesh.faces.min() < 0 or part.mesh.faces.max() >= len(part.mesh.vertices):
-                raise ValueError(f"its part {part.name} is damaged.")
-        return Playback(parts, int(file["fps"]))
+    with _open_arrays(path) as file:
+        parts = []
+        for index, (name, colour) in enumerate(zip(file["names"], file["colours"], strict=True)):
+            mesh = Mesh(file[f"vertices_{index}"], file[f"faces_{index}"])
+            if mesh.faces.min() < 0 or mesh.faces.max() >= len(mesh.vertices):
+                raise ValueError(f"its part {name} is damaged.")
+            poses = file[f"poses_{index}"]
+            parts.append(Part(name=str(name), mesh=mesh, colour=tuple(colour), poses=poses))
+        return Playback(parts, fps=int(file["fps"]))
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _open_arrays(path: Path) -> Iterator[NpzFile]:
     # NumPy and zipfile let many kinds of exception out.
     with reading(path, Exception), np.load(path, allow_pickle=False) as file:
         if sum(entry.file_size for entry in file.zip.infolist()) > MAX_FILE_BYTES:
@@ -103,7 +130,7 @@ def _opened(path: Path) -> Iterator[Any]:
         yield file
 
 
-def _save(path: Path, **arrays: Any) -> None:
+def _save_arrays(path: Path, arrays: dict[str, Any]) -> None:
     content = io.BytesIO()
     np.savez_compressed(content, format_version=FORMAT_VERSION, **arrays)
     write_file(path, content.getvalue())

@@ -1,89 +1,180 @@
-"""The scenes of picking trials. A trial's number decides its place, its light and its punnet."""
+"""The scenes of picking trials, which a worker renders into a folder that runs can share."""
 
 import tempfile
-from dataclasses import replace
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ...core.arrays import Array
+from ...core.errors import PlantPoseError
+from ...core.geometry.camera import Camera
 from ...core.geometry.transforms import from_Rt, transform
+from ...core.shape.category import Category
 from ...core.synthesis.dataset_spec import DatasetSpec
 from ...core.synthesis.recipe import DistractorRecipe, FruitRecipe, Recipe, SensorRecipe, ViewRecipe
 from ...core.synthesis.scene_spec import Body
 from ...core.synthesis.sensor import dimmed, measure_depth, tone_map
-from ...formats.categories import load_category
+from ...formats.categories import load_category, same_category, save_category
+from ...formats.files import FORMAT_VERSION, claim_folder, json_bytes, read_document, write_file
 from ...formats.imaging.cameras import DEFAULT_CAMERA, load_camera
-from ...formats.results.trials import TrialScene, save_trial_scene
-from ..generate.scenes import compose_scene, start_engine
+from ...formats.results.trials import TrialScene, load_trial_scene, save_trial_scene
+from ..generate.scenes import RenderEngine, compose_scene, start_engine
+from ..generate.workers import core_count
+from ..process.child import POLL_SECONDS, Child
+from ..process.extras import require_blender
 from ..progress import Progress, Report
 
 # Where the fruit lies on the table, in metres from the arm's base.
 LOCATIONS = ((0.38, 0.0), (0.33, 0.1), (0.42, 0.1), (0.33, -0.16), (0.4, -0.14))
-# Where it is to be put. The camera does not look there, so that much around it is kept clear.
-PLACE, _CLEAR = np.array([0.02, 0.38]), 0.13
+# Where it is to be set down. The camera does not look there, so a circle around it is kept clear.
+PLACE = np.array([0.02, 0.38])
+_CLEAR_RADIUS = 0.13
+
+# Every third trial has poor light, and every fourth a punnet.
+_POOR_LIGHT_PERIOD = 3
+_PUNNET_PERIOD = 4
 _SENSOR = SensorRecipe(depth_noise=1.0)
 
-
-def conditions(trial: int) -> tuple[int, bool, bool]:
-    """The location's index, whether the light is poor, and whether the fruit is in a punnet."""
-    return trial % len(LOCATIONS), trial % 3 == 2, trial % 4 == 3
+_MARKER = "scenes.json"
+_CATEGORY_FOLDER = "category"
 
 
-def scene_path(folder: Path, trial: int) -> Path:
-    return folder / f"{trial:06d}.npz"
+@dataclass(frozen=True)
+class TrialConditions:
+    """Which of `LOCATIONS` the fruit lies at, in what light, and whether in a punnet."""
+
+    location_index: int
+    poor_light: bool
+    punnet: bool
+
+    @classmethod
+    def of_trial(cls, number: int) -> "TrialConditions":
+        """The conditions that a trial's number, counted from 0, decides."""
+        return cls(
+            location_index=number % len(LOCATIONS),
+            poor_light=(number + 1) % _POOR_LIGHT_PERIOD == 0,
+            punnet=(number + 1) % _PUNNET_PERIOD == 0,
+        )
+
+
+def trial_scenes(
+    folder: Path, category: Category, *, count: int, seed: int, report: Report
+) -> Iterator[tuple[int, TrialScene]]:
+    """Each trial's number and scene, in order. A worker renders the missing ones meanwhile."""
+    _claim_scene_folder(folder, category, seed)
+    missing = [number for number in range(count) if not _scene_path(folder, number).exists()]
+    with ExitStack() as stack:
+        if missing:
+            require_blender()
+            worker = Child(
+                render_trial_scenes,
+                folder=folder.absolute(),
+                numbers=missing,
+                seed=seed,
+                threads=core_count(),
+            )
+            stack.enter_context(worker)
+        for number in range(count):
+            path = _scene_path(folder, number)
+            while not path.exists():
+                worker.poll()
+                report(Progress(number, count, stage="Picking", note="rendering"))
+                time.sleep(POLL_SECONDS)
+            yield number, load_trial_scene(path)
 
 
 def render_trial_scenes(
-    folder: str, trials: list[int], seed: int, threads: int, report: Report
+    folder: str, numbers: list[int], seed: int, threads: int, report: Report
 ) -> None:
-    """A worker's job. The category is the one saved in `folder`."""
-    category, camera = load_category(Path(folder, "category")), load_camera(DEFAULT_CAMERA)
+    """In a worker: render these trials' scenes, of the category that is saved in `folder`."""
+    category = load_category(Path(folder, _CATEGORY_FOLDER))
+    camera = load_camera(DEFAULT_CAMERA)
     with tempfile.TemporaryDirectory() as scratch:
-        engine = start_engine(DatasetSpec(_recipe(False), camera), threads, Path(scratch))
-        for trial in trials:
-            location, poor, punnet = conditions(trial)
-            job, rng = (
-                DatasetSpec(_recipe(punnet), camera, seed, 1),
-                np.random.default_rng([seed, trial]),
-            )
-            plan, (view,), _ = compose_scene(job, [category], [], trial, engine.settle)
-            (body,) = plan.fruit
-            shift = np.append(LOCATIONS[location] - body.T_world_body[:2, 3], 0)
-            kept = [b for b in plan.bodies if b.fruit or _is_clear(b, PLACE - shift[:2])]
-            frame = next(engine.render(replace(plan, bodies=kept), [view]))
-            assert body.fruit is not None
-            photo = tone_map(frame.light, _SENSOR, rng)
-            T_robot_world = from_Rt(t=shift)
-            others = (other for other in kept if not other.fruit)
-            setting = TrialScene(
-                dimmed(photo, rng) if poor else photo,
-                measure_depth(frame.depth, camera, _SENSOR.depth_noise, rng),
-                camera,
-                T_robot_world @ view.T_world_camera,
-                T_robot_world @ body.T_world_body,
-                body.fruit.offsets,
-                [
-                    transform(T_robot_world @ o.T_world_body, piece)
-                    for o in others
-                    for piece in o.colliders
-                ],
-            )
-            save_trial_scene(setting, scene_path(Path(folder), trial))
-            report(Progress(trial, len(trials)))
+        engine = start_engine(DatasetSpec(_recipe(punnet=False), camera), threads, Path(scratch))
+        for number in numbers:
+            scene = _render_scene(engine, category, camera, seed=seed, number=number)
+            save_trial_scene(scene, _scene_path(Path(folder), number))
+            report(Progress(number, len(numbers)))
 
 
-def _is_clear(body: Body, place: Array) -> bool:
-    """Only what was dropped on the table can be in the way."""
+def _claim_scene_folder(folder: Path, category: Category, seed: int) -> None:
+    """Start a folder of scenes, or check that its scenes are of this fruit and this seed."""
+    claim_folder(folder, _MARKER)
+    if not (folder / _MARKER).exists():
+        write_file(folder / _MARKER, json_bytes({"format_version": FORMAT_VERSION, "seed": seed}))
+        save_category(category, folder / _CATEGORY_FOLDER)
+    same_seed = read_document(folder / _MARKER, dict[str, int]).get("seed") == seed
+    if not same_seed or not same_category(load_category(folder / _CATEGORY_FOLDER), category):
+        raise PlantPoseError(
+            f"{folder} holds the scenes of another fruit or seed. Choose a new folder.",
+            parameters=["scenes", "out"],
+        )
+
+
+def _scene_path(folder: Path, number: int) -> Path:
+    return folder / f"{number:06d}.npz"
+
+
+def _render_scene(
+    engine: RenderEngine, category: Category, camera: Camera, *, seed: int, number: int
+) -> TrialScene:
+    conditions = TrialConditions.of_trial(number)
+    dataset_spec = DatasetSpec(_recipe(punnet=conditions.punnet), camera, seed=seed, views=1)
+    scene_spec, (view,), _ = compose_scene(
+        dataset_spec, [category], props=[], scene=number, settle=engine.settle
+    )
+    (fruit_body,) = scene_spec.fruit
+    assert fruit_body.fruit is not None
+
+    # The robot is put where the fruit is at this trial's location.
+    shift = LOCATIONS[conditions.location_index] - fruit_body.T_world_body[:2, 3]
+    T_robot_world = from_Rt(t=np.append(shift, 0))
+    bodies = [body for body in scene_spec.bodies if not _blocks(body, place=PLACE - shift)]
+    render = next(engine.render(replace(scene_spec, bodies=bodies), [view]))
+
+    rng = np.random.default_rng([seed, number])
+    photo = tone_map(render.light, _SENSOR, rng)
+    if conditions.poor_light:
+        photo = dimmed(photo, rng)
+    return TrialScene(
+        photo=photo,
+        depth=measure_depth(render.depth, camera, _SENSOR.depth_noise, rng),
+        camera=camera,
+        T_robot_camera=T_robot_world @ view.T_world_camera,
+        T_robot_fruit=T_robot_world @ fruit_body.T_world_body,
+        offsets=fruit_body.fruit.offsets,
+        obstacles=_obstacle_pieces(bodies, T_robot_world),
+    )
+
+
+def _blocks(body: Body, place: Array) -> bool:
+    """Whether a body is a distractor that has fallen near `place` (x, y), in the world's frame."""
+    if body.fruit or not body.loose:
+        return False
     low, high = body.world_mesh().bounds[:, :2]
-    return not body.loose or float(np.linalg.norm(place - place.clip(low, high))) > _CLEAR
+    return float(np.linalg.norm(place - place.clip(low, high))) <= _CLEAR_RADIUS
 
 
-def _recipe(punnet: bool) -> Recipe:
+def _obstacle_pieces(bodies: list[Body], T_robot_world: Array) -> list[Array]:
+    """The convex pieces (N, 3) of all but the fruit, in the robot's frame."""
+    pieces = []
+    for body in bodies:
+        if not body.fruit:
+            T_robot_body = T_robot_world @ body.T_world_body
+            pieces += [transform(T_robot_body, piece) for piece in body.colliders]
+    return pieces
+
+
+def _recipe(*, punnet: bool) -> Recipe:
+    max_distractors = 0 if punnet else 2
     return Recipe(
         layouts=("punnet" if punnet else "table",),
         quality="draft",
         fruit=FruitRecipe(ripeness=(0.1, 0.6)),
-        distractors=DistractorRecipe(count=(0, 0 if punnet else 2), fruit_coloured=0),
+        distractors=DistractorRecipe(count=(0, max_distractors), fruit_coloured=0),
         view=ViewRecipe(distance_mm=(400, 550), elevation_deg=(55, 85), min_visible=0.97),
     )

@@ -1,7 +1,9 @@
-"""Grasps on a photo's fruit, among its neighbours and its depth, and their export for MoveIt."""
+"""Grasps on a photo's fruit, among its neighbours and its depth, and their export for MoveIt.
+
+Lengths are in metres, in the camera's frame.
+"""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -16,87 +18,133 @@ from ...core.geometry.raster import depth_image
 from ...core.geometry.transforms import from_Rt
 from ...formats.files import FORMAT_VERSION, json_bytes
 from ...formats.imaging.photos import Photo
-from ...picking.grasps import APPROACH, Grasp, rank_grasps
-from ...picking.gripper import BRUISING, FLANGE_TO_TOOL, Gripper
+from ...picking.grasps import APPROACH_DISTANCE, Grasp, rank_grasps
+from ...picking.gripper import BRUISING_FORCE, FLANGE_TO_TOOL, Gripper
 
-_FRAME = "camera_optical_frame"
-_OWN, _TRAIL = 0.005, 0.02
+# A depth reading this near to the estimated surface is the fruit's own.
+_SURFACE_TOLERANCE = 0.005
+_SURFACE_SAMPLES = 4000
+# Flying pixels trail up to this far behind the fruit's silhouette.
+_FLYING_PIXEL_DEPTH = 0.02
+
+_NEIGHBOUR_SAMPLES = 600
+_OBSTACLE_RADIUS = 0.25
+# The table is looked for only among more points than this, and in a sample of them.
+_MIN_TABLE_POINTS = 500
+_TABLE_SAMPLES = 2000
+
+_ROS_HEADER = {"frame_id": "camera_optical_frame"}
+
+_RosMessage = dict[str, object]
 
 
-def surroundings(fruit: Estimate, photo: Photo) -> Array:
+def surrounding_points(fruit: Estimate, photo: Photo) -> Array:
     """The depth's points (N, 3) that are not the fruit's own."""
     if photo.depth is None:
         return np.zeros((0, 3))
-    mesh, camera, depth = fruit.mesh(), photo.camera, photo.depth
-    drawn = depth_image(mesh, camera)
-    rim = 3 + 2 * round(_OWN * camera.fx / fruit.T_camera_fruit[2, 3])
-    farthest = ndimage.maximum_filter(np.where(np.isfinite(drawn), drawn, 0), rim)
-    # Flying pixels trail behind the outline. What lies before it may be a punnet's wall.
-    unsure = camera.cloud(depth * (depth < farthest))
-    surface = KDTree(sample_surface(mesh, 4000, np.random.default_rng(0)).points)
-    apart = np.isinf(surface.query(unsure, distance_upper_bound=_OWN)[0])
-    return np.vstack([unsure[apart], camera.cloud(depth * (depth > farthest + _TRAIL))])
+    camera = photo.camera
+    depth = photo.depth
+    mesh = fruit.mesh()
+
+    # The fruit's farthest depth around each pixel, which reaches a little beyond its silhouette.
+    rendered = depth_image(mesh, camera)
+    tolerance_px = round(_SURFACE_TOLERANCE * camera.fx / fruit.T_camera_fruit[2, 3])
+    fruit_depth = ndimage.maximum_filter(
+        np.where(np.isfinite(rendered), rendered, 0), size=3 + 2 * tolerance_px
+    )
+    behind = camera.cloud(np.where(depth > fruit_depth + _FLYING_PIXEL_DEPTH, depth, 0))
+
+    # What lies before that depth is the fruit itself, or an occluder such as a punnet's wall.
+    in_front = camera.cloud(np.where(depth < fruit_depth, depth, 0))
+    surface = KDTree(sample_surface(mesh, _SURFACE_SAMPLES, np.random.default_rng(0)).points)
+    distances, _ = surface.query(in_front, distance_upper_bound=_SURFACE_TOLERANCE)
+    occluders = in_front[np.isinf(distances)]
+    return np.vstack([occluders, behind])
 
 
 def grasps_of(
     found: Sequence[Estimate], photo: Photo, gripper: Gripper | None = None
 ) -> list[list[Grasp]]:
-    """Each fruit's grasps in the camera's frame. The table is looked for in the depth around it."""
-    rng, ranked = np.random.default_rng(0), []
-    samples = [sample_surface(fruit.mesh(), 600, rng).points for fruit in found]
+    """Each fruit's ranked grasps. The table is looked for in the depth around each.
+
+    Without a `gripper`, each fruit gets one whose fingers are mounted for its width.
+    """
+    rng = np.random.default_rng(0)
+    surfaces = [sample_surface(fruit.mesh(), _NEIGHBOUR_SAMPLES, rng).points for fruit in found]
+    ranked = []
     for index, fruit in enumerate(found):
-        cloud = surroundings(fruit, photo)
-        cloud = cloud[np.linalg.norm(cloud - fruit.T_camera_fruit[:3, 3], axis=1) < 0.25]
-        table = None
-        if len(cloud) > 500:
-            table = find_table(
-                estimate_normals(np.vstack([rng.choice(cloud, 2000), samples[index]]))
-            )
-        obstacles = np.concatenate([cloud, *samples[:index], *samples[index + 1 :]])
-        hand = gripper or Gripper.fitting(float(fruit.shape().extent.min()))
-        ranked.append(rank_grasps(fruit, hand, table, obstacles))
+        cloud = surrounding_points(fruit, photo)
+        distances = np.linalg.norm(cloud - fruit.T_camera_fruit[:3, 3], axis=1)
+        cloud = cloud[distances < _OBSTACLE_RADIUS]
+        table = _table_under(surfaces[index], cloud, rng)
+        neighbours = surfaces[:index] + surfaces[index + 1 :]
+        obstacles = np.concatenate([cloud, *neighbours])
+        fruit_gripper = gripper
+        if fruit_gripper is None:
+            fruit_gripper = Gripper.for_width(float(fruit.shape().extent.min()))
+        ranked.append(rank_grasps(fruit, fruit_gripper, table=table, obstacles=obstacles))
     return ranked
 
 
 def grasps_json(found: Sequence[Estimate], photo: Photo) -> bytes:
-    fruit = [
-        [_message(grasp, f"fruit_{k}", rank) for rank, grasp in enumerate(grasps)]
-        for k, grasps in enumerate(grasps_of(found, photo))
-    ]
-    return json_bytes({"format_version": FORMAT_VERSION, "fruit": fruit})
+    """A photo's file of grasps: for each fruit, a ranked list of `moveit_msgs/Grasp`."""
+    messages = []
+    for index, grasps in enumerate(grasps_of(found, photo)):
+        fruit_id = f"fruit_{index}"
+        messages.append([_moveit_grasp(grasp, fruit_id, rank) for rank, grasp in enumerate(grasps)])
+    return json_bytes({"format_version": FORMAT_VERSION, "fruit": messages})
 
 
-def _message(grasp: Grasp, fruit: str, rank: int) -> dict[str, Any]:
+def _table_under(fruit_points: Array, cloud: Array, rng: np.random.Generator) -> Array | None:
+    """The plane (4,) that a fruit lies on, if the cloud (N, 3) around it shows one."""
+    if len(cloud) <= _MIN_TABLE_POINTS:
+        return None
+    points = np.vstack([rng.choice(cloud, _TABLE_SAMPLES), fruit_points])
+    return find_table(estimate_normals(points))
+
+
+def _moveit_grasp(grasp: Grasp, fruit_id: str, rank: int) -> _RosMessage:
     """The fields of `moveit_msgs/Grasp`. Its pose is the flange's, not the fingertips'."""
-    T = grasp.T @ from_Rt(t=(0, 0, -FLANGE_TO_TOOL))
-    header = {"frame_id": _FRAME}
-
-    def named(values: Array) -> dict[str, float]:
-        return dict(zip("xyzw", values.tolist(), strict=False))
-
-    def posture(gap: float) -> dict[str, Any]:
-        return {
-            "joint_names": ["left_finger_joint", "right_finger_joint"],
-            "points": [{"positions": [gap / 2] * 2}],
-        }
-
-    def along(sign: int) -> dict[str, Any]:
-        direction = {"header": header, "vector": named(sign * T[:3, 2])}
-        return {"direction": direction, "desired_distance": APPROACH, "min_distance": APPROACH / 2}
-
-    orientation = named(Rotation.from_matrix(T[:3, :3]).as_quat())
+    T_camera_flange = grasp.T @ from_Rt(t=(0, 0, -FLANGE_TO_TOOL))
+    approach = T_camera_flange[:3, 2]
     return {
-        "id": f"{fruit}_grasp_{rank}",
-        "pre_grasp_posture": posture(grasp.opening),
-        "grasp_posture": posture(grasp.width),
-        "grasp_pose": {
-            "header": header,
-            "pose": {"position": named(T[:3, 3]), "orientation": orientation},
-        },
+        "id": f"{fruit_id}_grasp_{rank}",
+        "pre_grasp_posture": _joint_trajectory(grasp.opening),
+        "grasp_posture": _joint_trajectory(grasp.width),
+        "grasp_pose": _pose_stamped(T_camera_flange),
         "grasp_quality": grasp.quality,
-        "pre_grasp_approach": along(1),
-        "post_grasp_retreat": along(-1),
-        "post_place_retreat": along(-1),
-        "max_contact_force": BRUISING,
-        "allowed_touch_objects": [fruit],
+        "pre_grasp_approach": _gripper_translation(approach),
+        "post_grasp_retreat": _gripper_translation(-approach),
+        "post_place_retreat": _gripper_translation(-approach),
+        "max_contact_force": BRUISING_FORCE,
+        "allowed_touch_objects": [fruit_id],
     }
+
+
+def _joint_trajectory(opening: float) -> _RosMessage:
+    return {
+        "joint_names": ["left_finger_joint", "right_finger_joint"],
+        "points": [{"positions": [opening / 2, opening / 2]}],
+    }
+
+
+def _pose_stamped(T: Array) -> _RosMessage:
+    x, y, z, w = Rotation.from_matrix(T[:3, :3]).as_quat().tolist()
+    orientation = {"x": x, "y": y, "z": z, "w": w}
+    return {
+        "header": _ROS_HEADER,
+        "pose": {"position": _vector(T[:3, 3]), "orientation": orientation},
+    }
+
+
+def _gripper_translation(direction: Array) -> _RosMessage:
+    return {
+        "direction": {"header": _ROS_HEADER, "vector": _vector(direction)},
+        "desired_distance": APPROACH_DISTANCE,
+        "min_distance": APPROACH_DISTANCE / 2,
+    }
+
+
+def _vector(values: Array) -> _RosMessage:
+    x, y, z = values.tolist()
+    return {"x": x, "y": y, "z": z}
