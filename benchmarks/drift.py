@@ -2,9 +2,9 @@
 
     python benchmarks/drift.py FOLDER [--scenes 60] [--seed 0] [--preset banana]
 
-Each scene is rendered as it is, then with its fruit shifted, turned or shrunk, and in two other
-ripenesses. The moved fruit have another ripeness too. Each render stands in for a model's output.
-The renders are kept in FOLDER.
+Each scene is rendered as it is, then with its fruit shifted, rotated or shrunk, and in two
+other ripenesses. The moved fruit have another ripeness too. Each render stands in for a model's
+output. The renders are kept in FOLDER.
 """
 
 import argparse
@@ -34,79 +34,128 @@ from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.imaging.cameras import DEFAULT_CAMERA, load_camera
 from plantpose_addon.pipeline.generate.scenes import compose_scene, start_engine
 
-KINDS = ("shifted", "turned", "shrunk", "ripeness", "ripeness")
+CHANGES = ("shifted", "rotated", "shrunk", "ripeness", "ripeness")
+SHIFT_PIXELS = 4
+ROTATION_DEG = 5
+SHRINK_FACTOR = 0.9
+MARGIN_PIXELS = 16
+MODEL_SIDE = 512
 
 
-def changed(body, kind, view, rng):
-    """Turns and shrinks are about its centre, and shifts are level, so it sinks into nothing."""
+def changed(body, change, view, rng):
+    """The fruit in another ripeness, and moved as `change` says.
+
+    It rotates and shrinks about its centre, and shifts horizontally, so it sinks into nothing.
+    """
     new = textured_fruit(body.fruit.category, body.fruit.offsets, rng.random(), rng)
-    T, centre = body.T_world_body, body.world_mesh().surface_centre()
-    if kind == "shifted":
-        step = 0.001 * direction(rng.uniform(0, 2 * np.pi), 0)
-        ends = view.camera.project(
-            transform(invert(view.T_world_camera), np.array([centre, centre + step]))
-        )
-        T = from_Rt(t=step * 4 / np.linalg.norm(ends[1] - ends[0])) @ T
-    elif kind == "turned":
-        turn = from_Rt(rotation_about([0, 0, np.radians(5) * rng.choice([-1, 1])]), centre)
-        T = turn @ from_Rt(t=-centre) @ T
-    elif kind == "shrunk":
-        middle = body.mesh.surface_centre()
-        new = replace(new, mesh=new.mesh.with_vertices(middle + 0.9 * (new.mesh.vertices - middle)))
-    return new.placed(T)
+    T_world_body = body.T_world_body
+    centre = body.world_mesh().surface_centre()
+    if change == "shifted":
+        step = 0.001 * direction(azimuth=rng.uniform(0, 2 * np.pi), elevation=0)
+        ends = transform(invert(view.T_world_camera), np.array([centre, centre + step]))
+        start, end = view.camera.project(ends)
+        T_world_body = from_Rt(t=step * SHIFT_PIXELS / np.linalg.norm(end - start)) @ T_world_body
+    elif change == "rotated":
+        R = rotation_about([0, 0, np.radians(ROTATION_DEG) * rng.choice([-1, 1])])
+        T_world_body = from_Rt(R, centre) @ from_Rt(t=-centre) @ T_world_body
+    elif change == "shrunk":
+        local_centre = body.mesh.surface_centre()
+        vertices = local_centre + SHRINK_FACTOR * (new.mesh.vertices - local_centre)
+        new = replace(new, mesh=new.mesh.with_vertices(vertices))
+    return new.placed(T_world_body)
 
 
-def render(engine, job, category, scene):
-    """Only the part of the frame around the fruit, at the frame's own scale."""
-    plan, (view,), _ = compose_scene(job, [category], [], scene, engine.settle)
-    (body,), rng, camera = plan.fruit, np.random.default_rng(scene), view.camera
-    box = camera.box(body.mesh.moved(invert(view.T_world_camera) @ body.T_world_body).vertices)
-    (x, y), size = np.floor(box[:2]) - 16, (box[2:] - box[:2] + 32).astype(int).tolist()
-    view = replace(view, camera=Camera(camera.fx, camera.fy, camera.cx - x, camera.cy - y, *size))
-    frames = []
-    for other in [body, *(changed(body, kind, view, rng) for kind in KINDS)]:
-        bodies = [other if one is body else one for one in plan.bodies]
-        frames.append(next(engine.render(replace(plan, bodies=bodies), [view])))
-    # Developed side by side, so that all have one exposure, as a model's output would.
-    photos = np.split(
-        tone_map(np.hstack([frame.light for frame in frames]), job.recipe.sensor, rng), 6, 1
+def cropped_to(view, body):
+    """Only the part of the view around the fruit, at the view's own scale."""
+    camera = view.camera
+    T_camera_body = invert(view.T_world_camera) @ body.T_world_body
+    box = camera.box(body.mesh.moved(T_camera_body).vertices)
+    left, top = np.floor(box[:2]) - MARGIN_PIXELS
+    width, height = (box[2:] - box[:2] + 2 * MARGIN_PIXELS).astype(int).tolist()
+    crop = Camera(
+        fx=camera.fx,
+        fy=camera.fy,
+        cx=camera.cx - left,
+        cy=camera.cy - top,
+        width=width,
+        height=height,
     )
-    return {"photos": photos, "mask": frames[0].fruit_index > 0, "depth": frames[0].depth}
+    return replace(view, camera=crop)
 
 
-if __name__ == "__main__":
+def render_variants(engine, dataset_spec, category, scene):
+    """A scene's photo as it is and after each of `CHANGES`, with its true mask and depth."""
+    scene_spec, (view,), _ = compose_scene(
+        dataset_spec, [category], props=[], scene=scene, settle=engine.settle
+    )
+    (fruit,) = scene_spec.fruit
+    rng = np.random.default_rng(scene)
+    view = cropped_to(view, fruit)
+    variants = [fruit, *(changed(fruit, change, view, rng) for change in CHANGES)]
+    renders = []
+    for variant in variants:
+        bodies = [variant if body is fruit else body for body in scene_spec.bodies]
+        renders.append(next(engine.render(replace(scene_spec, bodies=bodies), [view])))
+
+    # Tone-mapped side by side, so that all have one exposure, as a model's output would.
+    light = np.hstack([render.light for render in renders])
+    photos = np.split(tone_map(light, dataset_spec.recipe.sensor, rng), len(renders), axis=1)
+    return {"photos": photos, "mask": renders[0].fruit_index > 0, "depth": renders[0].depth}
+
+
+def rendered_scenes(arguments):
+    """Each scene's arrays, from the folder if it has them already."""
+    dataset_spec = DatasetSpec(
+        Recipe(quality="draft"), load_camera(DEFAULT_CAMERA), seed=arguments.seed, views=1
+    )
+    category = load_category(arguments.preset)
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    engine = None
+    for scene in range(arguments.scenes):
+        path = arguments.folder / f"{arguments.preset}-{arguments.seed}-{scene}.npz"
+        if not path.exists():
+            if engine is None:
+                engine = start_engine(dataset_spec, threads=0, scratch=Path(tempfile.mkdtemp()))
+            np.savez(path, **render_variants(engine, dataset_spec, category, scene))
+        yield np.load(path)
+
+
+def measure_drift(photo, changed_photo, mask, depth):
+    """The drift if the model's output were `changed_photo`, and the seconds of our own work."""
+    changed_crop = Image.fromarray(InpaintCrop.around(changed_photo, mask, depth).photo)
+    output = np.asarray(changed_crop.resize((MODEL_SIDE, MODEL_SIDE)))
+    began = time.perf_counter()
+    crop = InpaintCrop.around(photo, mask, depth)
+    crop.inputs(MODEL_SIDE)
+    measured = drift(crop.photo, crop.resize_output(output), crop.mask)
+    return measured, time.perf_counter() - began
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--scenes", type=int, default=60)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--preset", default="banana")
-    arguments = parser.parse_args()
-    job, engine = (
-        DatasetSpec(Recipe(quality="draft"), load_camera(DEFAULT_CAMERA), arguments.seed, 1),
-        None,
-    )
-    category, scores, seconds = load_category(arguments.preset), {kind: [] for kind in KINDS}, []
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for scene in range(arguments.scenes):
-        path = arguments.folder / f"{arguments.preset}-{arguments.seed}-{scene}.npz"
-        if not path.exists():
-            engine = engine or start_engine(job, 0, Path(tempfile.mkdtemp()))
-            np.savez(path, **render(engine, job, category, scene))
-        kept = np.load(path)
-        (photo, *others), mask, depth = kept["photos"], kept["mask"], kept["depth"]
-        for kind, other in zip(KINDS, others, strict=True):
-            painted = np.asarray(
-                Image.fromarray(InpaintCrop.around(other, mask, depth).photo).resize((512, 512))
-            )
-            began = time.perf_counter()
-            patch = InpaintCrop.around(photo, mask, depth)
-            patch.inputs(512)
-            scores[kind].append(drift(patch.photo, patch.fitted(painted), patch.mask))
-            seconds.append(time.perf_counter() - began)
-    for kind, values in scores.items():
+
+    drifts = {change: [] for change in CHANGES}
+    durations = []
+    for arrays in rendered_scenes(parser.parse_args()):
+        photo, *changed_photos = arrays["photos"]
+        for change, changed_photo in zip(CHANGES, changed_photos, strict=True):
+            measured, seconds = measure_drift(photo, changed_photo, arrays["mask"], arrays["depth"])
+            drifts[change].append(measured)
+            durations.append(seconds)
+
+    for change, values in drifts.items():
+        rejected = np.mean(np.array(values) > MAX_DRIFT)
+        percentiles = np.percentile(values, [5, 50, 95]).round(3)
         print(
-            f"{kind}: {np.mean(np.array(values) > MAX_DRIFT):.1%} of {len(values)} rejected",
-            end="; ",
+            f"{change}: {rejected:.1%} of {len(values)} rejected; "
+            f"5th, 50th and 95th percentile of drift {percentiles}"
         )
-        print("5th, 50th and 95th percentile of drift", np.percentile(values, [5, 50, 95]).round(3))
-    print(f"Inputs, pasting and the guard: {1000 * np.median(seconds):.0f} ms a fruit")
+    print(f"Inputs, pasting and the guard: {1000 * np.median(durations):.0f} ms a fruit")
+
+
+if __name__ == "__main__":
+    main()

@@ -37,7 +37,8 @@ diffusion = needs("diffusers")
 def test_the_guard_tells_a_moved_fruit_from_a_riper_one(banana, motion, scale, drifted, ripeness):
     render = drawn_banana(banana, POSE, CAMERA)
     repainted = drawn_banana(banana, POSE @ motion, CAMERA, scale, ripeness)
-    assert (drift(render, repainted, (render != 170).any(axis=2)) > MAX_DRIFT) == drifted
+    mask = (render != 170).any(axis=2)
+    assert (drift(render, repainted, mask) > MAX_DRIFT) == drifted
 
 
 def test_the_control_has_near_bright_and_the_sky_black():
@@ -49,13 +50,17 @@ def test_the_control_has_near_bright_and_the_sky_black():
 def test_an_odd_size_and_a_fruit_at_the_edge_come_back_unshifted():
     """Field reports 26 and 29."""
     rows, columns = np.indices((427, 641))
-    photo = np.dstack(
-        [rows // 2, (3 * (columns - 560)).clip(0), (rows + columns) % 2 * 255]
-    ).astype(np.uint8)
+    red = rows // 2
+    green = (3 * (columns - 560)).clip(min=0)
+    checkerboard = (rows + columns) % 2 * 255
+    photo = np.dstack([red, green, checkerboard]).astype(np.uint8)
     mask = np.hypot(rows - 400, columns - 620) < 35
-    patch, result = InpaintCrop.around(photo, mask, np.ones(mask.shape)), photo.copy()
-    assert {image.size for image in patch.inputs(512)} == {(512, 512)}
-    patch.paste(255 - patch.fitted(np.asarray(patch.inputs(512)[0])), result)
+    crop = InpaintCrop.around(photo, mask, depth=np.ones(mask.shape))
+    inputs = crop.inputs(side=512)
+    assert {image.size for image in inputs} == {(512, 512)}
+
+    result = photo.copy()
+    crop.paste(255 - crop.resize_output(np.asarray(inputs.photo)), result)
     assert np.array_equal(result[~mask], photo[~mask])
     assert np.abs(255 - result[mask, :2].astype(int) - photo[mask, :2]).mean() < 0.3
 
@@ -72,7 +77,8 @@ class Stop(Exception):
 @diffusion
 def test_only_the_fruit_changes_and_an_interrupted_run_resumes_alike(dataset, tiny, tmp_path):
     """Field reports 26 and 30."""
-    before, reports = contents(dataset), []
+    before = contents(dataset)
+    reports = []
 
     def stop(progress):
         if progress.done == 2:
@@ -83,24 +89,30 @@ def test_only_the_fruit_changes_and_an_interrupted_run_resumes_alike(dataset, ti
         inpaint(dataset, tmp_path / "broken", report=stop, **tiny)
     with pytest.raises(PlantPoseError, match="seed was 0, not 1"):
         inpaint(dataset, tmp_path / "broken", seed=1, **tiny)
-    assert inpaint(dataset, tmp_path / "broken", **tiny) == counts and counts["repainted"] > 4
+    assert inpaint(dataset, tmp_path / "broken", **tiny) == counts
+    assert counts["repainted"] > 4
+
     whole = contents(tmp_path / "whole")
-    assert whole == contents(tmp_path / "broken") and contents(dataset) == before
-    assert [n for n in before if before[n] != whole.get(n) and not n.endswith(".jpg")] == [
-        "plantpose.json"
-    ]
-    assert any("full precision. Half precision needs a GPU" in p.notice for p in reports)
+    assert whole == contents(tmp_path / "broken")
+    assert contents(dataset) == before
+    changed_files = [name for name in before if before[name] != whole.get(name)]
+    assert [name for name in changed_files if not name.endswith(".jpg")] == ["plantpose.json"]
+    assert json.loads(whole["inpaint.json"])["look"]["steps"] == 2
+    notices = [progress.notice for progress in reports]
+    assert any("full precision. Half precision needs a GPU" in notice for notice in notices)
+
     for old, new in zip(Dataset(dataset), Dataset(tmp_path / "whole"), strict=True):
         fruit = np.any([old.mask(instance) for instance in old.instances], axis=0)
         changed = (old.photo() != new.photo()).any(axis=2)
-        assert changed.any() and not changed[~fruit].any()
+        assert changed.any()
+        assert not changed[~fruit].any()
     assert not check(tmp_path / "whole").problems
+
     record = json.loads(whole["train_pbr/000000/scene_inpaint.json"])[0]
-    assert (
-        "banana" in record["prompt"]
-        and record["model"] == str(tiny["model"])
-        and record["attempts"][0]["seed"]
-    )
+    assert "banana" in record["prompt"]
+    assert record["model"] == str(tiny["model"])
+    assert record["attempts"][0]["seed"]
+
     from plantpose_addon.learn.data.training_set import gather
 
     assert len(gather([Dataset(dataset), Dataset(tmp_path / "whole")], ()).samples) == 16
@@ -135,7 +147,7 @@ def test_noise_is_rejected_as_drift_and_sdxl_runs(dataset, tmp_path):
     ("value", "flagged", "outcome"),
     [(0, True, "flagged"), (0, False, "black"), (np.nan, False, "nan")],
 )
-def test_bad_pictures_are_retried_counted_and_never_stored(
+def test_bad_outputs_are_retried_counted_and_never_stored(
     dataset, tiny, value, flagged, outcome, monkeypatch, tmp_path
 ):
     """Field reports 27 and 30."""
@@ -149,11 +161,10 @@ def test_bad_pictures_are_retried_counted_and_never_stored(
 
     monkeypatch.setattr(diffusers.StableDiffusionControlNetInpaintPipeline, "__call__", spoilt)
     counts = inpaint(dataset, tmp_path, **tiny)
-    assert counts[outcome] == 3 * counts["kept"] > 0 and "repainted" not in counts
-    assert all(
-        np.array_equal(a.photo(), b.photo())
-        for a, b in zip(Dataset(dataset), Dataset(tmp_path), strict=True)
-    )
+    assert counts[outcome] == 3 * counts["kept"] > 0
+    assert "repainted" not in counts
+    for old, new in zip(Dataset(dataset), Dataset(tmp_path), strict=True):
+        assert np.array_equal(old.photo(), new.photo())
 
 
 @diffusion
@@ -174,30 +185,35 @@ def test_each_fault_says_what_to_do(dataset, tiny, monkeypatch, tmp_path):
 
     fails("outside its source", dataset / "inner")
     fails("not a diffusers pipeline", model=tiny["controlnet"])
+
     (tmp_path / "evil").mkdir()
     (tmp_path / "evil/a.safetensors").touch()
     (tmp_path / "evil/model_index.json").write_text('{"unet": ["os", "system"]}')
     fails("code of its own", model=tmp_path / "evil")
+
     monkeypatch.setattr(huggingface_hub, "model_info", raising(ConnectionError("No route")))
     fails("Cannot download some/model: No route .* give its folder", model="some/model")
-    names = [
-        "model_index.json",
-        "all.ckpt",
-        "unet/m.bin",
-        "unet/m.safetensors",
-        "unet/m.fp16.safetensors",
-    ]
-    files = [SimpleNamespace(rfilename=name, size=10**9 * ("json" not in name)) for name in names]
+
+    sizes = {
+        "model_index.json": 0,
+        "all.ckpt": 10**9,
+        "unet/m.bin": 10**9,
+        "unet/m.safetensors": 10**9,
+        "unet/m.fp16.safetensors": 10**9,
+    }
+    files = [SimpleNamespace(rfilename=name, size=size) for name, size in sizes.items()]
     info = SimpleNamespace(siblings=files, card_data=SimpleNamespace(license="openrail"))
     monkeypatch.setattr(huggingface_hub, "model_info", lambda *_, **__: info)
     fails("download of 1.0 GB, under the licence openrail", model="some/model", download=False)
     assert not (tmp_path / "out").exists()
+
     monkeypatch.setattr(
         diffusers.StableDiffusionControlNetInpaintPipeline,
         "__call__",
         raising(torch.OutOfMemoryError("CUDA out of memory")),
     )
     fails("`low_memory`")
+
     monkeypatch.delitem(sys.modules, "diffusers")
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     fails(r"pip install .*\[inpaint\]")

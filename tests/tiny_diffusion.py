@@ -13,7 +13,40 @@ def save_tiny_models(folder, large=False):
 
     torch.manual_seed(0)
     folder.mkdir(exist_ok=True)
-    shape = {
+    unet, controlnet = _denoisers(large)
+    vae = diffusers.AutoencoderKL(
+        block_out_channels=(8, 8),
+        down_block_types=("DownEncoderBlock2D",) * 2,
+        up_block_types=("UpDecoderBlock2D",) * 2,
+        norm_num_groups=4,
+    )
+    tokenizer, text_config = _tokenizer_and_text_config(folder)
+    components = {
+        "vae": vae,
+        "unet": unet,
+        "tokenizer": tokenizer,
+        "text_encoder": transformers.CLIPTextModel(text_config),
+        "scheduler": diffusers.DDIMScheduler(steps_offset=1, clip_sample=False),
+    }
+    if large:
+        second_encoder = transformers.CLIPTextModelWithProjection(text_config)
+        pipeline = diffusers.StableDiffusionXLInpaintPipeline(
+            text_encoder_2=second_encoder, tokenizer_2=tokenizer, **components
+        )
+    else:
+        pipeline = diffusers.StableDiffusionInpaintPipeline(
+            safety_checker=None, feature_extractor=None, requires_safety_checker=False, **components
+        )
+    pipeline.save_pretrained(folder / "model", variant="fp16" if large else None)
+    controlnet.save_pretrained(folder / "controlnet")
+    return {"model": folder / "model", "controlnet": folder / "controlnet"}
+
+
+def _denoisers(large):
+    """The U-Net and a ControlNet of the same architecture."""
+    import diffusers
+
+    architecture = {
         "block_out_channels": (8, 16),
         "layers_per_block": 1,
         "norm_num_groups": 4,
@@ -22,49 +55,46 @@ def save_tiny_models(folder, large=False):
         "attention_head_dim": 2,
     }
     if large:
-        shape |= {"addition_embed_type": "text_time", "addition_time_embed_dim": 4}
-        shape["projection_class_embeddings_input_dim"] = 6 * 4 + 16
-    ups = ("CrossAttnUpBlock2D", "UpBlock2D")
+        architecture |= {
+            "addition_embed_type": "text_time",
+            "addition_time_embed_dim": 4,
+            # Six numbers for the image's size and crop, and then the pooled text embedding.
+            "projection_class_embeddings_input_dim": 6 * 4 + 16,
+        }
     unet = diffusers.UNet2DConditionModel(
-        sample_size=16, in_channels=9, up_block_types=ups, **shape
+        sample_size=16,
+        in_channels=9,
+        up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
+        **architecture,
     )
-    control = diffusers.ControlNetModel(conditioning_embedding_out_channels=(4, 8), **shape)
-    vae = diffusers.AutoencoderKL(
-        block_out_channels=(8, 8),
-        down_block_types=("DownEncoderBlock2D",) * 2,
-        up_block_types=("UpDecoderBlock2D",) * 2,
-        norm_num_groups=4,
+    controlnet = diffusers.ControlNetModel(
+        conditioning_embedding_out_channels=(4, 8), **architecture
     )
+    return unet, controlnet
+
+
+def _tokenizer_and_text_config(folder):
+    """A tokenizer of single letters, and the settings of a text encoder for it."""
+    import transformers
+
     letters = [letter + end for letter in "abcdefghijklmnopqrstuvwxyz,-" for end in ("", "</w>")]
-    vocabulary = {
-        word: k for k, word in enumerate(["<|startoftext|>", "!", "<|endoftext|>", *letters])
-    }
+    tokens = ["<|startoftext|>", "!", "<|endoftext|>", *letters]
+    vocabulary = {token: index for index, token in enumerate(tokens)}
     (folder / "vocab.json").write_text(json.dumps(vocabulary))
     (folder / "merges.txt").write_text("#version: 0.2\n")
     tokenizer = transformers.CLIPTokenizer.from_pretrained(folder, model_max_length=77)
-    text = transformers.CLIPTextConfig(
-        vocab_size=len(vocabulary), hidden_size=16, intermediate_size=16, num_attention_heads=2,
-        num_hidden_layers=2, projection_dim=16, bos_token_id=0, pad_token_id=1, eos_token_id=2,
-    )  # fmt: skip
-    parts = {
-        "vae": vae,
-        "unet": unet,
-        "tokenizer": tokenizer,
-        "text_encoder": transformers.CLIPTextModel(text),
-    }
-    parts["scheduler"] = diffusers.DDIMScheduler(steps_offset=1, clip_sample=False)
-    if large:
-        second = transformers.CLIPTextModelWithProjection(text)
-        pipeline = diffusers.StableDiffusionXLInpaintPipeline(
-            text_encoder_2=second, tokenizer_2=tokenizer, **parts
-        )
-    else:
-        pipeline = diffusers.StableDiffusionInpaintPipeline(
-            safety_checker=None, feature_extractor=None, requires_safety_checker=False, **parts
-        )
-    pipeline.save_pretrained(folder / "model", variant="fp16" if large else None)
-    control.save_pretrained(folder / "controlnet")
-    return {"model": folder / "model", "controlnet": folder / "controlnet"}
+    config = transformers.CLIPTextConfig(
+        vocab_size=len(vocabulary),
+        hidden_size=16,
+        intermediate_size=16,
+        num_attention_heads=2,
+        num_hidden_layers=2,
+        projection_dim=16,
+        bos_token_id=0,
+        pad_token_id=1,
+        eos_token_id=2,
+    )
+    return tokenizer, config
 
 
 if __name__ == "__main__":

@@ -11,12 +11,18 @@ from ..core.settings import Settings
 from .files import checked, read_document
 
 Texts = Annotated[tuple[str, ...], Meta(min_length=1)]
-STAGES = ("unripe", "ripe", "rotten")
-_RIPE_FROM, _ROTTEN_FROM = 0.25, 0.65
+
+# The ripeness, from 0 to 1, at which each stage begins.
+_RIPE_FROM = 0.25
+_ROTTEN_FROM = 0.65
+_GENERAL_PRESET = "any"
 
 
 class Prompts(Settings, frozen=True):
-    """A prompt is one text of the stage, one blemish and the style. `{fruit}` is the name."""
+    """The texts that prompts are made of, in which `{fruit}` stands for the fruit's name.
+
+    A prompt is one text of the fruit's stage of ripeness, one blemish and the style.
+    """
 
     unripe: Texts
     ripe: Texts
@@ -25,21 +31,34 @@ class Prompts(Settings, frozen=True):
     style: str = "photograph, natural light, sharp skin detail"
     negative: str = "drawing, cartoon, render, plastic, text, sticker, sliced, peeled, blurry"
 
-    def draw(self, fruit: str, ripeness: float | None, rng: np.random.Generator) -> str:
-        """The stage follows the fruit's ripeness label, so that the label stays true."""
-        stage = np.digitize(
-            rng.random() if ripeness is None else ripeness, [_RIPE_FROM, _ROTTEN_FROM]
-        )
-        parts = [
-            texts[rng.integers(len(texts))]
-            for texts in (getattr(self, STAGES[stage]), self.blemishes)
-        ]
-        return ", ".join(filter(None, [*parts, self.style])).replace("{fruit}", fruit)
+    def sample(self, fruit: str, ripeness: float | None, rng: np.random.Generator) -> str:
+        """A random prompt of the stage that the ripeness label names, so that it stays true.
+
+        A fruit with no such label gets a random stage.
+        """
+        if ripeness is None:
+            ripeness = rng.random()
+        stage = _choose(self._stage_texts(ripeness), rng)
+        blemish = _choose(self.blemishes, rng)
+        prompt = ", ".join(text for text in (stage, blemish, self.style) if text)
+        return prompt.replace("{fruit}", fruit)
+
+    def _stage_texts(self, ripeness: float) -> Texts:
+        if ripeness < _RIPE_FROM:
+            return self.unripe
+        if ripeness < _ROTTEN_FROM:
+            return self.ripe
+        return self.rotten
 
 
 def load_prompts(source: Prompts | Path | str | None, fruit: str) -> Prompts:
-    """With no source, those for the fruit's name, or general ones."""
+    """The prompts of a file or a preset. With no source, the fruit's own, or else general ones."""
     if isinstance(source, Prompts):
         return checked(source)
-    source = source or (fruit if fruit in presets.files("prompts") else "any")
+    if not source:
+        source = fruit if fruit in presets.files("prompts") else _GENERAL_PRESET
     return read_document(presets.find("prompts", source), Prompts)
+
+
+def _choose(texts: Texts, rng: np.random.Generator) -> str:
+    return texts[rng.integers(len(texts))]

@@ -1,149 +1,197 @@
 """Stable Diffusion inpainting under a depth ControlNet, through diffusers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import diffusers
 import numpy as np
 import torch
 import transformers
-from PIL import Image
 from safetensors import SafetensorError
 
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
+from ...core.synthesis.inpaint_crop import InpaintRequest
 from ...formats.files import reading
 
-Inputs = tuple[Image.Image, Image.Image, Image.Image]
-_EMBEDDINGS = (
+# Why an output is of no use: the safety checker flagged it, it is black, or it holds NaN.
+Rejection = Literal["flagged", "black", "nan"]
+
+# The pipeline's keywords for what `encode_prompt` returns. Only SDXL has the last two.
+_EMBEDDING_NAMES = (
     "prompt_embeds",
     "negative_prompt_embeds",
     "pooled_prompt_embeds",
     "negative_pooled_prompt_embeds",
 )
+_CACHED_PROMPTS = 256
+_CONTROLNET_SCALE = 1.0
+# An output is black if its brightest value, from 0 to 1, is below this.
+_BLACK_LEVEL = 0.02
 
 
 class Inpainter:
-    """`side` is the model's own resolution, and `remark` says where and how it runs."""
+    """A model of the SD 1.5 or SDXL family with its ControlNet, each loaded from a folder.
 
-    def __init__(self, model: Path, controlnet: Path, precision: str, low_memory: bool) -> None:
+    Attributes:
+        side: The model's own resolution, in pixels.
+        notice: A sentence for the user on where it runs, and in what precision.
+    """
+
+    def __init__(self, model: Path, controlnet: Path, *, precision: str, low_memory: bool) -> None:
         for library in (diffusers, transformers):
             library.utils.logging.set_verbosity_error()
             library.utils.logging.disable_progress_bar()
-        device = (
-            "cuda"
-            if torch.cuda.is_available()
-            else "mps"
-            if torch.backends.mps.is_available()
-            else "cpu"
-        )
-        half = device != "cpu" and precision != "full"
-        self.remark = f"Running on {device} in {'half' if half else 'full'} precision."
-        if precision == "half" and not half:
-            self.remark += " Half precision needs a GPU."
-        self._device, dtype = device, torch.float16 if half else torch.float32
-        large = (model / "text_encoder_2").is_dir()
-        kind = (
-            "StableDiffusionXLControlNetInpaintPipeline"
-            if large
-            else "StableDiffusionControlNetInpaintPipeline"
-        )
-        with _enough_memory():
-            control = _load(diffusers.ControlNetModel, controlnet, dtype)
-            self.pipeline = pipeline = _load(
-                getattr(diffusers, kind), model, dtype, controlnet=control
-            )
-            if control.config.cross_attention_dim != pipeline.unet.config.cross_attention_dim:
-                raise PlantPoseError(
-                    f"The ControlNet {controlnet} was made for another family of models."
-                )
-            pipeline.scheduler = diffusers.DPMSolverMultistepScheduler.from_config(
-                pipeline.scheduler.config
-            )
-            pipeline.set_progress_bar_config(disable=True)
+
+        self._device = _best_device()
+        use_half = self._device != "cpu" and precision != "full"
+        self.notice = f"Running on {self._device} in {'half' if use_half else 'full'} precision."
+        if precision == "half" and not use_half:
+            self.notice += " Half precision needs a GPU."
+
+        with _reporting_out_of_memory():
+            dtype = torch.float16 if use_half else torch.float32
+            self.pipeline = _load_pipeline(model, controlnet, dtype)
             if low_memory:
-                pipeline.vae.enable_tiling()
-            if low_memory and device == "cuda":
-                pipeline.enable_model_cpu_offload()
+                self.pipeline.vae.enable_tiling()
+            if low_memory and self._device == "cuda":
+                self.pipeline.enable_model_cpu_offload()
             else:
-                pipeline.to(device)
-        self.side = int(pipeline.unet.config.sample_size * pipeline.vae_scale_factor)
-        self._embed = lru_cache(maxsize=256)(self._encode)
+                self.pipeline.to(self._device)
+        self.side = int(self.pipeline.unet.config.sample_size * self.pipeline.vae_scale_factor)
+        self._cached_encode = lru_cache(maxsize=_CACHED_PROMPTS)(self._encode)
 
     def paint(
         self,
-        inputs: Sequence[Inputs],
-        prompts: Sequence[tuple[str, str]],
-        seeds: Sequence[int],
-        **options: Any,
-    ) -> list[Array | str]:
-        """Each picture's bytes, or what is wrong with it: `flagged`, `nan` or `black`.
+        requests: Sequence[InpaintRequest],
+        *,
+        steps: int,
+        strength: float,
+        on_step: Callable[[], None],
+    ) -> list[Array | Rejection]:
+        """For each request of one batch, sRGB bytes (side, side, 3) or what was wrong with them.
 
-        A prompt comes with its negative. `options` go to the pipeline.
+        A `strength` of 1 starts from pure noise, and a lower one from the noised photo.
+        `on_step` is called after each denoising step.
         """
-        images, masks, controls = map(list, zip(*inputs, strict=True))
-        with _enough_memory():
-            embeddings = zip(*(self._embed(*pair) for pair in prompts), strict=True)
+
+        def after_step(
+            pipeline: object, step: int, timestep: object, tensors: dict[str, torch.Tensor]
+        ) -> dict[str, torch.Tensor]:
+            on_step()
+            return tensors
+
+        with _reporting_out_of_memory():
             result = self.pipeline(
-                image=images,
-                mask_image=masks,
-                control_image=controls,
+                image=[request.inputs.photo for request in requests],
+                mask_image=[request.inputs.mask for request in requests],
+                control_image=[request.inputs.control for request in requests],
                 height=self.side,
                 width=self.side,
+                num_inference_steps=steps,
+                strength=strength,
+                controlnet_conditioning_scale=_CONTROLNET_SCALE,
                 # On the CPU, so that a seed means the same on every device.
-                generator=[torch.Generator().manual_seed(seed) for seed in seeds],
+                generator=[torch.Generator().manual_seed(request.seed) for request in requests],
                 output_type="np",
-                **{
-                    name: torch.cat(parts)
-                    for name, parts in zip(_EMBEDDINGS, embeddings, strict=False)
-                },
-                **options,
+                callback_on_step_end=after_step,
+                **self._embeddings(requests),
             )
-        flags = getattr(result, "nsfw_content_detected", None) or [False] * len(seeds)
-        return [_checked(image, flag) for image, flag in zip(result.images, flags, strict=True)]
+        # Not every pipeline has a safety checker.
+        flags = getattr(result, "nsfw_content_detected", None)
+        if not flags:
+            flags = [False] * len(requests)
+        return [
+            _bytes_or_rejection(image, is_flagged=flag)
+            for image, flag in zip(result.images, flags, strict=True)
+        ]
+
+    def _embeddings(self, requests: Sequence[InpaintRequest]) -> dict[str, torch.Tensor]:
+        """The batch's prompt embeddings, by the pipeline's keywords."""
+        encoded = [self._cached_encode(each.prompt, each.negative_prompt) for each in requests]
+        batches = [torch.cat(tensors) for tensors in zip(*encoded, strict=True)]
+        return dict(zip(_EMBEDDING_NAMES, batches, strict=False))
 
     @torch.no_grad()
-    def _encode(self, prompt: str, negative: str) -> tuple[Any, ...]:
-        return tuple(
-            self.pipeline.encode_prompt(
-                prompt=prompt,
-                device=self._device,
-                num_images_per_prompt=1,
-                do_classifier_free_guidance=True,
-                negative_prompt=negative,
-            )
+    def _encode(self, prompt: str, negative_prompt: str) -> tuple[torch.Tensor, ...]:
+        embeddings = self.pipeline.encode_prompt(
+            prompt=prompt,
+            negative_prompt=negative_prompt,
+            device=self._device,
+            num_images_per_prompt=1,
+            do_classifier_free_guidance=True,
         )
+        return tuple(embeddings)
 
 
-def _load(kind: Any, folder: Path, dtype: Any, **parts: Any) -> Any:
-    variant = "fp16" if any(folder.rglob("*.fp16.safetensors")) else None
+def _best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    if torch.backends.mps.is_available():
+        return "mps"
+    return "cpu"
+
+
+def _load_pipeline(
+    model: Path, controlnet: Path, dtype: torch.dtype
+) -> diffusers.DiffusionPipeline:
+    is_sdxl = (model / "text_encoder_2").is_dir()
+    if is_sdxl:
+        pipeline_class = diffusers.StableDiffusionXLControlNetInpaintPipeline
+    else:
+        pipeline_class = diffusers.StableDiffusionControlNetInpaintPipeline
+
+    control = _from_folder(diffusers.ControlNetModel, controlnet, dtype)
+    pipeline = _from_folder(pipeline_class, model, dtype, controlnet=control)
+    if control.config.cross_attention_dim != pipeline.unet.config.cross_attention_dim:
+        raise PlantPoseError(
+            f"The ControlNet {controlnet} was made for another family of models.",
+            parameters=["model", "controlnet"],
+        )
+    scheduler_config = pipeline.scheduler.config
+    pipeline.scheduler = diffusers.DPMSolverMultistepScheduler.from_config(scheduler_config)
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline
+
+
+def _from_folder(
+    model_class: type[diffusers.ConfigMixin], folder: Path, dtype: torch.dtype, **components: object
+) -> diffusers.ConfigMixin:
+    """A pipeline or one network, from safetensors alone."""
+    has_half_weights = any(folder.rglob("*.fp16.safetensors"))
     with reading(f"the model in {folder}", KeyError, TypeError, AttributeError, SafetensorError):
-        return kind.from_pretrained(
+        return model_class.from_pretrained(
             folder,
             dtype=dtype,
-            variant=variant,
+            variant="fp16" if has_half_weights else None,
             use_safetensors=True,
             local_files_only=True,
-            **parts,
+            **components,
         )
 
 
-def _checked(image: Array, flagged: bool) -> Array | str:
+def _bytes_or_rejection(image: Array, *, is_flagged: bool) -> Array | Rejection:
+    if is_flagged:
+        return "flagged"
     brightest = image.max()
-    if flagged or not np.isfinite(brightest) or brightest < 0.02:
-        return "flagged" if flagged else "black" if brightest < 0.02 else "nan"
+    if brightest < _BLACK_LEVEL:
+        return "black"
+    if not np.isfinite(brightest):
+        return "nan"
     return (image * 255 + 0.5).astype(np.uint8)
 
 
 @contextmanager
-def _enough_memory() -> Iterator[None]:
+def _reporting_out_of_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and "memory" not in str(error).lower():
+        # On some devices torch says so only in the message of a RuntimeError.
+        is_out_of_memory = isinstance(error, MemoryError) or "memory" in str(error).lower()
+        if not is_out_of_memory:
             raise
         raise PlantPoseError(
             "There is too little memory for this model. "

@@ -9,89 +9,156 @@ import huggingface_hub as hub
 from ...core.errors import PlantPoseError
 from ...formats.files import read_document
 
-PIPELINE, CONTROLNET = "model_index.json", "config.json"
-_LIBRARIES = (None, "diffusers", "transformers", "stable_diffusion")
+_HUB_TIMEOUT_SECONDS = 20
+_WANTED_SUFFIXES = (".json", ".txt", ".safetensors")
+# A pipeline's index names the library of each component, and diffusers imports whatever it names.
+_TRUSTED_LIBRARIES = (None, "diffusers", "transformers", "stable_diffusion")
+# A download of more bytes than this is stated in gigabytes.
+_GIGABYTES_FROM = 1e8
+
+
+@dataclass(frozen=True)
+class WeightsLayout:
+    """How a kind of model is laid out in its folder.
+
+    Attributes:
+        label: What messages call it.
+        parameter: The job's keyword that gives it.
+        index_file: The file at the top that describes it.
+        weights_depth: How many folders down its weights lie.
+    """
+
+    label: str
+    parameter: str
+    index_file: str
+    weights_depth: int
+
+
+PIPELINE = WeightsLayout(
+    label="a diffusers pipeline", parameter="model", index_file="model_index.json", weights_depth=1
+)
+CONTROLNET = WeightsLayout(
+    label="a ControlNet", parameter="controlnet", index_file="config.json", weights_depth=0
+)
 
 
 @dataclass(frozen=True)
 class Weights:
-    """`missing` is the bytes still to download."""
+    """A model that has been located, and may still have to be downloaded.
+
+    Attributes:
+        source: A folder or a Hub id.
+        hub_files: The files to take from the Hub. A folder has none.
+        missing_bytes: The size of those that are not yet in the cache.
+    """
 
     source: str
-    index: str
-    files: tuple[str, ...] = ()
-    missing: int = 0
+    layout: WeightsLayout
+    hub_files: tuple[str, ...] = ()
+    missing_bytes: int = 0
     licence: str = ""
 
-    def notice(self) -> str:
-        size = (
-            f"{self.missing / 1e9:.1f} GB" if self.missing > 1e8 else f"{self.missing / 1e6:.0f} MB"
-        )
+    def download_notice(self) -> str:
+        """A sentence that gives the download's size and its licence."""
+        if self.missing_bytes > _GIGABYTES_FROM:
+            size = f"{self.missing_bytes / 1e9:.1f} GB"
+        else:
+            size = f"{self.missing_bytes / 1e6:.0f} MB"
         return f"{self.source} is a download of {size}, under the licence {self.licence}."
 
     def fetch(self) -> Path:
-        folder = Path(self.source)
-        if self.files:
-            try:
-                folder = Path(hub.snapshot_download(self.source, allow_patterns=list(self.files)))
-            except Exception as error:
-                # The hub's clients raise many kinds.
-                raise _unreachable(self.source, error) from error
-        if not (folder / self.index).is_file() or not any(folder.rglob("*.safetensors")):
-            kind = "a diffusers pipeline" if self.index == PIPELINE else "a ControlNet"
+        """The model's folder, downloaded if need be, and checked to bring no code of its own."""
+        folder = self._download() if self.hub_files else Path(self.source)
+        index_path = folder / self.layout.index_file
+        if not index_path.is_file() or not any(folder.rglob("*.safetensors")):
             raise PlantPoseError(
-                f"{self.source} is not {kind}: that needs {self.index} and safetensors weights. "
-                "Give a folder made by `save_pretrained`, or a Hub id."
+                f"{self.source} is not {self.layout.label}: "
+                f"that needs {self.layout.index_file} and safetensors weights. "
+                "Give a folder made by `save_pretrained`, or a Hub id.",
+                parameters=[self.layout.parameter],
             )
-        index = read_document(folder / self.index, dict[str, Any])
-        parts = [v for v in index.values() if isinstance(v, list)] if self.index == PIPELINE else []
-        if any(len(part) == 2 and part[0] not in _LIBRARIES for part in parts) or any(
-            folder.glob("*/*.py")
-        ):
+        index = read_document(index_path, dict[str, Any])
+        imports_other_code = self.layout == PIPELINE and _names_untrusted_library(index)
+        if imports_other_code or any(folder.glob("*/*.py")):
             raise PlantPoseError(
-                f"{self.source} brings code of its own, which PLANTPose does not run."
+                f"{self.source} brings code of its own, which PLANTPose does not run.",
+                parameters=[self.layout.parameter],
             )
         return folder
 
+    def _download(self) -> Path:
+        try:
+            return Path(hub.snapshot_download(self.source, allow_patterns=list(self.hub_files)))
+        except Exception as error:
+            # The Hub's clients raise many kinds.
+            raise _download_error(self.source, self.layout, error) from error
 
-def locate(source: str, index: str) -> Weights:
-    """Asks the Hub what a model weighs, without downloading it. Offline, the cache serves."""
+
+def locate(source: str, layout: WeightsLayout) -> Weights:
+    """Find a folder or a Hub id, and its size, without downloading. Offline, the cache serves."""
     if Path(source).exists():
-        return Weights(source, index)
-    if source.count("/") != 1 or source.startswith((".", "/", "~")) or "\\" in source:
+        return Weights(source, layout)
+    if not _is_hub_id(source):
         raise PlantPoseError(
-            f"There is no folder {source}, and it is not a Hub id like owner/name."
+            f"There is no folder {source}, and it is not a Hub id like owner/name.",
+            parameters=[layout.parameter],
         )
     try:
-        info = hub.model_info(source, files_metadata=True, timeout=20)
+        info = hub.model_info(source, files_metadata=True, timeout=_HUB_TIMEOUT_SECONDS)
     except Exception as error:
-        cached = hub.try_to_load_from_cache(source, index)
-        if isinstance(cached, str):
-            return Weights(str(Path(cached).parent), index)
-        raise _unreachable(source, error) from error
+        cached_index = hub.try_to_load_from_cache(source, layout.index_file)
+        if isinstance(cached_index, str):
+            return Weights(str(Path(cached_index).parent), layout)
+        raise _download_error(source, layout, error) from error
+
+    # The Hub may leave out the list of files, a file's size or the licence.
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
-    files = wanted_files(list(sizes), index)
-    missing = sum(sizes[name] for name in files if not hub.try_to_load_from_cache(source, name))
+    licence = getattr(info.card_data, "license", None)
+    if not licence:
+        licence = "on its Hub page"
+    files = _wanted_files(list(sizes), layout)
+    missing = [name for name in files if not hub.try_to_load_from_cache(source, name)]
     return Weights(
-        source, index, files, missing, getattr(info.card_data, "license", None) or "on its Hub page"
+        source,
+        layout,
+        hub_files=files,
+        missing_bytes=sum(sizes[name] for name in missing),
+        licence=licence,
     )
 
 
-def wanted_files(names: list[str], index: str) -> tuple[str, ...]:
-    """Settings, and one copy of each part's weights: the half-precision one if there is one."""
-    parts = [name for name in names if name == index or name.count("/") == (index == PIPELINE)]
-    half = {name.replace(".fp16", "") for name in parts if name.endswith(".fp16.safetensors")}
-    kinds = (".json", ".txt", ".safetensors")
+def _is_hub_id(source: str) -> bool:
+    looks_like_path = source.startswith((".", "/", "~")) or "\\" in source
+    return source.count("/") == 1 and not looks_like_path
+
+
+def _wanted_files(names: list[str], layout: WeightsLayout) -> tuple[str, ...]:
+    """The settings, and one copy of each component's weights: in half precision if there is one."""
+    in_layout = [
+        name
+        for name in names
+        if name == layout.index_file or name.count("/") == layout.weights_depth
+    ]
+    superseded = {
+        name.replace(".fp16", "") for name in in_layout if name.endswith(".fp16.safetensors")
+    }
     return tuple(
         name
-        for name in parts
-        if name.endswith(kinds) and name not in half and "non_ema" not in name
+        for name in in_layout
+        if name.endswith(_WANTED_SUFFIXES) and name not in superseded and "non_ema" not in name
     )
 
 
-def _unreachable(source: str, error: Exception) -> PlantPoseError:
-    cause = str(error).strip().partition("\n")[0]
+def _names_untrusted_library(index: dict[str, Any]) -> bool:
+    """A pipeline's index gives each component as a list of its library and its class."""
+    components = [value for value in index.values() if isinstance(value, list) and len(value) == 2]
+    return any(library not in _TRUSTED_LIBRARIES for library, _ in components)
+
+
+def _download_error(source: str, layout: WeightsLayout, error: Exception) -> PlantPoseError:
+    first_line, _, _ = str(error).strip().partition("\n")
     return PlantPoseError(
-        f"Cannot download {source}: {cause} Check its name and your connection, "
-        "or download it elsewhere and give its folder."
+        f"Cannot download {source}: {first_line} Check its name and your connection, "
+        "or download it elsewhere and give its folder.",
+        parameters=[layout.parameter],
     )

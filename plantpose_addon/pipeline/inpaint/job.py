@@ -3,7 +3,6 @@
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,6 @@ from ...formats.dataset import reader as datasets
 from ...formats.dataset.store import STAGING, commit_scene, stage_scene
 from ...formats.files import (
     FORMAT_VERSION,
-    checked,
     claim_folder,
     differences,
     exclusive,
@@ -27,236 +25,246 @@ from ...formats.files import (
     read_document,
     write_file,
 )
-from ...formats.imaging.images import jpeg_bytes, png_bytes
-from ...formats.prompts import Prompts, load_prompts
+from ...formats.imaging.images import jpeg_bytes
 from ..process.extras import require
 from ..progress import Progress, Report, silent
-from .repaint import (
-    CONTROLNET,
-    MODEL,
-    InpaintRecord,
-    InpaintSettings,
-    RuntimeSettings,
-    painter_for,
-    repaint,
-)
+from .repaint import DRIFTED, REPAINTED, InpaintRecord, load_inpainter, repaint
+from .scenes import RECORDS_FILE, ScenePainter
+from .settings import InpaintOptions, InpaintSettings, Precision, PromptSource
 
 MARKER = "inpaint.json"
-SIDECAR = "scene_inpaint.json"
-_STEPS, _FEW_STEPS = (25, 1.0), (8, 0.75)
+
+# Besides its header, these files of a dataset belong to no one scene.
+_SHARED_FILES = ("base.ply", "camera.json", "models/models_info.json")
+_REJECTIONS = (DRIFTED, "black", "flagged", "nan")
+_MAX_CHANGES_SHOWN = 4
 
 
-class _Run(msgspec.Struct):
+class _InpaintManifest(msgspec.Struct):
+    """The content of inpaint.json: what a dataset was repainted from, and how."""
+
     format_version: int
     source: datasets.Manifest
-    look: InpaintSettings
+    settings: InpaintSettings = msgspec.field(name="look")
 
 
 def inpaint(
     dataset: Path | str,
     out: Path | str,
     *,
+    model: Path | str = InpaintOptions.model,
+    controlnet: Path | str = InpaintOptions.controlnet,
+    prompts: PromptSource | None = InpaintOptions.prompts,
+    steps: int | None = InpaintOptions.steps,
+    fast: bool = InpaintOptions.fast,
+    attempts: int = InpaintOptions.attempts,
+    keep_drifted: bool = InpaintOptions.keep_drifted,
+    seed: int = InpaintOptions.seed,
+    batch_size: int = InpaintOptions.batch_size,
+    precision: Precision = InpaintOptions.precision,
+    low_memory: bool = InpaintOptions.low_memory,
+    download: bool = InpaintOptions.download,
     ray: str | None = None,
     report: Report = silent,
-    **options: Any,
 ) -> dict[str, int]:
-    """Repaint the scenes that the dataset `out` still lacks, and count what became of its fruit.
+    """Repaint a dataset's fruit with Stable Diffusion, into a new dataset with the same labels.
 
-    `options` are those of `settings`.
+    This needs the `inpaint` extra. The same call resumes a run that was stopped.
+
+    Args:
+        dataset: The source's folder, which is never changed.
+        out: The new dataset's folder.
+        model: A Hub id or a folder, of an SD 1.5 or SDXL inpainting model in safetensors.
+        controlnet: A Hub id or a folder, of a depth ControlNet for that model.
+        prompts: A TOML file, a preset's name, or a dict with that file's keys. The default is
+            each fruit's own.
+        steps: The number of denoising steps. The default is 25, or 8 with `fast`.
+        fast: Start from the render, at a strength of 0.75, instead of from noise.
+        attempts: How many seeds to try before a fruit keeps its render.
+        keep_drifted: Accept a fruit even if it has moved from its true silhouette.
+        seed: Decides every prompt and every attempt's noise.
+        batch_size: How many fruit to repaint at a time.
+        precision: `auto` and `half` mean half precision on a GPU. The CPU always runs in `full`.
+        low_memory: Repaint one fruit at a time, with a tiled decoder and idle parts off the GPU.
+        download: Whether a model that is not in the Hub's cache may be downloaded.
+        ray: The address of a Ray cluster, whose GPUs then take one scene each at a time.
+        report: Gets each `Progress`. If it raises, the finished scenes are kept.
+
+    Returns:
+        Counts over the whole new dataset, without those that are 0. Fruit are `repainted`,
+        `kept` as rendered after failing every attempt, or too `small`. Rejected attempts are
+        `drifted`, `black`, `flagged` or `nan`.
     """
-    source, folder = Dataset(dataset), Path(out)
-    if source.folder.resolve() in (folder.resolve(), *folder.resolve().parents):
-        raise PlantPoseError("The new dataset must lie outside its source, which is never changed.")
-    look, machine = settings(source, report, **options)
-    if ray:
-        require("ray", "ray")
-    else:
-        report(
-            Progress(
-                0, 1, "Loading", notice=painter_for(look.model, look.controlnet, machine).remark
-            )
+    source = Dataset(dataset)
+    folder = Path(out)
+    if folder.resolve().is_relative_to(source.folder.resolve()):
+        raise PlantPoseError(
+            "The new dataset must lie outside its source, which is never changed.",
+            parameters=["out"],
         )
+    options = InpaintOptions(
+        model=model,
+        controlnet=controlnet,
+        prompts=prompts,
+        steps=steps,
+        fast=fast,
+        attempts=attempts,
+        keep_drifted=keep_drifted,
+        seed=seed,
+        batch_size=batch_size,
+        precision=precision,
+        low_memory=low_memory,
+        download=download,
+    )
+    painter = _prepare(source, options, report)
+    if ray:
+        require("ray", extra="ray")
+    else:
+        # Loaded first, so that a faulty model is refused before anything is written.
+        inpainter = load_inpainter(
+            painter.settings.model, painter.settings.controlnet, painter.runtime
+        )
+        report(Progress(done=0, total=1, stage="Loading", notice=inpainter.notice))
+
     claim_folder(folder, MARKER)
     with exclusive(folder):
-        _start(source, folder, _Run(FORMAT_VERSION, source.manifest, look))
-        scenes = source.scenes()
-        missing = sorted(set(scenes) - set(Dataset(folder).scenes()))
-        done = len(scenes) - len(missing)
-
-        def tick() -> None:
-            report(Progress(done, len(scenes), "Repainting"))
-
-        try:
-            for scene, files in _repainted(source, missing, look, machine, ray, tick):
-                models = [
-                    source.folder / bop.model_name(obj_id) for obj_id in source.sidecar(scene).fruit
-                ]
-                labels = [
-                    p
-                    for p in (source.folder / bop.scene_name(scene)).rglob("*.*")
-                    if p.parent.name != "rgb"
-                ]
-                stage_scene(folder / STAGING, pack(source.folder, [*models, *labels]) | files)
-                commit_scene(folder / STAGING, folder, scene)
-                done += 1
-                tick()
-        finally:
-            shutil.rmtree(folder / STAGING, ignore_errors=True)
-    counts = Counter[str]()
-    for scene in scenes:
-        counts += count(
-            read_document(folder / bop.scene_name(scene) / SIDECAR, list[InpaintRecord])
-        )
-    return dict(counts)
-
-
-def settings(
-    source: Dataset,
-    report: Report,
-    *,
-    model: str | Path = MODEL,
-    controlnet: str | Path = CONTROLNET,
-    prompts: Prompts | dict[str, Any] | Path | str | None = None,
-    steps: int | None = None,
-    fast: bool = False,
-    attempts: int = 3,
-    keep_drifted: bool = False,
-    seed: int = 0,
-    batch_size: int = 4,
-    precision: Any = "auto",
-    low_memory: bool = False,
-    download: bool = True,
-) -> tuple[InpaintSettings, RuntimeSettings]:
-    """Checked settings. A download is reported first, or refused without `download`."""
-    given = Prompts(**prompts) if isinstance(prompts, dict) else prompts
-    texts = {name: load_prompts(given, name) for name in source.manifest.categories}
-    usual, strength = _FEW_STEPS if fast else _STEPS
-    steps = usual if steps is None else steps
-    look = checked(
-        InpaintSettings(
-            FORMAT_VERSION,
-            str(model),
-            str(controlnet),
-            texts,
-            steps,
-            strength,
-            attempts,
-            keep_drifted,
-            seed,
-        )
-    )
-    machine = checked(RuntimeSettings(1 if low_memory else batch_size, precision, low_memory))
-    for module in ("torch", "diffusers", "transformers", "accelerate"):
-        require(module, "inpaint")
-    from ...learn.inpainting import weights
-
-    found = (
-        weights.locate(look.model, weights.PIPELINE),
-        weights.locate(look.controlnet, weights.CONTROLNET),
-    )
-    if notice := " ".join(one.notice() for one in found if one.missing):
-        if not download:
-            raise PlantPoseError(f"{notice} Tick Download to fetch it.")
-        report(Progress(0, 1, "Downloading", notice=notice))
-    return look, machine
-
-
-def count(records: list[InpaintRecord]) -> Counter[str]:
-    """Fruit that were `repainted`, `kept` or `small`, and rejected attempts by their outcome."""
-    counts = Counter(attempt.outcome for record in records for attempt in record.attempts)
-    counts["small"] = sum(not record.attempts for record in records)
-    counts["kept"] = len(records) - counts["repainted"] - counts["small"]
-    return counts
+        _start_dataset(source, folder, painter.settings)
+        _paint_missing_scenes(source, folder, painter, ray=ray, report=report)
+    return _count_dataset(folder, source.scenes())
 
 
 def summary(counts: dict[str, int]) -> str:
-    known = Counter(counts)
-    rejected = ", ".join(f"{known[why]} {why}" for why in ("drifted", "black", "flagged", "nan"))
+    """The counts that `inpaint` returns, in sentences."""
+    count = Counter(counts)
+    rejected = ", ".join(f"{count[outcome]} {outcome}" for outcome in _REJECTIONS)
     return (
-        f"{known['repainted']} fruit were repainted. {known['kept']} failed every attempt and "
-        f"{known['small']} were too small, and those keep their render. "
+        f"{count[REPAINTED]} fruit were repainted. {count['kept']} failed every attempt and "
+        f"{count['small']} were too small, and those keep their render. "
         f"Rejected attempts: {rejected}."
     )
 
 
 def preview(dataset: str, scene: int, report: Report, **options: Any) -> str:
-    """In a worker: report one frame before and after, with its fruit's outlines."""
+    """In a worker: report a scene's first image before and after, with the true silhouettes.
+
+    `options` are the fields of `InpaintOptions`. It returns the `summary` of that image.
+    """
     source = Dataset(dataset)
     if scene not in source.scenes():
-        raise PlantPoseError(f"{dataset} has no scene {scene}.")
+        raise PlantPoseError(f"{dataset} has no scene {scene}.", parameters=["scene"])
     sample = source.samples(scene)[0]
-    look, machine = settings(source, report, **options)
-    photos, records = repaint([sample], look, machine, lambda: report(Progress(0, 1, "Repainting")))
-    pair = [sample.photo(), photos[sample.image]]
-    for instance in sample.instances:
-        pair = [draw_outline(photo, sample.mask(instance), GREEN) for photo in pair]
-    path = Path(tempfile.mkdtemp(), "preview.jpg")
-    write_file(path, jpeg_bytes(np.vstack(pair)))
-    report(Progress(1, 1, "Repainting", picture=str(path)))
-    return summary(count(records))
-
-
-def _start(source: Dataset, folder: Path, run: _Run) -> None:
-    shutil.rmtree(folder / STAGING, ignore_errors=True)
-    begun = (folder / datasets.MARKER).exists() and Dataset(folder).scenes()
-    if begun and (changes := differences(read_document(folder / MARKER, _Run), run)):
-        raise PlantPoseError(
-            f"{folder} was made with other settings: {'; '.join(changes[:4])}. "
-            "Use the same ones to resume it, or choose a new folder."
-        )
-    write_file(folder / MARKER, json_bytes(run))
-    shared = [
-        source.folder / name for name in ("base.ply", "camera.json", "models/models_info.json")
-    ]
-    stage_scene(folder, source.header() | pack(source.folder, filter(Path.exists, shared)))
-    for name in ("models", bop.SPLIT):
-        (folder / name).mkdir(exist_ok=True)
-    write_file(
-        folder / datasets.MARKER, json_bytes(msgspec.structs.replace(source.manifest, photos="png"))
+    painter = _prepare(source, InpaintOptions(**options), report)
+    photos, records = repaint(
+        [sample],
+        painter.settings,
+        painter.runtime,
+        on_step=lambda: report(Progress(done=0, total=1, stage="Repainting")),
     )
 
-
-def _repainted(
-    source: Dataset,
-    scenes: list[int],
-    look: InpaintSettings,
-    machine: RuntimeSettings,
-    ray: str | None,
-    tick: Callable[[], None],
-) -> Iterator[tuple[int, dict[str, bytes]]]:
-    if not ray:
-        yield from ((scene, _scene_files(source, scene, look, machine, tick)) for scene in scenes)
-        return
-    from ..process.cluster import spread
-
-    def parcels(slots: int) -> Iterator[tuple[int, dict[str, bytes]]]:
-        for scene in scenes:
-            yield scene, pack(source.folder, (source.folder / bop.scene_name(scene)).rglob("*.*"))
-
-    for result in spread(ray, _on_node, (source.header(), look, machine), parcels, None):
-        tick()
-        yield from [result] if result else []
+    before = sample.photo()
+    after = photos[sample.image]
+    for instance in sample.instances:
+        mask = sample.mask(instance)
+        before = draw_outline(before, mask, GREEN)
+        after = draw_outline(after, mask, GREEN)
+    path = Path(tempfile.mkdtemp(), "preview.jpg")
+    write_file(path, jpeg_bytes(np.vstack([before, after])))
+    report(Progress(done=1, total=1, stage="Repainting", picture=str(path)))
+    return summary(_count_outcomes(records))
 
 
-def _on_node(
-    shared: tuple[dict[str, bytes], InpaintSettings, RuntimeSettings],
-    parcel: tuple[int, dict[str, bytes]],
-) -> tuple[int, dict[str, bytes]]:
-    (header, look, machine), (scene, files) = shared, parcel
-    with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
-        stage_scene(Path(scratch), header | files)
-        return scene, _scene_files(Dataset(scratch), scene, look, machine, lambda: None)
+def _prepare(source: Dataset, options: InpaintOptions, report: Report) -> ScenePainter:
+    """Check the options and the packages, and announce or refuse any download."""
+    settings = options.inpaint_settings(source)
+    runtime = options.runtime_settings()
+    for module in ("torch", "diffusers", "transformers", "accelerate"):
+        require(module, extra="inpaint")
+    from ...learn.inpainting import weights
+
+    models = [
+        weights.locate(settings.model, weights.PIPELINE),
+        weights.locate(settings.controlnet, weights.CONTROLNET),
+    ]
+    notice = " ".join(model.download_notice() for model in models if model.missing_bytes)
+    if notice:
+        if not options.download:
+            raise PlantPoseError(
+                f"{notice} Allow the download to fetch it.", parameters=["download"]
+            )
+        report(Progress(done=0, total=1, stage="Downloading", notice=notice))
+    return ScenePainter(settings, runtime)
 
 
-def _scene_files(
-    source: Dataset,
-    scene: int,
-    look: InpaintSettings,
-    machine: RuntimeSettings,
-    tick: Callable[[], None],
-) -> dict[str, bytes]:
-    """Photos are PNG, since JPEG would change the pixels around the fruit."""
-    photos, records = repaint(source.samples(scene), look, machine, tick)
-    files = {f"rgb/{image:06d}.png": png_bytes(photo) for image, photo in photos.items()}
-    files[SIDECAR] = json_bytes(records)
-    return {f"{bop.scene_name(scene)}/{name}": content for name, content in files.items()}
+def _start_dataset(source: Dataset, folder: Path, settings: InpaintSettings) -> None:
+    """Write all of the new dataset but its scenes. One that has scenes must have these settings."""
+    shutil.rmtree(folder / STAGING, ignore_errors=True)
+    manifest = _InpaintManifest(FORMAT_VERSION, source.manifest, settings)
+    if (folder / datasets.MARKER).exists() and Dataset(folder).scenes():
+        _require_same_run(folder, manifest)
+    write_file(folder / MARKER, json_bytes(manifest))
+
+    shared = [source.folder / name for name in _SHARED_FILES if (source.folder / name).exists()]
+    stage_scene(folder, source.header() | pack(source.folder, shared))
+    for name in ("models", bop.SPLIT):
+        (folder / name).mkdir(exist_ok=True)
+    dataset_manifest = msgspec.structs.replace(source.manifest, photos="png")
+    write_file(folder / datasets.MARKER, json_bytes(dataset_manifest))
+
+
+def _require_same_run(folder: Path, manifest: _InpaintManifest) -> None:
+    changes = differences(read_document(folder / MARKER, _InpaintManifest), manifest)
+    if changes:
+        raise PlantPoseError(
+            f"{folder} was made with other settings: {'; '.join(changes[:_MAX_CHANGES_SHOWN])}. "
+            "Use the same ones to resume it, or choose a new folder.",
+            parameters=["out"],
+        )
+
+
+def _paint_missing_scenes(
+    source: Dataset, folder: Path, painter: ScenePainter, *, ray: str | None, report: Report
+) -> None:
+    """Add the scenes that the new dataset lacks, each whole or not at all."""
+    scenes = source.scenes()
+    missing = sorted(set(scenes) - set(Dataset(folder).scenes()))
+    done = len(scenes) - len(missing)
+
+    def report_progress() -> None:
+        report(Progress(done, len(scenes), stage="Repainting"))
+
+    try:
+        if ray:
+            painted = painter.paint_on_ray(source, missing, report_progress, address=ray)
+        else:
+            painted = painter.paint_locally(source, missing, report_progress)
+        for scene, new_files in painted:
+            stage_scene(folder / STAGING, _unchanged_files(source, scene) | new_files)
+            commit_scene(folder / STAGING, folder, scene)
+            done += 1
+            report_progress()
+    finally:
+        shutil.rmtree(folder / STAGING, ignore_errors=True)
+
+
+def _unchanged_files(source: Dataset, scene: int) -> dict[str, bytes]:
+    """A scene's meshes and labels, by their paths in the dataset."""
+    meshes = [source.folder / bop.model_name(obj_id) for obj_id in source.sidecar(scene).fruit]
+    scene_files = (source.folder / bop.scene_name(scene)).rglob("*.*")
+    labels = [path for path in scene_files if path.parent.name != "rgb"]
+    return pack(source.folder, [*meshes, *labels])
+
+
+def _count_dataset(folder: Path, scenes: list[int]) -> dict[str, int]:
+    counts = Counter[str]()
+    for scene in scenes:
+        path = folder / bop.scene_name(scene) / RECORDS_FILE
+        counts += _count_outcomes(read_document(path, list[InpaintRecord]))
+    return dict(counts)
+
+
+def _count_outcomes(records: list[InpaintRecord]) -> Counter[str]:
+    """Fruit that were `repainted`, `kept` or `small`, and rejected attempts by their outcome."""
+    counts = Counter(attempt.outcome for record in records for attempt in record.attempts)
+    counts["small"] = len([record for record in records if not record.attempts])
+    counts["kept"] = len(records) - counts[REPAINTED] - counts["small"]
+    return counts

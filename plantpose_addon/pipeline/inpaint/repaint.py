@@ -3,45 +3,34 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from ...core.arrays import Array
-from ...core.settings import Settings
 from ...core.synthesis.drift import MAX_DRIFT, drift
-from ...core.synthesis.inpaint_crop import InpaintCrop
+from ...core.synthesis.inpaint_crop import InpaintCrop, InpaintRequest
 from ...formats.dataset import Instance, Sample
-from ...formats.prompts import Prompts
+from .settings import InpaintSettings, RuntimeSettings
 
-MODEL = "stable-diffusion-v1-5/stable-diffusion-inpainting"
-CONTROLNET = "lllyasviel/control_v11f1p_sd15_depth"
-MIN_PIXELS = 100
+if TYPE_CHECKING:
+    from ...learn.inpainting.diffusion import Inpainter, Rejection
 
+REPAINTED = "repainted"
+DRIFTED = "drifted"
 
-class InpaintSettings(Settings, frozen=True):
-    """All that decides the pictures, and so must stay the same for a run to resume."""
-
-    format_version: int
-    model: str
-    controlnet: str
-    prompts: dict[str, Prompts]
-    steps: Annotated[int, Meta(ge=2, le=1000)]
-    strength: Annotated[float, Meta(ge=0.5, le=1)]
-    attempts: Annotated[int, Meta(ge=1, le=20)]
-    keep_drifted: bool
-    seed: Annotated[int, Meta(ge=0)]
-
-
-class RuntimeSettings(Settings, frozen=True):
-    batch_size: Annotated[int, Meta(ge=1, le=256)]
-    precision: Literal["auto", "half", "full"]
-    low_memory: bool
+# A fruit with fewer visible pixels keeps its render.
+_MIN_PIXELS = 100
+_SEED_LIMIT = 2**31
 
 
 class Attempt(Struct):
-    """`outcome` is `repainted`, `drifted`, `black`, `flagged` or `nan`."""
+    """One output of the model for one fruit.
+
+    `outcome` is `repainted`, `drifted`, `black`, `flagged` or `nan`. Only the first two have a
+    `drift`.
+    """
 
     seed: int
     outcome: str
@@ -59,77 +48,115 @@ class InpaintRecord(Struct):
 
 
 @dataclass(frozen=True, eq=False)
-class _Task:
-    sample: Sample
-    patch: InpaintCrop
+class _PendingFruit:
+    """One fruit in one image, while it is being repainted. `rng` draws its attempts' seeds."""
+
+    crop: InpaintCrop
     record: InpaintRecord
-    negative: str
+    negative_prompt: str
     rng: np.random.Generator
+
+    def next_request(self, side: int) -> InpaintRequest:
+        return InpaintRequest(
+            inputs=self.crop.inputs(side),
+            prompt=self.record.prompt,
+            negative_prompt=self.negative_prompt,
+            seed=int(self.rng.integers(_SEED_LIMIT)),
+        )
+
+    def try_output(
+        self, output: "Array | Rejection", photo: Array, *, seed: int, keep_drifted: bool
+    ) -> Attempt:
+        """Paste the model's output into the whole photo, unless it is rejected or has drifted."""
+        if isinstance(output, str):
+            return Attempt(seed, outcome=output, drift=None)
+        repainted = self.crop.resize_output(output)
+        measured_drift = drift(self.crop.photo, repainted, self.crop.mask)
+        if keep_drifted or measured_drift <= MAX_DRIFT:
+            self.crop.paste(repainted, photo)
+            return Attempt(seed, outcome=REPAINTED, drift=measured_drift)
+        return Attempt(seed, outcome=DRIFTED, drift=measured_drift)
 
 
 @lru_cache(maxsize=1)
-def painter_for(model: str, controlnet: str, machine: RuntimeSettings) -> Any:
+def load_inpainter(model: str, controlnet: str, runtime: RuntimeSettings) -> "Inpainter":
+    """The model of these folders or Hub ids, downloaded if need be. The last one stays loaded."""
+    from ...learn.inpainting import weights
     from ...learn.inpainting.diffusion import Inpainter
-    from ...learn.inpainting.weights import CONTROLNET, PIPELINE, locate
 
-    folders = locate(model, PIPELINE).fetch(), locate(controlnet, CONTROLNET).fetch()
-    return Inpainter(*folders, machine.precision, machine.low_memory)
+    return Inpainter(
+        model=weights.locate(model, weights.PIPELINE).fetch(),
+        controlnet=weights.locate(controlnet, weights.CONTROLNET).fetch(),
+        precision=runtime.precision,
+        low_memory=runtime.low_memory,
+    )
 
 
 def repaint(
     samples: list[Sample],
-    look: InpaintSettings,
-    machine: RuntimeSettings,
-    tick: Callable[[], None] = lambda: None,
+    settings: InpaintSettings,
+    runtime: RuntimeSettings,
+    on_step: Callable[[], None],
 ) -> tuple[dict[int, Array], list[InpaintRecord]]:
-    """Each image's new photo, and what became of each fruit that shows."""
-    painter = painter_for(look.model, look.controlnet, machine)
-    photos, records, waiting = {}, [], []
-    for sample in samples:
-        photo, depth = sample.photo(), sample.depth()
-        photos[sample.image] = photo.copy()
-        for instance in sample.instances:
-            if instance.info.px_count_visib:
-                task = _task(
-                    sample, instance, InpaintCrop.around(photo, sample.mask(instance), depth), look
-                )
-                records.append(task.record)
-                waiting += [task] if instance.info.px_count_visib >= MIN_PIXELS else []
+    """Each image's new photo by its number, and a record of each visible fruit.
 
-    def on_step(pipeline: Any, step: int, timestep: Any, tensors: dict[str, Any]) -> dict[str, Any]:
-        tick()
-        return tensors
-
-    while waiting:
-        batch, waiting = waiting[: machine.batch_size], waiting[machine.batch_size :]
-        seeds = [int(task.rng.integers(2**31)) for task in batch]
-        results = painter.paint(
-            [task.patch.inputs(painter.side) for task in batch],
-            [(task.record.prompt, task.negative) for task in batch],
-            seeds,
-            num_inference_steps=look.steps,
-            strength=look.strength,
-            controlnet_conditioning_scale=1.0,
-            callback_on_step_end=on_step,
+    `on_step` is called after each denoising step.
+    """
+    inpainter = load_inpainter(settings.model, settings.controlnet, runtime)
+    photos, records, queue = _collect_fruit(samples, settings)
+    while queue:
+        batch = queue[: runtime.batch_size]
+        queue = queue[runtime.batch_size :]
+        requests = [fruit.next_request(inpainter.side) for fruit in batch]
+        outputs = inpainter.paint(
+            requests, steps=settings.steps, strength=settings.strength, on_step=on_step
         )
-        for task, seed, result in zip(batch, seeds, results, strict=True):
-            attempt = Attempt(seed, result if isinstance(result, str) else "repainted", None)
-            if not isinstance(result, str):
-                fitted = task.patch.fitted(result)
-                attempt.drift = drift(task.patch.photo, fitted, task.patch.mask)
-                if look.keep_drifted or attempt.drift <= MAX_DRIFT:
-                    task.patch.paste(fitted, photos[task.sample.image])
-                else:
-                    attempt.outcome = "drifted"
-            task.record.attempts.append(attempt)
-            if attempt.outcome != "repainted" and len(task.record.attempts) < look.attempts:
-                waiting.append(task)
+        for fruit, request, output in zip(batch, requests, outputs, strict=True):
+            photo = photos[fruit.record.image]
+            attempt = fruit.try_output(
+                output, photo, seed=request.seed, keep_drifted=settings.keep_drifted
+            )
+            fruit.record.attempts.append(attempt)
+            if attempt.outcome != REPAINTED and len(fruit.record.attempts) < settings.attempts:
+                queue.append(fruit)
     return photos, records
 
 
-def _task(sample: Sample, instance: Instance, patch: InpaintCrop, look: InpaintSettings) -> _Task:
-    rng = np.random.default_rng([look.seed, sample.scene, sample.image, instance.index])
+def _collect_fruit(
+    samples: list[Sample], settings: InpaintSettings
+) -> tuple[dict[int, Array], list[InpaintRecord], list[_PendingFruit]]:
+    """A copy of each photo, a record of each visible fruit, and those large enough to repaint."""
+    photos = {}
+    records = []
+    queue = []
+    for sample in samples:
+        photo = sample.photo()
+        depth = sample.depth()
+        photos[sample.image] = photo.copy()
+        for instance in sample.instances:
+            visible_pixels = instance.info.px_count_visib
+            if not visible_pixels:
+                continue
+            crop = InpaintCrop.around(photo, sample.mask(instance), depth)
+            fruit = _pending_fruit(sample, instance, crop=crop, settings=settings)
+            records.append(fruit.record)
+            if visible_pixels >= _MIN_PIXELS:
+                queue.append(fruit)
+    return photos, records, queue
+
+
+def _pending_fruit(
+    sample: Sample, instance: Instance, *, crop: InpaintCrop, settings: InpaintSettings
+) -> _PendingFruit:
+    # Each fruit has its own generator, so that batching and resuming change no prompt or seed.
+    rng = np.random.default_rng([settings.seed, sample.scene, sample.image, instance.index])
     name = instance.category.name
-    prompt = look.prompts[name].draw(name, instance.ripeness, rng)
-    record = InpaintRecord(sample.image, instance.obj_id, look.model, prompt, [])
-    return _Task(sample, patch, record, look.prompts[name].negative, rng)
+    prompts = settings.prompts[name]
+    record = InpaintRecord(
+        image=sample.image,
+        obj_id=instance.obj_id,
+        model=settings.model,
+        prompt=prompts.sample(name, instance.ripeness, rng),
+        attempts=[],
+    )
+    return _PendingFruit(crop=crop, record=record, negative_prompt=prompts.negative, rng=rng)
