@@ -4,7 +4,7 @@
     python benchmarks/alignment.py surfaces DATA
     python benchmarks/alignment.py snap DATA [--trials 10]
 
-`starts` turns and moves each banana at random, whole and as one view of it sees it. A result is
+`starts` gives each banana random poses, as a whole scan and as a single view. A result is
 right if its end and side are those of the true frame: within 90° about each axis. The true frame
 comes from the scan's own outline, with no ICP. Needs `pip install open3d`.
 """
@@ -41,155 +41,213 @@ BANANAS = {
     "froehlich": "sketchfab-fredfroehlich-banana/scene.gltf",
     "daniel": "sketchfab-daniel132-banana/scene.gltf",
 }
-OTHERS = {
-    **{
-        f"ycb {n}": f"ycb-google16k/{n}/textured.obj"
-        for n in ("apple", "lemon", "pear", "strawberry")
-    },
+# The second word of each name is its category.
+OTHER_FRUIT = {
+    "ycb apple": "ycb-google16k/apple/textured.obj",
+    "ycb lemon": "ycb-google16k/lemon/textured.obj",
+    "ycb pear": "ycb-google16k/pear/textured.obj",
+    "ycb strawberry": "ycb-google16k/strawberry/textured.obj",
     "polyhaven apple": "polyhaven-apple/food_apple_01_4k.gltf",
     "polyhaven lime": "polyhaven-lime/food_lime_01_4k.gltf",
 }
+VOXEL_SIZE = 0.004
+YCB_BANANA = 10
+YCB_DEPTH_PER_METRE = 1e4
+SNAP_ANGLE = np.radians(20)
+SNAP_DISTANCE = 0.03
 
 
 def timed(function, *arguments):
+    """A call's result, and how many seconds it took."""
     began = time.perf_counter()
-    return function(*arguments), time.perf_counter() - began
+    result = function(*arguments)
+    return result, time.perf_counter() - began
 
 
 def in_true_frame(path, category):
+    """A scan in metres, centred, and rotated by its own shape to the category's frame."""
     scan = read_mesh(path)
     scan = scan.scaled(Aligner(scan, category).metres_per_unit)
     scan = scan.moved(canonical_rotation(scan))
     return scan.moved(from_Rt(t=-scan.bounds.mean(axis=0)))
 
 
-def one_view(scan, rng):
-    """The points that a depth camera sees, with 0.3 mm of noise, and that view's pose."""
-    camera, T = Camera.centred(500.0, 400, 400), from_Rt(random_rotation(rng), [0, 0, 0.45])
-    points = camera.cloud(np.nan_to_num(depth_image(scan.moved(T), camera), posinf=0))
-    return Mesh(points + rng.normal(0, 0.0003, points.shape), np.zeros((0, 3), int)), T
+def random_pose(rng):
+    return from_Rt(random_rotation(rng), rng.uniform(-1, 1, 3))
+
+
+def whole_scan(scan, rng):
+    """The scan in a random pose, with its faces shuffled to vary the samples, and that pose."""
+    T = random_pose(rng)
+    return Mesh(scan.vertices, rng.permutation(scan.faces)).moved(T), T
+
+
+def single_view(scan, rng):
+    """A depth camera's points with 0.3 mm of noise, in a random pose, and the fruit's pose."""
+    camera = Camera.centred(500.0, 400, 400)
+    T_camera_scan = from_Rt(random_rotation(rng), [0, 0, 0.45])
+    depth = np.nan_to_num(depth_image(scan.moved(T_camera_scan), camera), posinf=0)
+    points = camera.cloud(depth)
+    cloud = Mesh(points + rng.normal(0, 0.0003, points.shape), np.zeros((0, 3), int))
+    T = random_pose(rng)
+    return cloud.moved(T), T @ T_camera_scan
 
 
 def ours(scan, category):
-    return Aligner(scan, category, 1.0).finish("rigid").T
+    return Aligner(scan, category, metres_per_unit=1.0).finish("rigid").T
 
 
-def open3d_cloud(mesh, voxel=0.004):
+def lattice_fit(scan, category):
+    return Aligner(scan, category).finish()
+
+
+def open3d_cloud(mesh):
     import open3d
 
-    points = (
-        sample_surface(mesh, 10000, np.random.default_rng(0)).points
-        if len(mesh.faces)
-        else mesh.vertices
-    )
+    points = mesh.vertices
+    if len(mesh.faces):
+        points = sample_surface(mesh, 10000, np.random.default_rng(0)).points
     cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points))
-    cloud = cloud.voxel_down_sample(voxel)
-    cloud.estimate_normals(open3d.geometry.KDTreeSearchParamHybrid(2 * voxel, 30))
+    cloud = cloud.voxel_down_sample(VOXEL_SIZE)
+    cloud.estimate_normals(open3d.geometry.KDTreeSearchParamHybrid(2 * VOXEL_SIZE, 30))
     return cloud
 
 
 def open3d_icp(scan, category):
+    """Point-to-point ICP from matched centroids."""
     from open3d.pipelines import registration
 
-    source, target = open3d_cloud(scan), open3d_cloud(category.mesh)
-    start = from_Rt(t=target.get_center() - source.get_center())
-    return invert(registration.registration_icp(source, target, 0.05, start).transformation)
+    source = open3d_cloud(scan)
+    target = open3d_cloud(category.mesh)
+    T_start = from_Rt(t=target.get_center() - source.get_center())
+    max_distance = 0.05
+    result = registration.registration_icp(source, target, max_distance, T_start)
+    return invert(result.transformation)
 
 
-def open3d_global(scan, category, voxel=0.004):
+def open3d_global(scan, category):
     """The pipeline of Open3D's tutorial on global registration, with its settings."""
     from open3d.geometry import KDTreeSearchParamHybrid
-    from open3d.pipelines import registration as r
+    from open3d.pipelines import registration
 
-    clouds = open3d_cloud(scan), open3d_cloud(category.mesh)
-    features = [r.compute_fpfh_feature(c, KDTreeSearchParamHybrid(5 * voxel, 100)) for c in clouds]
-    checks = [
-        r.CorrespondenceCheckerBasedOnEdgeLength(0.9),
-        r.CorrespondenceCheckerBasedOnDistance(1.5 * voxel),
+    source = open3d_cloud(scan)
+    target = open3d_cloud(category.mesh)
+    neighbourhood = KDTreeSearchParamHybrid(5 * VOXEL_SIZE, 100)
+    mutual_filter = True
+    max_distance = 1.5 * VOXEL_SIZE
+    points_per_hypothesis = 3
+    checkers = [
+        registration.CorrespondenceCheckerBasedOnEdgeLength(0.9),
+        registration.CorrespondenceCheckerBasedOnDistance(max_distance),
     ]
-    rough = r.registration_ransac_based_on_feature_matching(
-        *clouds, *features, True, 1.5 * voxel, r.TransformationEstimationPointToPoint(False), 3,
-        checks, r.RANSACConvergenceCriteria(100000, 0.999),
-    )  # fmt: skip
-    method = r.TransformationEstimationPointToPlane()
-    return invert(
-        r.registration_icp(*clouds, 3 * voxel, rough.transformation, method).transformation
+    coarse = registration.registration_ransac_based_on_feature_matching(
+        source,
+        target,
+        registration.compute_fpfh_feature(source, neighbourhood),
+        registration.compute_fpfh_feature(target, neighbourhood),
+        mutual_filter,
+        max_distance,
+        registration.TransformationEstimationPointToPoint(with_scaling=False),
+        points_per_hypothesis,
+        checkers,
+        registration.RANSACConvergenceCriteria(100000, 0.999),
     )
+    point_to_plane = registration.TransformationEstimationPointToPlane()
+    fine = registration.registration_icp(
+        source, target, 3 * VOXEL_SIZE, coarse.transformation, point_to_plane
+    )
+    return invert(fine.transformation)
 
 
-def starts(arguments):
+def measure_starts(arguments):
+    """Print how often each method finds the right end and side from a random pose."""
     banana = load_category("banana")
     methods = [ours, open3d_icp, open3d_global] if arguments.open3d else [ours]
-    scans = {n: in_true_frame(arguments.data / "scans" / p, banana) for n, p in BANANAS.items()}
-    for kind in ("whole", "one-sided"):
+    scans = {
+        name: in_true_frame(arguments.data / "scans" / path, banana)
+        for name, path in BANANAS.items()
+    }
+    for kind, make_input in (("whole", whole_scan), ("one-sided", single_view)):
         for method in methods:
-            rng, right, seconds = np.random.default_rng(arguments.seed), {}, []
+            rng = np.random.default_rng(arguments.seed)
+            successes = {name: [] for name in scans}
+            durations = []
             for name, scan in scans.items():
                 for _ in range(arguments.trials):
-                    source, T = (scan, np.eye(4)) if kind == "whole" else one_view(scan, rng)
-                    start = from_Rt(random_rotation(rng), rng.uniform(-1, 1, 3))
-                    if kind == "whole":
-                        source = Mesh(source.vertices, rng.permutation(source.faces))
-                    found, took = timed(method, source.moved(start), banana)
-                    error = invert(start @ T) @ found
-                    right.setdefault(name, []).append(error[0, 0] > 0 and error[1, 1] > 0)
-                    seconds.append(took)
-            shares = {name: f"{np.mean(each):.0%}" for name, each in right.items()}
-            total = np.mean(list(right.values()))
-            print(f"{kind}, {method.__name__}: {total:.1%} in {np.median(seconds):.2f} s", shares)
+                    source, T_true = make_input(scan, rng)
+                    T, seconds = timed(method, source, banana)
+                    T_error = invert(T_true) @ T
+                    successes[name].append(T_error[0, 0] > 0 and T_error[1, 1] > 0)
+                    durations.append(seconds)
+            rates = {name: f"{np.mean(each):.0%}" for name, each in successes.items()}
+            total = np.mean(list(successes.values()))
+            print(f"{kind}, {method.__name__}: {total:.1%} in {np.median(durations):.2f} s", rates)
 
 
-def mean_distance(a, b):
-    """From a's surface to b's triangles, exactly, by Open3D."""
+def mean_distance_mm(source, target):
+    """The mean distance from one mesh's surface to another's triangles, exactly, by Open3D."""
     import open3d
 
     scene = open3d.t.geometry.RaycastingScene()
-    scene.add_triangles(b.vertices.astype(np.float32), b.faces.astype(np.uint32))
-    points = sample_surface(a, 20000, np.random.default_rng(1)).points.astype(np.float32)
-    return scene.compute_distance(points).numpy().mean()
+    scene.add_triangles(target.vertices.astype(np.float32), target.faces.astype(np.uint32))
+    points = sample_surface(source, 20000, np.random.default_rng(1)).points.astype(np.float32)
+    return 1000 * scene.compute_distance(points).numpy().mean()
 
 
-def surfaces(arguments):
+def measure_surfaces(arguments):
+    """Print how closely the lattice fits each scan, and how long a very large scan takes."""
     import trimesh
 
-    for name, path in (BANANAS | OTHERS).items():
+    for name, path in (BANANAS | OTHER_FRUIT).items():
         scan = read_mesh(arguments.data / "scans" / path)
         category = load_category("banana" if name in BANANAS else name.split()[1])
-        found, took = timed(lambda s, c: Aligner(s, c).finish(), scan, category)
-        pair = found.in_fruit_frame(scan), found.shape()
-        gaps = [1000 * mean_distance(*order) for order in (pair, pair[::-1])]
-        print(f"{name}: {gaps[0]:.2f} and {gaps[1]:.2f} mm in {took:.2f} s. {found.summary()}")
+        alignment, seconds = timed(lattice_fit, scan, category)
+        scan = alignment.in_fruit_frame(scan)
+        scan_to_mesh = mean_distance_mm(scan, alignment.shape())
+        mesh_to_scan = mean_distance_mm(alignment.shape(), scan)
+        print(
+            f"{name}: {scan_to_mesh:.2f} and {mesh_to_scan:.2f} mm in {seconds:.2f} s. "
+            f"{alignment.summary()}"
+        )
+
     large = read_mesh(arguments.data / "scans" / BANANAS["ycb"])
     for _ in range(3):
         large = Mesh(*trimesh.remesh.subdivide(large.vertices, large.faces))
-    took = timed(lambda: Aligner(large, load_category("banana")).finish())[1]
-    print(f"{len(large.faces):,} triangles: {took:.2f} s")
+    _, seconds = timed(lambda: lattice_fit(large, load_category("banana")))
+    print(f"{len(large.faces):,} triangles: {seconds:.2f} s")
 
 
-def snaps(arguments):
-    folder, rng = arguments.data / "frames/ycb-video", np.random.default_rng(arguments.seed)
+def measure_snaps(arguments):
+    """Print the errors of snapping to YCB-Video's depth from 20° and 30 mm off."""
+    folder = arguments.data / "frames/ycb-video"
+    rng = np.random.default_rng(arguments.seed)
     scan = read_mesh(folder / "models/011_banana/textured_simple.obj")
     T_scan_centre = from_Rt(t=scan.bounds.mean(axis=0))
     for meta in sorted(folder.glob("data/*/*-meta.mat")):
-        camera, truth = read_ycb_camera(meta), read_pose(meta, 10) @ T_scan_centre
-        depth, rows = read_values(Path(str(meta).replace("meta.mat", "depth.png"))) / 1e4, []
+        camera = read_ycb_camera(meta)
+        T_camera_centre = read_pose(meta, YCB_BANANA) @ T_scan_centre
+        depth_file = Path(str(meta).replace("meta.mat", "depth.png"))
+        depth = read_values(depth_file) / YCB_DEPTH_PER_METRE
+        rows = []
         for _ in range(arguments.trials):
-            turn, shift = unit(rng.normal(size=(2, 3))) * [[np.radians(20)], [0.03]]
-            start = truth @ from_Rt(rotation_about(turn), shift) @ invert(T_scan_centre)
-            (found, _), took = timed(snap, scan, start, camera, depth)
-            error = invert(truth) @ found @ T_scan_centre
-            rows.append(
-                [np.degrees(rotation_angle(error)), 1000 * np.linalg.norm(error[:3, 3]), took]
-            )
-        middle, worst = np.median(rows, axis=0).round(2), np.max(rows, axis=0).round(2)
-        print(f"{meta.name}: degrees, mm and seconds: median {middle}, worst {worst}")
+            axis, direction = unit(rng.normal(size=(2, 3)))
+            T_offset = from_Rt(rotation_about(axis * SNAP_ANGLE), direction * SNAP_DISTANCE)
+            T_start = T_camera_centre @ T_offset @ invert(T_scan_centre)
+            (T, _), seconds = timed(snap, scan, T_start, camera, depth)
+            T_error = invert(T_camera_centre) @ T @ T_scan_centre
+            error_deg = np.degrees(rotation_angle(T_error))
+            error_mm = 1000 * np.linalg.norm(T_error[:3, 3])
+            rows.append([error_deg, error_mm, seconds])
+        median = np.median(rows, axis=0).round(2)
+        worst = np.max(rows, axis=0).round(2)
+        print(f"{meta.name}: degrees, mm and seconds: median {median}, worst {worst}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    measures = {"starts": starts, "surfaces": surfaces, "snap": snaps}
+    measures = {"starts": measure_starts, "surfaces": measure_surfaces, "snap": measure_snaps}
     parser.add_argument("measure", choices=measures)
     parser.add_argument("data", type=Path)
     parser.add_argument("--trials", type=int, default=10)

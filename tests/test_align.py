@@ -1,6 +1,7 @@
 """Aligning scans, learning from them, and annotating photos."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from plantpose_addon.core.geometry.transforms import (
     rotation_angle,
     transform,
 )
+from plantpose_addon.core.shape.canonical_frame import category_from_mesh
 from plantpose_addon.core.shape.symmetry import rotation_error
 from plantpose_addon.core.synthesis import props
 from plantpose_addon.formats.categories import load_category
@@ -40,130 +42,138 @@ POSE = from_Rt(rotation_about([0, 0, 0.4]) @ rotation_about([2.9, 0, 0]), [0.03,
 NO_FACES = np.zeros((0, 3), int)
 
 
-def degrees(a, b):
-    return np.degrees(rotation_angle(invert(a) @ b))
+def degrees(T_a, T_b):
+    return np.degrees(rotation_angle(invert(T_a) @ T_b))
 
 
-def some_fruit(category, seed):
+def distance(T_a, T_b):
+    return np.linalg.norm(T_a[:3, 3] - T_b[:3, 3])
+
+
+def random_fruit(category, seed):
+    """A random shape of a category, and a random pose."""
     rng = np.random.default_rng(seed)
-    return category.instance(category.variation.sample(rng)), from_Rt(
-        random_rotation(rng), rng.normal(size=3)
-    )
+    shape = category.instance(category.variation.sample(rng))
+    return shape, from_Rt(random_rotation(rng), rng.normal(size=3))
 
 
 def on_table(mesh):
-    ticks = np.linspace(-0.25, 0.25, 40)
+    """A mesh joined to a slightly rough grid under its lowest point."""
+    side = 40
+    ticks = np.linspace(-0.25, 0.25, side)
     x, y = np.meshgrid(ticks, ticks)
-    cell = np.arange(1600).reshape(40, 40)[:-1, :-1].reshape(-1, 1)
-    faces = np.vstack([cell + np.array([0, 1, 41]), cell + np.array([0, 41, 40])])
-    z = np.random.default_rng(0).normal(mesh.bounds[0, 2], 0.0002, 1600)
-    return joined(
-        [Mesh(mesh.vertices, mesh.faces), Mesh(np.column_stack([x.ravel(), y.ravel(), z]), faces)]
-    )
+    z = np.random.default_rng(0).normal(mesh.bounds[0, 2], 0.0002, side**2)
+    corners = np.arange(side**2).reshape(side, side)[:-1, :-1].reshape(-1, 1)
+    lower_faces = corners + np.array([0, 1, side + 1])
+    upper_faces = corners + np.array([0, side + 1, side])
+    table = Mesh(np.column_stack([x.ravel(), y.ravel(), z]), np.vstack([lower_faces, upper_faces]))
+    return joined([Mesh(mesh.vertices, mesh.faces), table])
+
+
+def run_command(*arguments):
+    return main([str(argument) for argument in arguments])
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_lattice_fit_recovers_pose_and_shape_from_any_start(banana, seed):
-    shape, T = some_fruit(banana, seed)
-    found = align(shape.moved(T), banana)
-    assert found.verdict == "good" and degrees(found.T, T) < 5 and found.scan_to_mesh < 0.0003
-    assert np.linalg.norm(found.T[:3, 3] - T[:3, 3]) < 0.004
-    assert not len(banana.space.folded(found.offsets))
+    shape, T = random_fruit(banana, seed)
+    alignment = align(shape.moved(T), banana)
+    assert alignment.verdict == "good"
+    assert degrees(alignment.T, T) < 5
+    assert distance(alignment.T, T) < 0.004
+    assert alignment.scan_to_mesh < 0.0003
+    assert not len(banana.space.folded(alignment.offsets))
+    assert re.fullmatch(r"<Alignment of banana: good lattice fit, 0\.\d\d mm .*>", repr(alignment))
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_noisy_one_sided_point_cloud_with_outliers_finds_the_right_end(banana, seed):
     rng = np.random.default_rng(seed)
-    shape, T = some_fruit(banana, seed)[0], POSE @ from_Rt(rotation_about([seed, 0, 0]))
+    shape, _ = random_fruit(banana, seed)
+    T = POSE @ from_Rt(rotation_about([seed, 0, 0]))
     points = CAMERA.cloud(np.nan_to_num(depth_image(shape.moved(T), CAMERA), posinf=0))
-    strays = rng.uniform(points.min(axis=0) - 0.1, points.max(axis=0) + 0.1, (len(points) // 5, 3))
-    cloud = Mesh(np.vstack([points + rng.normal(0, 0.0003, points.shape), strays]), NO_FACES)
+    low = points.min(axis=0) - 0.1
+    high = points.max(axis=0) + 0.1
+    outliers = rng.uniform(low, high, (len(points) // 5, 3))
+    noisy = points + rng.normal(0, 0.0003, points.shape)
+    cloud = Mesh(np.vstack([noisy, outliers]), NO_FACES)
     assert degrees(align(cloud, banana).T, T) < 15
 
 
 def test_symmetry_is_not_taken_for_ambiguity():
     pear = load_category("pear")
-    shape, T = some_fruit(pear, 0)
-    found = align(shape.moved(T), pear)
-    assert found.verdict == "good" and np.degrees(rotation_error(pear, found.T, T)) < 6
+    shape, T = random_fruit(pear, seed=0)
+    alignment = align(shape.moved(T), pear)
+    assert alignment.verdict == "good"
+    assert np.degrees(rotation_error(pear, alignment.T, T)) < 6
 
 
 def test_a_scale_for_each_axis_is_recovered_without_shear(banana):
     """Field report 20."""
-    T, scale = from_Rt(rotation_about([0, 0, np.radians(20)])), np.array([1.2, 0.8, 1.0])
-    found = align(banana.mesh.scaled(scale).moved(T), banana, mode="axes")
-    assert np.allclose(found.scale, scale, rtol=0.01) and degrees(found.T, T) < 0.5
-    assert not found.offsets.any()
+    T = from_Rt(rotation_about([0, 0, np.radians(20)]))
+    scale = np.array([1.2, 0.8, 1.0])
+    alignment = align(banana.mesh.scaled(scale).moved(T), banana, mode="axes")
+    assert np.allclose(alignment.scale, scale, rtol=0.01)
+    assert degrees(alignment.T, T) < 0.5
+    assert not alignment.offsets.any()
 
 
 def test_half_a_scan_at_twice_the_size_does_not_collapse(banana):
     """Field report 21."""
     half = banana.mesh.part(banana.mesh.vertices[:, 0] > 0)
-    aligner = Aligner(half, banana, 1.0)
-    aligner.start_at(np.eye(4), 2.0)
-    for found in (aligner.finish("scale"), align(half.scaled(2), banana, mode="scale", units="m")):
-        assert 0.5 <= found.scale.min() <= found.scale.max() <= 2 and found.verdict != "good"
+    aligner = Aligner(half, banana, metres_per_unit=1.0)
+    aligner.start_at(np.eye(4), scale=2.0)
+    from_large_start = aligner.finish("scale")
+    of_large_scan = align(half.scaled(2), banana, mode="scale", units="m")
+    for alignment in (from_large_start, of_large_scan):
+        assert 0.5 <= alignment.scale.min() <= alignment.scale.max() <= 2
+        assert alignment.verdict != "good"
 
 
-def test_a_far_and_turned_start_is_recovered_rigidly(banana):
+def test_a_far_and_rotated_start_is_recovered_rigidly(banana):
     """Field report 22."""
     T = from_Rt(rotation_about([0, np.radians(150), 0]), [1, 0, 0])
-    found = align(banana.mesh.moved(T), banana, mode="rigid")
-    assert degrees(found.T, T) < 0.5 and np.allclose(found.T[:3, 3], T[:3, 3], atol=3e-4)
-    assert (found.scale == 1).all() and found.verdict == "good"
+    alignment = align(banana.mesh.moved(T), banana, mode="rigid")
+    assert degrees(alignment.T, T) < 0.5
+    assert np.allclose(alignment.T[:3, 3], T[:3, 3], atol=3e-4)
+    assert (alignment.scale == 1).all()
+    assert alignment.verdict == "good"
 
 
 def test_boxes_nothing_and_other_fruit_get_a_fit_or_a_message(banana):
     """Field report 23."""
-    from plantpose_addon.core.shape.canonical_frame import category_from_mesh
-
     box = props.slab((0.04, 0.06, 0.09))
-    found = align(box.moved(POSE), category_from_mesh(box, "box", 1.0, ()), mode="rigid")
-    assert found.scan_to_mesh < 0.0005 and found.verdict == "ambiguous"
+    alignment = align(box.moved(POSE), category_from_mesh(box, "box", 1.0, ()), mode="rigid")
+    assert alignment.scan_to_mesh < 0.0005
+    assert alignment.verdict == "ambiguous"
     assert align(load_category("apple").mesh, banana, units="m").verdict == "poor"
     assert align(props.slab((0.15, 0.15, 0.15)), banana).verdict == "poor"
-    for mesh, message in (
-        (Mesh(np.zeros((0, 3)), NO_FACES), "only 0 points"),
-        (box.scaled(np.array([1, 1, 0])), "flat"),
-    ):
-        with pytest.raises(PlantPoseError, match=message):
-            align(mesh, banana)
+    with pytest.raises(PlantPoseError, match="only 0 points"):
+        align(Mesh(np.zeros((0, 3)), NO_FACES), banana)
+    with pytest.raises(PlantPoseError, match="flat"):
+        align(box.scaled(np.array([1, 1, 0])), banana)
 
 
 @pytest.mark.parametrize("per_metre", [1, 100, 1000, 17.3])
 def test_the_command_removes_the_table_and_answers_in_the_files_units(banana, per_metre, tmp_path):
-    shape, T = some_fruit(banana, 4)
-    (tmp_path / "scan.ply").write_bytes(ply_bytes(on_table(shape).moved(T).scaled(per_metre)))
+    shape, T = random_fruit(banana, seed=4)
+    scan = tmp_path / "scan.ply"
+    scan.write_bytes(ply_bytes(on_table(shape).moved(T).scaled(per_metre)))
     before = contents(tmp_path)
-    assert (
-        main(
-            [
-                "align",
-                str(tmp_path / "scan.ply"),
-                "--preset",
-                "banana",
-                "--out",
-                str(tmp_path / "out"),
-            ]
-        )
-        == 0
-    )
+    assert run_command("align", scan, "--preset", "banana", "--out", tmp_path / "out") == 0
+    assert contents(tmp_path)["scan.ply"] == before["scan.ply"]
+
     fitted = read_mesh(tmp_path / "out/fitted.ply")
-    assert (
-        np.linalg.norm(fitted.vertices / per_metre - shape.moved(T).vertices, axis=1).mean() < 0.004
-    )
-    saved = load_alignment(tmp_path / "out")[0]
-    assert (
-        saved.size_is_known == (per_metre != 17.3)
-        and contents(tmp_path)["scan.ply"] == before["scan.ply"]
-    )
+    errors = np.linalg.norm(fitted.vertices / per_metre - shape.moved(T).vertices, axis=1)
+    assert errors.mean() < 0.004
+    saved, _ = load_alignment(tmp_path / "out")
+    assert saved.size_is_known == (per_metre != 17.3)
     assert np.allclose(saved.fitted().vertices, fitted.vertices, rtol=1e-5, atol=1e-5 * per_metre)
 
 
 def test_only_a_table_is_removed(banana):
-    assert (
-        without_table(banana.mesh) is None and without_table(props.slab((0.1, 0.2, 0.05))) is None
-    )
+    assert without_table(banana.mesh) is None
+    assert without_table(props.slab((0.1, 0.2, 0.05))) is None
 
 
 def test_point_pairs_give_a_start_and_a_pose(banana):
@@ -172,8 +182,9 @@ def test_point_pairs_give_a_start_and_a_pose(banana):
     aligner.start_from_pairs(points[:3], transform(POSE, points[:3]))
     assert degrees(aligner.finish("rigid").T, POSE) < 1
     posed = transform(POSE, points)
-    T, miss = pose_from_pairs(points, posed[:, :2] / posed[:, 2:])
-    assert np.allclose(T, POSE, atol=1e-5) and miss < 1e-6
+    T, reprojection_error = pose_from_pairs(points, posed[:, :2] / posed[:, 2:])
+    assert np.allclose(T, POSE, atol=1e-5)
+    assert reprojection_error < 1e-6
     with pytest.raises(PlantPoseError, match="three pairs"):
         aligner.start_from_pairs(points[:2], points[:2])
 
@@ -182,30 +193,33 @@ def test_learning_gives_the_mean_shape_and_each_lattices_coverage(banana, tmp_pa
     (tmp_path / "scans").mkdir()
     shapes = []
     for seed in range(2):
-        shape, T = some_fruit(banana, seed)
+        shape, T = random_fruit(banana, seed)
         shapes.append(shape.vertices)
         align(shape.moved(T), banana, tmp_path / f"scans/{seed}")
     (tmp_path / "scans/cube.ply").write_bytes(ply_bytes(props.slab((0.15, 0.15, 0.15))))
     learnt = learn(tmp_path / "scans", banana, tmp_path / "mine")
-    mine, mean = load_category(tmp_path / "mine"), np.mean(shapes, axis=0)
-    assert len(mine.examples) == 2 and "cube.ply" in learnt.skipped[0]
+    mine = load_category(tmp_path / "mine")
+    mean = np.mean(shapes, axis=0)
+    assert repr(learnt) == "<LearntCategory banana from 2 scans, 1 skipped>"
+    assert len(mine.examples) == 2
+    assert "cube.ply" in learnt.skipped[0]
     assert np.allclose(mine.mesh.extent, np.ptp(mean, axis=0), atol=0.003)
     assert learnt.coverage_mm[8, 3, 3] < 0.6 * learnt.coverage_mm[2, 2, 2]
 
 
 def test_the_real_scan_snaps_onto_the_real_depth():
     frame = open_ground_truth(shared("frames/ycb-video")).frames[0]
-    (placed,) = (placed for placed in frame.objects if placed.thing.number == 10)
-    photo, T = frame.shot.open(), placed.T_camera_model
-    start = T @ from_Rt(rotation_about([0.2, 0.2, 0.2]), [0.02, -0.02, 0.01])
-    found, agreement = snap(placed.thing.mesh(), start, photo.camera, photo.depth)
-    assert (
-        degrees(found, T) < 3
-        and np.linalg.norm(found[:3, 3] - T[:3, 3]) < 0.003
-        and agreement > 0.8
-    )
+    (instance,) = (instance for instance in frame.objects if instance.thing.number == 10)
+    scan = instance.thing.mesh()
+    photo = frame.shot.open()
+    T_true = instance.T_camera_model
+    T_start = T_true @ from_Rt(rotation_about([0.2, 0.2, 0.2]), [0.02, -0.02, 0.01])
+    T, inlier_share = snap(scan, T_start, photo.camera, photo.depth)
+    assert degrees(T, T_true) < 3
+    assert distance(T, T_true) < 0.003
+    assert inlier_share > 0.8
     with pytest.raises(PlantPoseError, match="no depth near"):
-        snap(placed.thing.mesh(), from_Rt(t=(0, 0, 0.2)), photo.camera, photo.depth)
+        snap(scan, from_Rt(t=(0, 0, 0.2)), photo.camera, photo.depth)
 
 
 @pytest.fixture
@@ -224,51 +238,40 @@ def frames(banana, tmp_path):
 
 
 def test_annotations_export_as_bop_and_outlive_their_source(banana, frames, tmp_path):
-    notes = Annotations.create(tmp_path / "notes", open_frames(frames))
-    assert [frame.name for frame in notes.frames] == ["8", "9", "10"]
-    notes.add_scan("mine", banana.mesh, align(banana.mesh, banana, mode="rigid"))
+    folder = tmp_path / "annotations"
+    annotations = Annotations.create(folder, open_frames(frames))
+    assert [frame.name for frame in annotations.frames] == ["8", "9", "10"]
+    annotations.add_scan("mine", banana.mesh, align(banana.mesh, banana, mode="rigid"))
     with pytest.raises(PlantPoseError, match="No frame is marked as done"):
-        notes.export()
-    notes.update(0, {1: POSE}, done=True)
-    notes.update(1, {1: POSE})
-    assert Annotations(tmp_path / "notes").export() == 1
-    scene = tmp_path / "notes/test/000001"
-    drawn, mask = (
-        np.isfinite(depth_image(banana.mesh.moved(POSE), CAMERA)),
-        Image.open(scene / "mask_visib/000000_000000.png"),
-    )
-    assert (drawn ^ (np.asarray(mask) > 0)).sum() < 0.02 * drawn.sum()
+        annotations.export()
+    annotations.update(0, {1: POSE}, done=True)
+    annotations.update(1, {1: POSE})
+    assert Annotations(folder).export() == 1
+
+    scene = folder / "test/000001"
+    true_mask = np.isfinite(depth_image(banana.mesh.moved(POSE), CAMERA))
+    mask = np.asarray(Image.open(scene / "mask_visib/000000_000000.png")) > 0
+    assert (true_mask ^ mask).sum() < 0.02 * true_mask.sum()
     assert list(json.loads((scene / "scene_gt.json").read_text())) == ["0"]
-    assert main(["predict", str(frames), "--depth", "--out", str(tmp_path / "said")]) == 0
-    assert (
-        main(
-            [
-                "evaluate",
-                str(tmp_path / "said"),
-                "--truth",
-                str(tmp_path / "notes"),
-                "--out",
-                str(tmp_path / "e"),
-            ]
-        )
-        == 0
-    )
-    said = json.loads((tmp_path / "e/metrics.json").read_text())["methods"]["said"]
-    assert (
-        said["matched"] == 1
-        and said["chamfer_mm"]["mean"] < 2
-        and "2 of its images" in said["notes"][0]
-    )
-    photo = notes.shot(0).open()
+
+    predicted = tmp_path / "predicted"
+    evaluation = tmp_path / "evaluation"
+    assert run_command("predict", frames, "--depth", "--out", predicted) == 0
+    assert run_command("evaluate", predicted, "--truth", folder, "--out", evaluation) == 0
+    metrics = json.loads((evaluation / "metrics.json").read_text())["methods"]["predicted"]
+    assert metrics["matched"] == 1
+    assert metrics["chamfer_mm"]["mean"] < 2
+    assert "2 of its images" in metrics["notes"][0]
+
+    original = annotations.frame_files(0).open()
     frames.rename(tmp_path / "gone")
-    copy = Annotations(tmp_path / "notes").shot(0).open()
-    assert np.array_equal(copy.pixels, photo.pixels) and np.allclose(
-        copy.depth, photo.depth, atol=1e-4
-    )
-    notes.update(0, {1: POSE}, done=False)
-    notes.update(1, {1: POSE}, done=True)
+    exported = Annotations(folder).frame_files(0).open()
+    assert np.array_equal(exported.pixels, original.pixels)
+    assert np.allclose(exported.depth, original.depth, atol=1e-4)
+    annotations.update(0, {1: POSE}, done=False)
+    annotations.update(1, {1: POSE}, done=True)
     with pytest.raises(PlantPoseError, match="its only copy"):
-        notes.export()
+        annotations.export()
 
 
 @needs("bpy")
@@ -276,40 +279,51 @@ def test_the_panel_aligns_a_scaled_object_and_never_changes_it(addon, banana, tm
     """Field report 20, with the scale left unapplied."""
     from plantpose_addon.scene.objects import matrix, new_mesh, new_object, read_mesh
 
-    ops, settings = addon.ops.plantpose, addon.context.scene.plantpose.align
+    ops = addon.ops.plantpose
+    settings = addon.context.scene.plantpose.align
     with pytest.raises(RuntimeError, match="Choose a scan"):
         ops.align()
-    T, scale = from_Rt(rotation_about([0, 0, 0.35]), [1, 2, 3]), np.array([1.2, 0.8, 1.0])
-    junk = props.slab((0.06, 0.06, 0.06)).moved(from_Rt(t=(0, 0.03, 0)))
-    data = new_mesh("Scan", joined([banana.mesh, junk]))
-    settings.scan = scan = new_object(
-        "Scan", data, addon.context.collection, T @ np.diag([*scale, 1])
-    )
-    scan.vertex_groups.new(name="Junk").add(
-        range(len(banana.mesh.vertices), len(data.vertices)), 1, "ADD"
-    )
-    before, settings.exclude = (read_mesh(data).vertices, scan.matrix_world.copy()), "Junk"
-    for settings.mode in ("rigid", "axes"):
+
+    T = from_Rt(rotation_about([0, 0, 0.35]), [1, 2, 3])
+    scale = np.array([1.2, 0.8, 1.0])
+    clutter = props.slab((0.06, 0.06, 0.06)).moved(from_Rt(t=(0, 0.03, 0)))
+    data = new_mesh("Scan", joined([banana.mesh, clutter]))
+    scan = new_object("Scan", data, addon.context.collection, T @ np.diag([*scale, 1]))
+    clutter_vertices = range(len(banana.mesh.vertices), len(data.vertices))
+    scan.vertex_groups.new(name="Clutter").add(clutter_vertices, 1, "ADD")
+    vertices_before = read_mesh(data).vertices
+    matrix_before = scan.matrix_world.copy()
+    settings.scan = scan
+    settings.exclude = "Clutter"
+
+    for mode in ("rigid", "axes"):
+        settings.mode = mode
         ops.align()
         fitted = addon.data.objects["Scan Fitted"]
         assert degrees(np.array(fitted.matrix_world), T) < 5
-    assert (
-        np.allclose(read_mesh(fitted.data).extent, banana.mesh.extent * scale, rtol=0.01)
-        and settings.good
-    )
+    assert np.allclose(read_mesh(fitted.data).extent, banana.mesh.extent * scale, rtol=0.01)
+    assert settings.good
+
     ops.align(start="NEXT")
-    assert degrees(np.array(fitted.matrix_world), T) > 35 and not settings.good
+    assert degrees(np.array(fitted.matrix_world), T) > 35
+    assert not settings.good
+
     fitted.matrix_world = matrix(from_Rt(t=(0.01, 0, 0)) @ T)
     ops.align(start="HERE")
     ops.save_alignment(directory=str(tmp_path))
-    assert degrees(load_alignment(tmp_path / "Scan")[0].T, T) < 1
-    assert np.array_equal(before[0], read_mesh(data).vertices) and scan.matrix_world == before[1]
+    saved, _ = load_alignment(tmp_path / "Scan")
+    assert degrees(saved.T, T) < 1
+    assert np.array_equal(read_mesh(data).vertices, vertices_before)
+    assert scan.matrix_world == matrix_before
 
 
 @needs("bpy")
 def test_the_panel_annotates_carries_poses_over_and_reopens(addon, frames, tmp_path):
-    ops, settings = addon.ops.plantpose, addon.context.scene.plantpose.annotate
-    settings.frames, settings.folder = str(frames), str(tmp_path / "notes")
+    ops = addon.ops.plantpose
+    folder = tmp_path / "annotations"
+    settings = addon.context.scene.plantpose.annotate
+    settings.frames = str(frames)
+    settings.folder = str(folder)
     ops.open_frames()
     ops.annotate_scan(filepath=str(tmp_path / "scan.ply"))
     addon.context.scene.plantpose.photo_model = "banana"
@@ -318,13 +332,17 @@ def test_the_panel_annotates_carries_poses_over_and_reopens(addon, frames, tmp_p
     for _ in range(2):
         ops.snap_to_depth()
         ops.mark_done()
-    saved = contents(tmp_path / "notes")
-    notes = Annotations(tmp_path / "notes")
-    assert [frame.done for frame in notes.frames] == [True, True, False]
-    assert np.allclose(notes.poses(1)[1][:3, 3], POSE[:3, 3] + (0.01, 0, 0), atol=0.002)
-    assert np.allclose(notes.poses(2)[1], notes.poses(1)[1], atol=1e-5)
+
+    saved = contents(folder)
+    annotations = Annotations(folder)
+    assert [frame.done for frame in annotations.frames] == [True, True, False]
+    T_second = annotations.poses(index=1)[1]
+    T_third = annotations.poses(index=2)[1]
+    assert np.allclose(T_second[:3, 3], POSE[:3, 3] + (0.01, 0, 0), atol=0.002)
+    assert np.allclose(T_third, T_second, atol=1e-5)
+
     # An older .blend file must not write its poses over newer ones.
     addon.ops.wm.open_mainfile(filepath=str(tmp_path / "early.blend"))
     addon.context.view_layer.update()
     ops.step_frame(step=1)
-    assert contents(tmp_path / "notes") == saved
+    assert contents(folder) == saved

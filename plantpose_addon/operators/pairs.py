@@ -1,20 +1,29 @@
 """Clicking pairs of points in the viewport."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..core.errors import PlantPoseError
 from .base import Operator
 
-# The points picked so far, in the world, for the viewport to mark.
-MARKS: list[Any] = []
-_NAVIGATION = ("MIDDLEMOUSE", "WHEEL", "NUMPAD", "TRACKPAD", "MOUSEMOVE", "NDOF")
+if TYPE_CHECKING:
+    from ..core.arrays import Array
+
+# The points (3,) picked so far, in the world, for the viewport to mark.
+MARKS: list["Array"] = []
+
+_CONFIRM_KEYS = ("RET", "NUMPAD_ENTER")
+_CANCEL_KEYS = ("ESC", "RIGHTMOUSE")
+_NAVIGATION_PREFIXES = ("MIDDLEMOUSE", "WHEEL", "NUMPAD", "TRACKPAD", "MOUSEMOVE", "NDOF")
+# In an orthographic view a ray would start at the far clipping distance, and lose precision.
+_MAX_RAY_OFFSET = 10
 
 
 class PairOperator(Operator):
-    """`pick` gives the point under each click, and `run` uses `MARKS` once Enter is pressed."""
+    """A modal operator that collects pairs of clicked points, and runs once Enter is pressed."""
 
     bl_options = {"UNDO"}
-    prompts = ("", "")
+    first_prompt = ""
+    second_prompt = ""
 
     def begin(self, context: Any) -> None:
         """Get the objects ready to be clicked."""
@@ -22,8 +31,20 @@ class PairOperator(Operator):
     def abandon(self, context: Any) -> None:
         """Undo what `begin` did."""
 
-    def pick(self, context: Any, second: bool, origin: Any, direction: Any) -> Any:
+    def pick_first(self, context: Any, origin: "Array", direction: "Array") -> "Array | None":
+        """The first point of a pair on a click's ray, or None for a miss. All are in the world."""
         raise NotImplementedError
+
+    def pick_second(self, context: Any, origin: "Array", direction: "Array") -> "Array | None":
+        """The second point of a pair, in the same way."""
+        raise NotImplementedError
+
+    def pairs(self) -> "Array":
+        """The complete pairs (N, 2, 3) that have been picked, in the world."""
+        import numpy as np
+
+        count = len(MARKS) // 2
+        return np.reshape(MARKS[: 2 * count], (count, 2, 3))
 
     def invoke(self, context: Any, event: Any) -> set[str]:
         try:
@@ -32,27 +53,23 @@ class PairOperator(Operator):
             self.report({"ERROR"}, str(error))
             return {"CANCELLED"}
         MARKS.clear()
-        self._prompt(context)
+        self._show_prompt(context)
         context.window_manager.modal_handler_add(self)
         return {"RUNNING_MODAL"}
 
     def modal(self, context: Any, event: Any) -> set[str]:
-        if event.type in ("RET", "NUMPAD_ENTER", "ESC", "RIGHTMOUSE") and event.value == "PRESS":
-            result = (
-                self.execute(context) if event.type in ("RET", "NUMPAD_ENTER") else {"CANCELLED"}
-            )
-            if result == {"CANCELLED"}:
-                self.abandon(context)
-            self.cancel(context)
-            return result
-        if event.type.startswith(_NAVIGATION):
+        pressed = event.type if event.value == "PRESS" else None
+        if pressed in _CONFIRM_KEYS:
+            return self._end(context, self.execute(context))
+        if pressed in _CANCEL_KEYS:
+            return self._end(context, {"CANCELLED"})
+        if event.type.startswith(_NAVIGATION_PREFIXES):
             return {"PASS_THROUGH"}
-        if event.value == "PRESS" and event.type == "BACK_SPACE":
-            del MARKS[-1:]
-        elif event.value == "PRESS" and event.type == "LEFTMOUSE":
-            point = self.pick(context, len(MARKS) % 2 == 1, *_ray(context, event))
-            MARKS.extend([] if point is None else [point])
-        self._prompt(context)
+        if pressed == "BACK_SPACE" and MARKS:
+            MARKS.pop()
+        elif pressed == "LEFTMOUSE":
+            self._add_point(context, event)
+        self._show_prompt(context)
         return {"RUNNING_MODAL"}
 
     def cancel(self, context: Any) -> None:
@@ -61,23 +78,42 @@ class PairOperator(Operator):
             context.area.header_text_set(None)
             context.area.tag_redraw()
 
-    def _prompt(self, context: Any) -> None:
-        text = f"Pair {len(MARKS) // 2 + 1}: {self.prompts[len(MARKS) % 2]}"
+    def _end(self, context: Any, result: set[str]) -> set[str]:
+        if result == {"CANCELLED"}:
+            self.abandon(context)
+        self.cancel(context)
+        return result
+
+    def _add_point(self, context: Any, event: Any) -> None:
+        origin, direction = _mouse_ray(context, event)
+        pick = self.pick_second if _is_pair_open() else self.pick_first
+        point = pick(context, origin, direction)
+        if point is not None:
+            MARKS.append(point)
+
+    def _show_prompt(self, context: Any) -> None:
+        number = len(MARKS) // 2 + 1
+        prompt = self.second_prompt if _is_pair_open() else self.first_prompt
         context.area.header_text_set(
-            f"{text}. Enter fits, Backspace takes a point back, Esc cancels"
+            f"Pair {number}: {prompt}. Enter fits, Backspace takes a point back, Esc cancels"
         )
         context.area.tag_redraw()
 
 
-def _ray(context: Any, event: Any) -> tuple[Any, Any]:
+def _is_pair_open() -> bool:
+    """Whether the last pair still lacks its second point."""
+    return len(MARKS) % 2 == 1
+
+
+def _mouse_ray(context: Any, event: Any) -> tuple["Array", "Array"]:
+    """The origin and the unit direction of the ray under the mouse, in the world."""
     import numpy as np
     from bpy_extras import view3d_utils
 
+    # The operator starts from the sidebar, so the context's own region is not the view.
     region = next(region for region in context.area.regions if region.type == "WINDOW")
-    where = (
-        region,
-        context.area.spaces.active.region_3d,
-        (event.mouse_x - region.x, event.mouse_y - region.y),
-    )
-    origin = view3d_utils.region_2d_to_origin_3d(*where, clamp=10)
-    return np.array(origin, float), np.array(view3d_utils.region_2d_to_vector_3d(*where), float)
+    view = context.area.spaces.active.region_3d
+    pixel = (event.mouse_x - region.x, event.mouse_y - region.y)
+    origin = view3d_utils.region_2d_to_origin_3d(region, view, pixel, clamp=_MAX_RAY_OFFSET)
+    direction = view3d_utils.region_2d_to_vector_3d(region, view, pixel)
+    return np.array(origin, float), np.array(direction, float)

@@ -1,55 +1,51 @@
 """Align and Annotate: fit the base mesh onto scans, learn from them, and place them in photos."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..core.custom_properties import ANNOTATIONS
 from ..core.errors import PlantPoseError
 from ..operators.annotate import session_of
 from .widgets import Panel, draw_job, draw_main_button, draw_text, split
 
-
-def _draw_scan_options(layout: Any, settings: Any) -> Any:
-    column = split(layout.column())
-    for name in ("category", "units", "length_mm"):
-        column.prop(settings, name)
-    return column
+if TYPE_CHECKING:
+    from ..pipeline.sessions.annotation import AnnotationSession
 
 
 class PLANTPOSE_PT_align(Panel):
-    bl_label, bl_order, bl_options = "Align", 60, {"DEFAULT_CLOSED"}
+    bl_label = "Align"
+    bl_order = 60
+    bl_options = {"DEFAULT_CLOSED"}
 
     def draw(self, context: Any) -> None:
-        layout, settings = self.layout, context.scene.plantpose.align
+        layout = self.layout
+        settings = context.scene.plantpose.align
         row = layout.row(align=True)
         row.operator("plantpose.open_scan", icon="FILE_FOLDER")
         row.operator("plantpose.remove_table")
         layout.prop(settings, "scan", text="", placeholder="Scan (the selected mesh)")
+
         column = _draw_scan_options(layout, settings)
         column.prop(settings, "mode")
         if settings.scan and (settings.scan.vertex_groups or settings.exclude):
             column.prop_search(settings, "exclude", settings.scan, "vertex_groups")
+
         draw_main_button(layout, "plantpose.align", "SNAP_ON")
         row = layout.row(align=True)
         row.operator("plantpose.align", text="Next").start = "NEXT"
         row.operator("plantpose.align", text="Refine").start = "HERE"
         row.operator("plantpose.align_pairs", text="Pairs")
         if settings.message:
-            draw_text(layout, context, settings.message, "CHECKMARK" if settings.good else "ERROR")
-            layout.prop(settings, "heat")
-            if settings.heat:
-                layout.prop(settings, "heat_mm")
-            layout.operator("plantpose.save_alignment", icon="FILE_TICK")
+            _draw_result(layout, context)
 
 
 class PLANTPOSE_PT_learn(Panel):
-    bl_label, bl_parent_id, bl_options = (
-        "Learn from Scans",
-        "PLANTPOSE_PT_align",
-        {"DEFAULT_CLOSED"},
-    )
+    bl_label = "Learn from Scans"
+    bl_parent_id = "PLANTPOSE_PT_align"
+    bl_options = {"DEFAULT_CLOSED"}
 
     def draw(self, context: Any) -> None:
-        layout, settings = self.layout, context.scene.plantpose.align
+        layout = self.layout
+        settings = context.scene.plantpose.align
         layout.prop(settings, "scans", text="", placeholder="Scans or alignments")
         layout.prop(settings, "learnt", text="", placeholder="New category folder")
         layout.operator("plantpose.learn")
@@ -57,51 +53,89 @@ class PLANTPOSE_PT_learn(Panel):
 
 
 class PLANTPOSE_PT_annotate(Panel):
-    bl_label, bl_order, bl_options = "Annotate", 65, {"DEFAULT_CLOSED"}
+    bl_label = "Annotate"
+    bl_order = 65
+    bl_options = {"DEFAULT_CLOSED"}
 
     def draw(self, context: Any) -> None:
-        layout, settings = self.layout, context.scene.plantpose.annotate
-        if ANNOTATIONS in context.scene:
-            try:
-                _draw_desk(layout, context, session_of(context.scene))
-                return
-            except PlantPoseError as error:
-                draw_text(layout, context, str(error), "ERROR")
-        column = layout.column(align=True)
-        column.prop(settings, "frames", text="", placeholder="Frames folder")
-        column.prop(settings, "camera", text="", placeholder="Camera file")
-        column.prop(settings, "folder", text="", placeholder="Annotations folder")
-        layout.prop(settings, "depth_scale")
-        draw_main_button(layout, "plantpose.open_frames", "IMAGE_DATA")
+        if ANNOTATIONS not in context.scene:
+            _draw_open_frames(self.layout, context)
+            return
+        try:
+            session = session_of(context.scene)
+        except PlantPoseError as error:
+            draw_text(self.layout, context, str(error), "ERROR")
+            _draw_open_frames(self.layout, context)
+        else:
+            _draw_session(self.layout, context, session)
 
 
-def _draw_desk(layout: Any, context: Any, desk: Any) -> None:
-    settings, frames = context.scene.plantpose.annotate, desk.annotations.frames
-    row = layout.row(align=True)
-    row.operator("plantpose.step_frame", text="", icon="TRIA_LEFT").step = -1
-    row.operator("plantpose.step_frame", text="", icon="TRIA_RIGHT").step = 1
-    row.label(
-        text=f"  {desk.index + 1} of {len(frames)}, {sum(frame.done for frame in frames)} done"
-    )
-    column, placed = layout.column(align=True), desk.objects()
-    for number, scan in enumerate(desk.annotations.scans, 1):
-        icon = "CHECKBOX_HLT" if number in placed else "CHECKBOX_DEHLT"
-        column.operator(
-            "plantpose.toggle_scan", text=f"{number}: {scan.name}", icon=icon
-        ).scan = number
+def _draw_scan_options(layout: Any, settings: Any) -> Any:
+    """Draw the fields that Align and Annotate share, and return their column."""
+    column = split(layout.column())
+    column.prop(settings, "category")
+    column.prop(settings, "units")
+    column.prop(settings, "length_mm")
+    return column
+
+
+def _draw_result(layout: Any, context: Any) -> None:
+    settings = context.scene.plantpose.align
+    draw_text(layout, context, settings.message, "CHECKMARK" if settings.good else "ERROR")
+    layout.prop(settings, "heat")
+    if settings.heat:
+        layout.prop(settings, "heat_mm")
+    layout.operator("plantpose.save_alignment", icon="FILE_TICK")
+
+
+def _draw_open_frames(layout: Any, context: Any) -> None:
+    settings = context.scene.plantpose.annotate
+    column = layout.column(align=True)
+    column.prop(settings, "frames", text="", placeholder="Frames folder")
+    column.prop(settings, "camera", text="", placeholder="Camera file")
+    column.prop(settings, "folder", text="", placeholder="Annotations folder")
+    layout.prop(settings, "depth_scale")
+    draw_main_button(layout, "plantpose.open_frames", "IMAGE_DATA")
+
+
+def _draw_session(layout: Any, context: Any, session: "AnnotationSession") -> None:
+    _draw_frame_stepper(layout, session)
+    _draw_scan_list(layout, session)
     _draw_scan_options(layout, context.scene.plantpose.align)
     layout.operator("plantpose.annotate_scan", icon="ADD")
+
     column = layout.column(align=True)
     row = column.row(align=True)
     row.operator("plantpose.place_by_prediction")
     row.operator("plantpose.place_by_pairs")
     column.operator("plantpose.snap_to_depth", icon="SNAP_ON")
+
     row = layout.row()
-    row.prop(settings, "cloud")
+    row.prop(context.scene.plantpose.annotate, "cloud")
     row.operator("plantpose.toggle_view", text="", icon="VIEW_CAMERA")
-    draw_main_button(layout, "plantpose.mark_done", "CHECKMARK", depress=desk.frame.done)
+
+    draw_main_button(layout, "plantpose.mark_done", "CHECKMARK", depress=session.frame.done)
     layout.operator("plantpose.export_annotations", icon="EXPORT")
     draw_job(layout, context, "annotations")
+
+
+def _draw_frame_stepper(layout: Any, session: "AnnotationSession") -> None:
+    frames = session.annotations.frames
+    done = [frame for frame in frames if frame.done]
+    row = layout.row(align=True)
+    row.operator("plantpose.step_frame", text="", icon="TRIA_LEFT").step = -1
+    row.operator("plantpose.step_frame", text="", icon="TRIA_RIGHT").step = 1
+    row.label(text=f"  {session.index + 1} of {len(frames)}, {len(done)} done")
+
+
+def _draw_scan_list(layout: Any, session: "AnnotationSession") -> None:
+    """Draw a checkbox for each scan, which is ticked if the scan is in this frame."""
+    in_frame = session.objects()
+    column = layout.column(align=True)
+    for number, scan in enumerate(session.annotations.scans, start=1):
+        icon = "CHECKBOX_HLT" if number in in_frame else "CHECKBOX_DEHLT"
+        button = column.operator("plantpose.toggle_scan", text=f"{number}: {scan.name}", icon=icon)
+        button.scan = number
 
 
 CLASSES = [PLANTPOSE_PT_align, PLANTPOSE_PT_learn, PLANTPOSE_PT_annotate]

@@ -4,9 +4,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import bpy
 import numpy as np
 
-from ...core.alignment.aligner import Alignment
 from ...core.alignment.depth_icp import snap
 from ...core.arrays import Array
 from ...core.custom_properties import ANNOTATIONS, FRAME, SCAN
@@ -14,170 +14,257 @@ from ...core.display.drawing import GREEN
 from ...core.display.overlay_mesh import OverlayMesh
 from ...core.errors import PlantPoseError
 from ...core.estimation.estimate import Estimate
-from ...core.geometry.transforms import from_Rt
-from ...formats.ground_truth.annotations import MARKER, Annotations
+from ...core.geometry.pnp import pose_from_pairs
+from ...core.geometry.transforms import from_Rt, invert, transform
+from ...formats.ground_truth.annotations import MARKER, Annotations, FrameEntry
+from ...formats.imaging.frame_files import open_frames
 from ...formats.imaging.photos import Photo
+from ...scene.viewport import viewer
+from ..align.scan_files import AlignedScan
 from ..predictor import Predictor
-from ..progress import Progress, Report
 
-
-def annotations_in(folder: Path) -> Annotations:
-    """Read again only if the file has changed, so that what another program saved is kept."""
-    path = folder / MARKER
-    return _read(folder, path.stat().st_mtime_ns if path.exists() else 0)
-
-
-@lru_cache(maxsize=1)
-def _read(folder: Path, stamp: int) -> Annotations:
-    return Annotations(folder)
+# Blender keeps poses in single precision, so a change below this is only rounding.
+_POSE_TOLERANCE = 2e-6
+# Without depth, a new scan is placed this many of its lengths from the camera.
+_DEFAULT_DISTANCE = 3
 
 
 class AnnotationSession:
-    """One annotation scene."""
+    """An annotation scene, which shows the frame `index` of its `annotations`.
+
+    A scan is known by its object `number`, from 1. Adding, toggling, placing or snapping one
+    saves the frame. Where `cloud` is true, the depth shows as a point cloud in the free view.
+    """
 
     def __init__(self, scene: Any) -> None:
-        self.scene, self.annotations = scene, annotations_in(Path(scene[ANNOTATIONS]))
+        self.scene = scene
+        self.annotations = load_annotations(Path(scene[ANNOTATIONS]))
         self.index = min(int(scene.get(FRAME, 0)), len(self.annotations.frames) - 1)
-        self.frame = self.annotations.frames[self.index]
 
-    def photo(self) -> Photo:
-        return self.annotations.shot(self.index).open()
+    @property
+    def frame(self) -> FrameEntry:
+        """The current frame."""
+        return self.annotations.frames[self.index]
 
     def objects(self) -> dict[int, Any]:
-        """The scans that are in this frame. Of the user's copies of one, the first counts."""
-        scans = [obj for obj in self.scene.objects if SCAN in obj and not obj.hide_viewport]
-        return {int(obj[SCAN]): obj for obj in reversed(scans)}
+        """The scans' objects in this frame, by number. Of a user's copies, the first counts."""
+        visible = [obj for obj in self.scene.objects if SCAN in obj and not obj.hide_viewport]
+        return {int(obj[SCAN]): obj for obj in reversed(visible)}
 
-    def show(self, cloud: bool) -> None:
-        from ...scene.viewport import viewer
+    def check_number(self, number: int) -> None:
+        """Raise unless there is a scan of this number."""
+        if number > len(self.annotations.scans):
+            raise PlantPoseError("Add a scan first.")
 
-        photo = self.photo()
+    def show_photo(self, *, cloud: bool) -> None:
+        """Show this frame's photo behind the scene's camera."""
+        photo = self._photo()
         viewer.show_photo(self.scene, photo.pixels, photo.camera, photo.depth if cloud else None)
 
     def restore(self) -> None:
-        """Put the scans where the file says."""
+        """Put the scans at their saved poses, and hide those that are not in this frame."""
         poses = self.annotations.poses(self.index)
         for number, obj in self.objects().items():
             obj.hide_viewport = number not in poses
-        for number, T in poses.items():
-            self.place(number, T)
+        for number, T_camera_scan in poses.items():
+            self._place(number, T_camera_scan)
 
-    def place(self, number: int, T_camera_scan: Array) -> Any:
-        from ...scene.viewport import viewer
+    def save(self) -> None:
+        """Save the objects' poses, if they have changed."""
+        poses = self._poses()
+        if not _same_poses(poses, self.annotations.poses(self.index)):
+            self.annotations.update(self.index, poses)
 
+    def step(self, count: int, *, cloud: bool) -> None:
+        """Go this many frames on, or back. One that is not yet annotated takes over these poses."""
+        self.save()
+        carried_poses = self.annotations.poses(self.index)
+        self.index = int(np.clip(self.index + count, 0, len(self.annotations.frames) - 1))
+        self.show_photo(cloud=cloud)
+        self.scene[FRAME] = self.index
+        if not self.frame.poses and not self.frame.done:
+            self.annotations.update(self.index, carried_poses)
+        self.restore()
+
+    def toggle_done(self, *, cloud: bool) -> None:
+        """Mark this frame as done and go to the next, or reopen it."""
+        self.annotations.update(self.index, self._poses(), done=not self.frame.done)
+        if self.frame.done:
+            self.step(1, cloud=cloud)
+
+    def add_scan(self, scan: AlignedScan) -> tuple[int, Any]:
+        """Add a scan to the annotations and to this frame. Returns its number and its object."""
+        number = self.annotations.add_scan(scan.name, scan.mesh, scan.alignment)
+        return number, self._place_and_save(number, self._pose_in_view(number))
+
+    def toggle_scan(self, number: int) -> Any | None:
+        """Put a scan into this frame and return its object, or take it out."""
+        obj = self.objects().get(number)
+        if obj is None:
+            return self._place_and_save(number, self._pose_in_view(number))
+        obj.hide_viewport = True
+        self.save()
+        return None
+
+    def visible_object(self, number: int) -> Any:
+        """A scan's object, which is put in the middle of the photo if it is not in this frame."""
+        obj = self.objects().get(number)
+        if obj is None:
+            return self._place(number, self._pose_in_view(number))
+        return obj
+
+    def place_by_prediction(
+        self, number: int, *, model: Path | str | None, detector: Path | None
+    ) -> Any:
+        """Put a scan at the best estimate that no other scan lies on, and return its object."""
+        category = self.annotations.category_of(number)
+        photo = self._photo()
+        occupied = [T[:3, 3] for other, T in self._poses().items() if other != number]
+        min_distance = category.mesh.extent.min() / 2
+        predictor = Predictor.for_category(category.name, model, detector)
+        for estimate in predictor(photo):
+            position = estimate.T_camera_fruit[:3, 3]
+            if all(np.linalg.norm(position - other) > min_distance for other in occupied):
+                return self._place_and_save(number, self._pose_at_true_size(number, estimate))
+        raise PlantPoseError(f"No {category.name} was found here. Place it by points or by hand.")
+
+    def place_by_pairs(self, number: int, pairs: Array) -> tuple[Any, float]:
+        """Place a scan by PnP. Returns its object and the RMS reprojection error in pixels.
+
+        Each of `pairs` (N, 2, 3) is, in the world, a point of the scan's object and any point on
+        the ray of its pixel.
+        """
+        in_camera = transform(invert(viewer.T_WORLD_CAMERA), pairs)
+        T_scan_camera = invert(viewer.pose_of(self.visible_object(number)))
+        on_scan = transform(T_scan_camera, in_camera[:, 0])
+        rays = in_camera[:, 1]
+        T_camera_scan, error = pose_from_pairs(on_scan, rays[:, :2] / rays[:, 2:])
+        return self._place_and_save(number, T_camera_scan), error * self.frame.camera.fx
+
+    def snap_to_depth(self, number: int) -> float:
+        """Refine a scan's pose by ICP, and return the share of its pixels whose depth agrees."""
+        photo = self._photo()
+        obj = self.objects().get(number)
+        if obj is None:
+            raise PlantPoseError("Place the scan first.")
+        if photo.depth is None:
+            raise PlantPoseError("This frame has no depth.")
+        model = self.annotations.model(number)
+        T_camera_scan, inlier_share = snap(model, viewer.pose_of(obj), photo.camera, photo.depth)
+        self._place_and_save(number, T_camera_scan)
+        return inlier_share
+
+    def _photo(self) -> Photo:
+        return self.annotations.frame_files(self.index).open()
+
+    def _poses(self) -> dict[int, Array]:
+        return {number: viewer.pose_of(obj) for number, obj in self.objects().items()}
+
+    def _pose_in_view(self, number: int) -> Array:
+        """The pose in the photo's centre, at the median depth of the middle third of its rows."""
+        distance = _DEFAULT_DISTANCE * self.annotations.category_of(number).length
+        depth = self._photo().depth
+        if depth is not None:
+            middle = depth[len(depth) // 3 : -len(depth) // 3]
+            if middle.any():
+                distance = float(np.median(middle[middle > 0]))
+        return from_Rt(t=(0, 0, distance))
+
+    def _pose_at_true_size(self, number: int, estimate: Estimate) -> Array:
+        """An estimate's pose. Without depth, the scan's own length gives its distance."""
+        if estimate.size_from == "category":
+            factor = self.annotations.model(number).extent.max() / estimate.shape().extent.max()
+            estimate = estimate.rescaled_along_ray(factor, "length")
+        return estimate.T_camera_fruit
+
+    def _place_and_save(self, number: int, T_camera_scan: Array) -> Any:
+        obj = self._place(number, T_camera_scan)
+        self.save()
+        return obj
+
+    def _place(self, number: int, T_camera_scan: Array) -> Any:
+        """Show a scan's object at a pose, and make the object if there is none."""
         obj = next((obj for obj in self.scene.objects if obj.get(SCAN) == number), None)
         if obj is None:
-            name, model = self.annotations.scans[number - 1].name, self.annotations.model(number)
-            obj = viewer.add_overlay(self.scene, OverlayMesh(name, model, T_camera_scan, GREEN))
-            obj[SCAN], obj.lock_scale = number, (True, True, True)
+            name = self.annotations.scans[number - 1].name
+            overlay = OverlayMesh(name, self.annotations.model(number), T_camera_scan, GREEN)
+            obj = viewer.add_overlay(self.scene, overlay)
+            obj[SCAN] = number
+            obj.lock_scale = (True, True, True)
         obj.hide_viewport = False
         viewer.set_pose(obj, T_camera_scan)
         return obj
 
-    def save(self, done: bool | None = None) -> None:
-        from ...scene.viewport.viewer import pose_of
 
-        poses = {number: pose_of(obj) for number, obj in self.objects().items()}
-        stored = self.annotations.poses(self.index)
-        same = poses.keys() == stored.keys() and all(
-            np.allclose(poses[n], stored[n], 0, 2e-6) for n in poses
-        )
-        if done is not None or not same:
-            self.annotations.update(self.index, poses, done)
+def load_annotations(folder: Path) -> Annotations:
+    """A folder's annotations, read again if another program, or this one, has changed them."""
+    path = folder / MARKER
+    modified_ns = path.stat().st_mtime_ns if path.exists() else 0
+    return _load_cached(folder, modified_ns)
 
-    def go_to(self, index: int, cloud: bool) -> None:
-        """A frame that has not been worked on takes over this one's poses."""
-        self.save()
-        index, annotations = (
-            int(np.clip(index, 0, len(self.annotations.frames) - 1)),
-            self.annotations,
-        )
-        carried = annotations.poses(self.index)
-        self.index, self.frame = index, annotations.frames[index]
-        self.show(cloud)
-        self.scene[FRAME] = index
-        if not self.frame.poses and not self.frame.done:
-            annotations.update(index, carried)
-        self.restore()
 
-    def place_in_view(self, number: int) -> Any:
-        """In the middle of the picture, at the depth that is measured there."""
-        depth, length = self.photo().depth, self.annotations.category_of(number).length
-        middle = np.zeros(0) if depth is None else depth[len(depth) // 3 : -len(depth) // 3]
-        return self.place(
-            number, from_Rt(t=(0, 0, np.median(middle[middle > 0]) if middle.any() else 3 * length))
-        )
+@lru_cache(maxsize=1)
+def _load_cached(folder: Path, modified_ns: int) -> Annotations:
+    return Annotations(folder)
 
-    def place_by_prediction(
-        self, number: int, model: Path | str | None, detector: Path | None
-    ) -> Any:
-        """At the best prediction that no other scan lies on."""
-        from ...scene.viewport.viewer import pose_of
 
-        category, photo = self.annotations.category_of(number), self.photo()
-        taken = [pose_of(obj)[:3, 3] for other, obj in self.objects().items() if other != number]
-        for estimate in Predictor.for_category(category.name, model, detector)(photo):
-            place = estimate.T_camera_fruit[:3, 3]
-            free = all(
-                np.linalg.norm(place - other) > category.mesh.extent.min() / 2 for other in taken
-            )
-            if free:
-                return self.place(number, _at_size(estimate, self.annotations, number))
-        raise PlantPoseError(f"No {category.name} was found here. Place it by points or by hand.")
+def has_annotations(folder: Path) -> bool:
+    """Whether annotating has been started in a folder."""
+    return (folder / MARKER).exists()
 
-    def snap(self, number: int) -> float:
-        """Returns the share of the scan's pixels whose depth agrees."""
-        from ...scene.viewport.viewer import pose_of
 
-        photo, obj = self.photo(), self.objects().get(number)
-        if photo.depth is None or obj is None:
-            raise PlantPoseError(
-                "Place the scan first." if obj is None else "This frame has no depth."
-            )
-        T, agreement = snap(self.annotations.model(number), pose_of(obj), photo.camera, photo.depth)
-        self.place(number, T)
-        return agreement
+def start_annotations(
+    folder: Path, *, frames: Path, camera: Path | None, depth_scale: float | None
+) -> None:
+    """Start to annotate a folder of frames. `depth_scale` is in millimetres per unit."""
+    Annotations.create(folder, open_frames(frames, camera=camera, depth_scale=depth_scale))
+
+
+def find_scene(folder: Path) -> Any | None:
+    """The scene that shows a folder's annotations, if there is one."""
+    for scene in bpy.data.scenes:
+        if scene.get(ANNOTATIONS) == str(folder):
+            return scene
+    return None
+
+
+def new_scene(folder: Path) -> Any:
+    """A scene for a folder's annotations, at the first frame that is not done."""
+    done = [frame.done for frame in load_annotations(folder).frames]
+    scene = bpy.data.scenes.new(f"Annotate {folder.name}")
+    scene[ANNOTATIONS] = str(folder)
+    scene[FRAME] = 0 if all(done) else done.index(False)
+    return scene
 
 
 def send(estimate: Estimate, photo: Path | None, folder: Path, number: int) -> int:
-    """Annotate a photo with an estimate, as the scan `number` or, for 0, as a new scan."""
-    annotations = annotations_in(folder)
-    frames = range(len(annotations.frames))
-    index = next((k for k in frames if photo and photo.resolve() in annotations.photos_of(k)), None)
+    """Annotate a photo with an estimate, and return the index of its frame.
+
+    The scan `number` gets the estimate's pose. For 0, the estimate's shape becomes a new scan.
+    """
+    annotations = load_annotations(folder)
+    index = annotations.index_of(photo) if photo else None
     if index is None:
         raise PlantPoseError(f"This photo is not among the frames of the annotations in {folder}.")
     if annotations.frames[index].done:
-        raise PlantPoseError("That frame is marked as done. Open it under Annotate to change it.")
+        raise PlantPoseError("That frame's annotation is marked as done. Reopen it to change it.")
     if number > len(annotations.scans):
         raise PlantPoseError(f"The annotations have only {len(annotations.scans)} scans.")
-    if not number:
-        fit = Alignment(
-            estimate.category,
-            "lattice",
-            1.0,
-            True,
-            from_Rt(),
-            estimate.scale,
-            estimate.offsets,
-            0,
-            0,
-            "good",
-            "",
+    if number == 0:
+        number = annotations.add_model(
+            f"Predicted {estimate.category.name}",
+            estimate.shape(),
+            category=estimate.category,
+            scale=estimate.scale,
+            offsets=estimate.offsets,
         )
-        number = annotations.add_scan(f"Predicted {estimate.category.name}", estimate.shape(), fit)
     annotations.update(index, annotations.poses(index) | {number: estimate.T_camera_fruit})
     return index
 
 
-def export(folder: str, report: Report) -> str:
-    count = Annotations(folder).export(lambda done, total: report(Progress(done, total)))
-    return f"Exported {count} frames as a BOP test set."
-
-
-def _at_size(estimate: Estimate, annotations: Annotations, number: int) -> Array:
-    """Without depth, the scan's own length says how far away it is."""
-    if estimate.size_from == "category":
-        estimate = estimate.rescaled_along_ray(
-            annotations.model(number).extent.max() / estimate.shape().extent.max(), "length"
-        )
-    return estimate.T_camera_fruit
+def _same_poses(poses: dict[int, Array], others: dict[int, Array]) -> bool:
+    if poses.keys() != others.keys():
+        return False
+    return all(
+        np.allclose(T, others[number], rtol=0, atol=_POSE_TOLERANCE) for number, T in poses.items()
+    )

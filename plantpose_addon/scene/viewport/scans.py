@@ -1,12 +1,14 @@
-"""Scans as the user's objects, which are only read, and the fitted meshes that we lay on them."""
+"""Scans as the user's objects, which are only read, and the fitted meshes that we lay on them.
 
-from dataclasses import replace
+A scan's coordinates here are in the world's axes and in its file's units.
+"""
+
 from typing import Any
 
 import bpy
 import numpy as np
 
-from ...core.alignment.aligner import Alignment
+from ...core.alignment.alignment import Alignment
 from ...core.arrays import Array
 from ...core.custom_properties import FIT
 from ...core.display.drawing import BLUE
@@ -17,68 +19,85 @@ from ...core.shape.category import Category
 from ..objects import matrix, new_mesh, new_object, read_mesh, write_positions
 from . import viewer
 
-# A scan that we opened is shown at about its true size. This is that object's scale.
-_SHOWN_AT = "plantpose_shown_at"
-_KEPT = (
-    "mode",
-    "metres_per_unit",
-    "size_is_known",
-    "scan_to_mesh",
-    "mesh_to_scan",
-    "verdict",
-    "reason",
-)
+# A scan that we opened is shown at about its true size. This custom property holds that scale.
+_DISPLAY_SCALE = "plantpose_shown_at"
+# A ray hits a cloud's points within this share of the cloud's size.
+_PICK_RADIUS = 0.015
 
 
-def add_scan(name: str, mesh: Mesh, scale: float, centre: Array, context: Any) -> Any:
-    """With `centre` at the 3D cursor. Only the object is moved and scaled, not its vertices."""
-    T = from_Rt(scale * np.eye(3), np.array(context.scene.cursor.location) - scale * centre)
-    obj = new_object(name, new_mesh(name, mesh), context.collection, T)
-    obj[_SHOWN_AT] = scale
+def add_scan(name: str, mesh: Mesh, *, scale: float, centre: Array, context: Any) -> Any:
+    """Add a scan with its point `centre` at the 3D cursor.
+
+    Only the object is moved and scaled, not its vertices.
+    """
+    cursor = np.array(context.scene.cursor.location)
+    T_world_scan = from_Rt(scale * np.eye(3), cursor - scale * centre)
+    obj = new_object(name, new_mesh(name, mesh), context.collection, T_world_scan)
+    obj[_DISPLAY_SCALE] = scale
     return obj
 
 
-def add_copy(scan: Any, part: Mesh, collection: Any) -> Any:
-    """A part of what `read_scan` gave, as an object in the same place."""
-    name, T = f"{scan.name} Clean", np.diag([*[_shown_at(scan)] * 3, 1])
-    obj = new_object(name, new_mesh(name, part), collection, T)
-    obj[_SHOWN_AT] = _shown_at(scan)
+def add_clean_copy(scan: Any, part: Mesh, collection: Any) -> Any:
+    """Add a part of what `read_scan` gave, as an object in the same place."""
+    name = f"{scan.name} Clean"
+    scale = _display_scale(scan)
+    obj = new_object(name, new_mesh(name, part), collection, from_Rt(scale * np.eye(3)))
+    obj[_DISPLAY_SCALE] = scale
     return obj
 
 
-def read_scan(scan: Any, without: str = "") -> Mesh:
-    """In the world's axes and the file's units, without the vertex group of that name."""
-    if scan is None or scan.type != "MESH":
-        raise PlantPoseError("Choose a scan first: open one, or select its mesh.")
+def read_scan(scan: Any, exclude: str = "") -> Mesh:
+    """A mesh object with its modifiers, and without the vertex group named `exclude`."""
     if scan.data.is_editmode:
         scan.update_from_editmode()
-    shown = scan.evaluated_get(bpy.context.evaluated_depsgraph_get())
-    mesh = (
-        read_mesh(shown.data).moved(np.array(shown.matrix_world, float)).scaled(1 / _shown_at(scan))
-    )
-    if not without:
+    evaluated = scan.evaluated_get(bpy.context.evaluated_depsgraph_get())
+    in_world = read_mesh(evaluated.data).moved(np.array(evaluated.matrix_world, float))
+    mesh = in_world.scaled(1 / _display_scale(scan))
+    if not exclude:
         return mesh
-    if without not in scan.vertex_groups:
-        raise PlantPoseError(f"{scan.name} has no vertex group {without}.")
-    group = scan.vertex_groups[without].index
-    inside = [any(g.group == group and g.weight > 0 for g in v.groups) for v in shown.data.vertices]
-    return mesh.part(~np.array(inside, bool))
+    if exclude not in scan.vertex_groups:
+        raise PlantPoseError(f"{scan.name} has no vertex group {exclude}.")
+    return mesh.part(~_group_mask(evaluated.data, scan.vertex_groups[exclude].index))
+
+
+def in_file_units(scan: Any, points: Array) -> Array:
+    """Points (..., 3) of the world, in the coordinates that `read_scan` gives."""
+    return points / _display_scale(scan)
+
+
+def find_fit(scan: Any, scene: Any) -> Any | None:
+    """A scan's fitted object, if it has one."""
+    for obj in scene.objects:
+        if FIT in obj and obj[FIT].get("scan") == scan:
+            return obj
+    return None
 
 
 def show_fit(
-    fitted: Any, scan: Any, alignment: Alignment, heat: Array | None, collection: Any
+    alignment: Alignment, *, scan: Any, fitted: Any | None, heat: Array | None, collection: Any
 ) -> Any:
-    """Update the fitted object, or make one. It holds the alignment, so undo restores both."""
-    unit = _shown_at(scan) / alignment.metres_per_unit
-    shape = alignment.shape().scaled(unit)
+    """Update a scan's fitted object, or make one. It holds the alignment, so undo restores both.
+
+    `heat` (N,) colours each vertex, from blue at 0 to red at 1.
+    """
+    world_per_metre = _display_scale(scan) / alignment.metres_per_unit
+    shape = alignment.shape().scaled(world_per_metre)
     if fitted is None or len(fitted.data.vertices) != len(shape.vertices):
         name = f"{scan.name} Fitted"
         fitted = new_object(name, new_mesh(name, shape), collection)
         # A good fit lies in the scan's own surface, and the two would flicker.
         fitted.show_in_front = True
     write_positions(fitted.data, shape.vertices)
-    fitted.matrix_world = matrix(from_Rt(alignment.T[:3, :3], alignment.T[:3, 3] * unit))
-    fitted[FIT] = {name: getattr(alignment, name) for name in _KEPT} | {
+    T_world_fruit = from_Rt(alignment.T[:3, :3], alignment.T[:3, 3] * world_per_metre)
+    fitted.matrix_world = matrix(T_world_fruit)
+    fitted[FIT] = {
+        "mode": alignment.mode,
+        "metres_per_unit": alignment.metres_per_unit,
+        "size_is_known": alignment.size_is_known,
+        "scan_to_mesh": alignment.scan_to_mesh,
+        "mesh_to_scan": alignment.mesh_to_scan,
+        "verdict": alignment.verdict,
+        "reason": alignment.reason,
         "scan": scan,
         "scale": alignment.scale.tolist(),
         "offsets": alignment.offsets.ravel().tolist(),
@@ -90,48 +109,70 @@ def show_fit(
     return fitted
 
 
-def fit_of(scan: Any, scene: Any) -> Any:
-    return next(
-        (o for o in scene.objects if FIT in o and scan and o[FIT].get("scan") == scan), None
-    )
-
-
 def read_fit(fitted: Any, category: Category) -> Alignment:
-    """With the pose that the object has now."""
+    """The alignment that a fitted object holds, with the object's current pose."""
     stored = fitted[FIT]
-    if len(stored["offsets"]) != 3 * category.space.lattice.count or len(
-        fitted.data.vertices
-    ) != len(category.mesh.vertices):
+    has_same_lattice = len(stored["offsets"]) == 3 * category.space.lattice.count
+    has_same_mesh = len(fitted.data.vertices) == len(category.mesh.vertices)
+    if not (has_same_lattice and has_same_mesh):
         raise PlantPoseError("This fit is of another fruit. Align again.")
-    T = np.array(fitted.matrix_world, float)
-    T = from_Rt(
-        nearest_rotation(T[:3, :3]),
-        T[:3, 3] * stored["metres_per_unit"] / _shown_at(stored["scan"]),
+    T_world_fruit = np.array(fitted.matrix_world, float)
+    translation = T_world_fruit[:3, 3] * stored["metres_per_unit"] / _display_scale(stored["scan"])
+    return Alignment(
+        category=category,
+        mode=stored["mode"],
+        metres_per_unit=stored["metres_per_unit"],
+        size_is_known=bool(stored["size_is_known"]),
+        T=from_Rt(nearest_rotation(T_world_fruit[:3, :3]), translation),
+        scale=np.array(stored["scale"]),
+        offsets=np.reshape(stored["offsets"], (-1, 3)),
+        scan_to_mesh=stored["scan_to_mesh"],
+        mesh_to_scan=stored["mesh_to_scan"],
+        verdict=stored["verdict"],
+        reason=stored["reason"],
     )
-    shape: dict[str, Any] = {
-        "scale": np.array(stored["scale"]),
-        "offsets": np.reshape(stored["offsets"], (-1, 3)),
-    }
-    alignment = Alignment(category, T=T, **shape, **{name: stored[name] for name in _KEPT})
-    return replace(alignment, size_is_known=bool(alignment.size_is_known))
 
 
-def in_file_units(scan: Any, points: Array) -> Array:
-    return points / _shown_at(scan)
+def cast_ray(obj: Any, origin: Array, direction: Array) -> Array | None:
+    """The point (3,) at which a ray first meets an object, if it does. All are in the world.
+
+    A point cloud gives its first point that is near the ray. `direction` has unit length.
+    """
+    T_world_object = np.array(obj.matrix_world, float)
+    if not obj.data.polygons:
+        points = transform(T_world_object, read_mesh(obj.data).vertices)
+        radius = _PICK_RADIUS * max(obj.dimensions)
+        return _first_near_ray(points, origin=origin, direction=direction, radius=radius)
+
+    T_object_world = np.linalg.inv(T_world_object)
+    is_hit, location, *_ = obj.ray_cast(
+        transform(T_object_world, origin), T_object_world[:3, :3] @ direction
+    )
+    if not is_hit:
+        return None
+    return transform(T_world_object, np.array(location, float))
 
 
-def hit(obj: Any, origin: Array, direction: Array) -> Array | None:
-    """Where a ray of the world meets an object, in the world. A cloud gives a point near it."""
-    T = np.array(obj.matrix_world, float)
-    if obj.data.polygons:
-        inverse = np.linalg.inv(T)
-        found, place, *_ = obj.ray_cast(transform(inverse, origin), inverse[:3, :3] @ direction)
-        return transform(T, np.array(place, float)) if found else None
-    gaps = transform(T, read_mesh(obj.data).vertices) - origin
-    along = gaps @ direction
-    near = np.linalg.norm(gaps - np.outer(along, direction), axis=1) < 0.015 * max(obj.dimensions)
-    return origin + gaps[near][along[near].argmin()] if near.any() else None
+def _first_near_ray(
+    points: Array, *, origin: Array, direction: Array, radius: float
+) -> Array | None:
+    from_origin = points - origin
+    along_ray = from_origin @ direction
+    off_ray = np.linalg.norm(from_origin - np.outer(along_ray, direction), axis=1)
+    is_near = off_ray < radius
+    if not is_near.any():
+        return None
+    return origin + from_origin[is_near][along_ray[is_near].argmin()]
 
 
-def _shown_at(scan: Any) -> float:
-    return float(scan.get(_SHOWN_AT, 1.0))
+def _group_mask(data: Any, group_index: int) -> Array:
+    """Which vertices (N,) have a weight in a vertex group."""
+    is_member = [
+        any(entry.group == group_index and entry.weight > 0 for entry in vertex.groups)
+        for vertex in data.vertices
+    ]
+    return np.array(is_member, bool)
+
+
+def _display_scale(scan: Any) -> float:
+    return float(scan.get(_DISPLAY_SCALE, 1.0))

@@ -1,0 +1,80 @@
+"""The result of fitting a category to a scan."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..arrays import Array
+from ..geometry.mesh import Mesh
+from ..geometry.transforms import invert
+from ..shape.category import Category
+
+Mode = Literal["rigid", "scale", "axes", "lattice"]
+Verdict = Literal["good", "ambiguous", "poor"]
+
+# The smallest and largest scale that a fit may have, relative to its category.
+MIN_SCALE = 0.5
+MAX_SCALE = 2.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Alignment:
+    """The pose and shape with which a category fits a scan.
+
+    The scan times `metres_per_unit` lies on `category.instance(offsets, scale)`, moved by `T`.
+
+    Attributes:
+        category: The category that was fitted.
+        mode: What was free: the pose (`rigid`), and with it one scale (`scale`), a scale along
+            each axis (`axes`), or one scale and the shape (`lattice`).
+        metres_per_unit: The length in metres of one unit of the scan's file.
+        size_is_known: False if the unit was neither given nor inferred. The scan then has the
+            category's size.
+        T: The pose `T_scan_fruit` (4, 4), with its translation in metres.
+        scale: The scale (3,) along each of the fruit's axes.
+        offsets: The displacements (K, 3) of the lattice's control points, in metres.
+        scan_to_mesh: The mean distance from the scan to the fitted mesh, in metres.
+        mesh_to_scan: The mean distance back, in metres, from the side that the scan shows.
+        verdict: `good`, `ambiguous` if a very different pose fits nearly as well, or `poor`.
+        reason: Why the verdict is not `good`. It is empty for a good fit.
+    """
+
+    category: Category
+    mode: Mode
+    metres_per_unit: float
+    size_is_known: bool
+    T: Array
+    scale: Array
+    offsets: Array
+    scan_to_mesh: float
+    mesh_to_scan: float
+    verdict: Verdict
+    reason: str
+
+    def __repr__(self) -> str:
+        return (
+            f"<Alignment of {self.category.name}: {self.verdict} {self.mode} fit, "
+            f"{self.scan_to_mesh * 1000:.2f} mm from the scan>"
+        )
+
+    def shape(self) -> Mesh:
+        """The deformed and scaled base mesh, in the fruit's frame and in metres."""
+        return self.category.instance(self.offsets, self.scale)
+
+    def fitted(self) -> Mesh:
+        """The fitted base mesh in the scan file's frame and units."""
+        return self.shape().moved(self.T).scaled(1 / self.metres_per_unit)
+
+    def in_fruit_frame(self, scan: Mesh) -> Mesh:
+        """A mesh in the scan file's frame and units, moved to the fruit's frame and to metres."""
+        return scan.scaled(self.metres_per_unit).moved(invert(self.T))
+
+    def summary(self) -> str:
+        """The verdict, the mean distances and the reason, as a sentence or two."""
+        text = (
+            f"{self.verdict.capitalize()} fit: "
+            f"{self.scan_to_mesh * 1000:.2f} mm from the scan to the mesh, "
+            f"{self.mesh_to_scan * 1000:.2f} mm back."
+        )
+        if self.reason:
+            return f"{text} {self.reason}"
+        return text

@@ -1,0 +1,67 @@
+"""Judging whether a fit is good, ambiguous or poor."""
+
+import numpy as np
+
+from ..arrays import Array
+from ..shape.category import Category
+from ..shape.symmetry import rotation_error
+from .alignment import MAX_SCALE, MIN_SCALE, Verdict
+from .nonrigid_icp import IcpResult
+
+# These two are shares of the fruit's length, and hold for a candidate with its few modes.
+_MAX_MEAN_DISTANCE = 0.025
+_MATCH_DISTANCE = 0.04
+_MAX_UNMATCHED_SHARE = 0.2
+# A final fit may be rigid, or placed by hand, so it may lie this many times as far off.
+_FINAL_TOLERANCE = 2
+
+# A candidate is ambiguous if another costs less than its own cost times the ratio, plus the margin.
+_AMBIGUOUS_COST_RATIO = 1.1
+_AMBIGUOUS_COST_MARGIN = 1
+
+
+def judge_candidate(
+    category: Category, candidates: list[IcpResult], index: int
+) -> tuple[Verdict, str]:
+    """The verdict on one of the sorted candidates, and its reason."""
+    chosen = candidates[index]
+    reason = why_poor(
+        category,
+        chosen.state.scale,
+        scan_to_mesh=chosen.scan_to_mesh,
+        mesh_to_scan=chosen.mesh_to_scan,
+        tolerance=1,
+    )
+    if reason:
+        return "poor", reason
+
+    ambiguous_cost = _AMBIGUOUS_COST_RATIO * chosen.cost + _AMBIGUOUS_COST_MARGIN
+    for rival in candidates[:2]:
+        if rival is not chosen and rival.cost < ambiguous_cost:
+            angle_deg = np.degrees(rotation_error(category, chosen.state.T, rival.state.T))
+            comparison = "better" if rival.cost < chosen.cost else "nearly as well"
+            return "ambiguous", f"A pose {angle_deg:.0f}° away fits {comparison}."
+    return "good", ""
+
+
+def why_poor(
+    category: Category,
+    scale: Array,
+    *,
+    scan_to_mesh: Array,
+    mesh_to_scan: Array,
+    tolerance: float = _FINAL_TOLERANCE,
+) -> str | None:
+    """The reason why a fit of this scale (3,) is poor, or None if it is not.
+
+    The distances (N,) and (M,) are in metres, and `tolerance` multiplies their limits.
+    """
+    length = category.length * scale.mean()
+    if scale.min() < MIN_SCALE or scale.max() > MAX_SCALE:
+        return "The scan is under half or over twice the size. Check its units."
+    if scan_to_mesh.mean() > tolerance * _MAX_MEAN_DISTANCE * length:
+        return f"The scan is not shaped like the {category.name}."
+    is_unmatched = mesh_to_scan > tolerance * _MATCH_DISTANCE * length
+    if is_unmatched.mean() > _MAX_UNMATCHED_SHARE:
+        return f"Much of the {category.name} has no match in the scan."
+    return None

@@ -1,0 +1,209 @@
+"""The job that learns a category's mean shape and examples from scans."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from msgspec import structs
+
+from ...core.alignment.aligner import Aligner
+from ...core.alignment.alignment import Alignment
+from ...core.arrays import Array
+from ...core.errors import PlantPoseError
+from ...core.geometry.transforms import from_Rt
+from ...core.shape.category import Category
+from ...core.shape.lattice import Size
+from ...formats.categories import save_category
+from ...formats.files import claim_folder, json_bytes, write_file
+from ...formats.ground_truth import alignments
+from ...formats.meshes import SCAN_SUFFIXES
+from ..categories import one_category
+from ..progress import Progress, Report, silent
+from .scan_files import open_aligned_scan
+
+_MIN_SCANS = 2
+_MAX_REASONS_SHOWN = 3
+# The paper's lattice and some finer ones. The first count is along the fruit's axis.
+_COMPARED_LATTICES = ((2, 2, 2), (4, 2, 2), (5, 3, 3), (8, 4, 4))
+_EXAMPLE_STIFFNESS = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LearntCategory:
+    """The result of `learn`.
+
+    Attributes:
+        category: The new category. Its base mesh is the scans' mean shape.
+        scans: The names of the scans that were used.
+        coverage_mm: For each size of lattice, the mean distance in millimetres between the scans
+            and its fits to them, in both directions.
+        skipped: For each scan that was left out, a message that names it and says why.
+    """
+
+    category: Category
+    scans: list[str]
+    coverage_mm: dict[Size, float]
+    skipped: list[str]
+
+    def __repr__(self) -> str:
+        return (
+            f"<LearntCategory {self.category.name} from {len(self.scans)} scans, "
+            f"{len(self.skipped)} skipped>"
+        )
+
+    def summary(self) -> str:
+        """How many scans were used, and how closely each size of lattice fits them."""
+        figures = []
+        for (x, y, z), distance_mm in self.coverage_mm.items():
+            figures.append(f"{x}×{y}×{z} {distance_mm:.2f} mm")
+        return (
+            f"Learnt from {len(self.scans)} scans. "
+            f"Each lattice size fits them to: {', '.join(figures)}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _FittedScan:
+    """The fitted vertices (N, 3) in the fruit's frame, and each lattice's mean distance."""
+
+    name: str
+    vertices: Array
+    distances_mm: dict[Size, float]
+
+
+def learn(
+    scans: Path | str | Sequence[Path | str],
+    category: Category | Path | str | None,
+    out: Path | str,
+    report: Report = silent,
+    *,
+    mesh: Path | str | None = None,
+    mesh_units: str | None = None,
+    mesh_length_mm: float | None = None,
+) -> LearntCategory:
+    """Save a category whose base mesh is the scans' mean shape, and whose examples they are.
+
+    Scans that cannot be read or that fit poorly are skipped. At least two must remain.
+
+    Args:
+        scans: Files of scans, folders from `align`, or folders of either.
+        category: The category to start from, its folder or a preset's name.
+        out: A new folder for the learnt category.
+        report: Is called with the `Progress` before each scan.
+        mesh: The file of a base mesh, in place of a category.
+        mesh_units: That base mesh's unit: `m`, `cm`, `mm` or `in`.
+        mesh_length_mm: That base mesh's true length, in place of its unit.
+    """
+    if isinstance(scans, Path | str):
+        scans = [scans]
+    paths = _scan_paths(scans)
+    with one_category(
+        category, mesh=mesh, mesh_units=mesh_units, mesh_length_mm=mesh_length_mm
+    ) as loaded_category:
+        return _learn(paths, loaded_category, out=Path(out), report=report)
+
+
+def learn_and_summarise(report: Report, scans: str, category: str, out: str) -> str:
+    """Run `learn` as a background job, whose result is a message."""
+    learnt = learn(scans, category, out, report=report)
+    skipped = [f"Skipped {reason}" for reason in learnt.skipped]
+    return " ".join([learnt.summary(), *skipped])
+
+
+def _learn(paths: list[Path], category: Category, *, out: Path, report: Report) -> LearntCategory:
+    claim_folder(out)
+    sizes = _lattice_sizes(category)
+    variants = {size: category.with_lattice(size) for size in sizes}
+    fits = []
+    skipped = []
+    for done, path in enumerate(paths):
+        report(Progress(done, len(paths), note=path.name))
+        try:
+            aligner, alignment = _align(path, category)
+        except PlantPoseError as error:
+            skipped.append(str(error))
+            continue
+        distances_mm = {
+            size: _mean_distance_mm(aligner.with_category(variant, alignment).finish())
+            for size, variant in variants.items()
+        }
+        fits.append(_FittedScan(path.name, alignment.shape().vertices, distances_mm))
+    if len(fits) < _MIN_SCANS:
+        reasons = skipped[:_MAX_REASONS_SHOWN]
+        raise PlantPoseError(" ".join(["Learning needs at least two scans that fit.", *reasons]))
+
+    learnt = _mean_category(category, np.array([fit.vertices for fit in fits]))
+    save_category(learnt, out)
+    _save_coverage(fits, sizes, out)
+    coverage_mm = {size: float(np.mean([fit.distances_mm[size] for fit in fits])) for size in sizes}
+    return LearntCategory(
+        category=learnt, scans=[fit.name for fit in fits], coverage_mm=coverage_mm, skipped=skipped
+    )
+
+
+def _scan_paths(sources: Sequence[Path | str]) -> list[Path]:
+    """The scans and saved alignments among the sources, and directly inside the other folders."""
+    paths = []
+    for source in map(Path, sources):
+        if not source.exists():
+            raise PlantPoseError(f"Cannot read {source}: no such file or folder.")
+        if _is_scan_or_alignment(source):
+            paths.append(source)
+        else:
+            entries = sorted(source.glob("[!.]*"))
+            paths.extend(entry for entry in entries if _is_scan_or_alignment(entry))
+    return paths
+
+
+def _is_scan_or_alignment(path: Path) -> bool:
+    return (path / alignments.MARKER).exists() or path.suffix.lower() in SCAN_SUFFIXES
+
+
+def _align(path: Path, category: Category) -> tuple[Aligner, Alignment]:
+    """An aligner for a scan, and the category's lattice fit to it, which must not be poor."""
+    scan = open_aligned_scan(path, category)
+    alignment = scan.alignment
+    aligner = Aligner(scan.mesh, category, metres_per_unit=alignment.metres_per_unit)
+    if path.is_dir():
+        # A saved alignment gives only its pose, which may have been put right by hand.
+        aligner.start_from(alignment)
+        alignment = aligner.finish()
+    if alignment.verdict == "poor":
+        raise PlantPoseError(alignment.summary()).about(path)
+    return aligner, alignment
+
+
+def _mean_distance_mm(alignment: Alignment) -> float:
+    return (alignment.scan_to_mesh + alignment.mesh_to_scan) / 2 * 1000
+
+
+def _lattice_sizes(category: Category) -> list[Size]:
+    """The sizes to compare, the category's own among them, with the fewest control points first."""
+    fruit_axis = int(category.axis.argmax())
+    sizes = {category.traits.lattice}
+    for counts in _COMPARED_LATTICES:
+        x, y, z = np.roll(counts, fruit_axis).tolist()
+        sizes.add((x, y, z))
+    return sorted(sizes, key=np.prod)
+
+
+def _mean_category(category: Category, shapes: Array) -> Category:
+    """The category with the mean of these vertices (S, N, 3) as its mesh, and each an example."""
+    mean = category.mesh.with_vertices(shapes.mean(axis=0))
+    centred = mean.moved(from_Rt(t=-mean.bounds.mean(axis=0)))
+    base = replace(category, mesh=centred, T_base_source=np.eye(4), examples=None)
+
+    offsets = [base.space.fit(shape - mean.vertices, _EXAMPLE_STIFFNESS) for shape in shapes]
+    examples = np.array([base.space.correct(each) for each in offsets])
+    largest_offset = float(np.linalg.norm(examples, axis=2).max())
+    bounds = category.traits.bounds.following(largest_offset / base.length)
+    return replace(base, traits=structs.replace(base.traits, bounds=bounds), examples=examples)
+
+
+def _save_coverage(fits: list[_FittedScan], sizes: list[Size], folder: Path) -> None:
+    coverage = []
+    for size in sizes:
+        by_scan = {fit.name: fit.distances_mm[size] for fit in fits}
+        coverage.append({"lattice": size, "mm": by_scan})
+    write_file(folder / "coverage.json", json_bytes(coverage))

@@ -1,0 +1,163 @@
+"""Aligning in a scene: the scan is the user's object, and the fit is an object laid over it."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ...core.alignment.aligner import Aligner
+from ...core.alignment.alignment import Alignment, Mode
+from ...core.arrays import Array
+from ...core.errors import PlantPoseError
+from ...core.geometry.mesh import Mesh
+from ...core.geometry.planes import without_table
+from ...core.geometry.transforms import invert, transform
+from ...core.shape.category import Category
+from ...formats.categories import save_category
+from ...formats.ground_truth import alignments
+from ...scene.viewport import scans
+from ..align.scan_files import AlignedScan, load_scan, open_aligned_scan, open_scan
+
+# A fit starts from the best candidate, from the next one, or from where the fitted object stands.
+Start = Literal["SEARCH", "NEXT", "HERE"]
+
+# While pairs are picked, the fitted object stands this share of its length beside the scan.
+_ASIDE_DISTANCE = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class ScanOptions:
+    """A scan's category and, if the user has stated one, its unit or its true length."""
+
+    category: Category
+    units: str | None
+    length_mm: float | None
+
+    def open(self, scan: Mesh) -> tuple[Mesh, Aligner]:
+        """The scan without its table, and an aligner for it."""
+        return open_scan(scan, self.category, units=self.units, length_mm=self.length_mm)
+
+    def open_aligned(self, path: Path) -> AlignedScan:
+        """Align a scan's file, or load a saved alignment."""
+        return open_aligned_scan(path, self.category, units=self.units, length_mm=self.length_mm)
+
+
+class AlignmentSession:
+    """A scan's object as it currently is, its aligner, and its fitted object if it has one.
+
+    `message` and `is_good` describe the fit that this session showed last.
+
+    Args:
+        exclude: The name of a vertex group of the scan to leave out, or an empty string.
+        heat_mm: The distance from the scan that the heat map shows in red. None is no heat map.
+    """
+
+    def __init__(
+        self, context: Any, scan: Any, options: ScanOptions, *, exclude: str, heat_mm: float | None
+    ) -> None:
+        self.scan = scan
+        self.fitted: Any = scans.find_fit(scan, context.scene)
+        self.candidate = 0
+        self.message = ""
+        self.is_good = False
+        self._mesh, self._aligner = options.open(scans.read_scan(scan, exclude))
+        self._collection = context.collection
+        self._heat_mm = heat_mm
+        self._matrix_before: Any = None
+
+    def align(self, mode: Mode, start: Start, last_candidate: int) -> Iterator[Alignment]:
+        """Fit the category, and show and yield the alignment after each iteration."""
+        if start == "HERE":
+            self._aligner.start_from(self._current())
+        else:
+            self._aligner.search()
+        count = len(self._aligner.candidates)
+        self.candidate = (last_candidate + 1) % count if start == "NEXT" else 0
+
+        for alignment in self._aligner.iterations(mode, self.candidate):
+            self._show(alignment)
+            yield alignment
+        if count > 1:
+            self.message += f" Candidate {self.candidate + 1} of {count}."
+
+    def refresh(self) -> None:
+        """Measure and colour the fit again, where its object stands."""
+        self._show(self._current())
+
+    def show_rough_fit(self) -> None:
+        """Fit the pose and size alone, so that there is an object to pick points on."""
+        self._show(self._aligner.finish("scale"))
+
+    def move_aside(self, direction: Any) -> None:
+        """Move the fitted object off the scan along a unit vector, so that both can be clicked."""
+        self._matrix_before = self.fitted.matrix_world.copy()
+        self.fitted.location += _ASIDE_DISTANCE * max(self.fitted.dimensions) * direction
+
+    def move_back(self) -> None:
+        """Undo `move_aside`."""
+        self.fitted.matrix_world = self._matrix_before
+
+    def align_from_pairs(self, pairs: Array, mode: Mode) -> None:
+        """Fit from pairs (N, 2, 3) of the world: a point of the fitted object, then of the scan."""
+        pairs = scans.in_file_units(self.scan, pairs)
+        shown = scans.read_fit(self.fitted, self._aligner.category)
+        on_fit = pairs[:, 0] * shown.metres_per_unit
+        on_base = transform(invert(shown.T), on_fit) / shown.scale
+        self._aligner.start_from_pairs(on_base, on_scan=pairs[:, 1])
+        self._show(self._aligner.finish(mode))
+
+    def save(self, folder: Path, *, overwrite: bool) -> None:
+        """Save the fit where its object stands, with a copy of the scan."""
+        if (folder / alignments.MARKER).exists() and not overwrite:
+            raise PlantPoseError(
+                f"{folder} holds an alignment already. Replace it, or rename the scan.",
+                parameters=["overwrite"],
+            )
+        alignments.save_alignment(self._current(), self._mesh, folder)
+
+    def _current(self) -> Alignment:
+        """The fit where its object stands, measured again."""
+        if self.fitted is None:
+            raise PlantPoseError("Align the scan first.")
+        return self._aligner.remeasured(scans.read_fit(self.fitted, self._aligner.category))
+
+    def _show(self, alignment: Alignment) -> None:
+        heat = None
+        if self._heat_mm is not None:
+            heat = self._aligner.residuals(alignment.fitted()) * 1000 / self._heat_mm
+        self.fitted = scans.show_fit(
+            alignment, scan=self.scan, fitted=self.fitted, heat=heat, collection=self._collection
+        )
+        self.is_good = alignment.verdict == "good"
+        self.message = alignment.summary()
+        if not alignment.size_is_known:
+            self.message += " Its unit is unknown, so it got the usual size."
+
+
+def import_scan(context: Any, path: Path, options: ScanOptions) -> Any:
+    """Add a scan's file as an object at about its true size, with its fruit at the 3D cursor."""
+    mesh = load_scan(path)
+    fruit, aligner = options.open(mesh)
+    return scans.add_scan(
+        path.stem,
+        mesh,
+        scale=aligner.metres_per_unit,
+        centre=fruit.bounds.mean(axis=0),
+        context=context,
+    )
+
+
+def remove_table(context: Any, scan: Any, exclude: str) -> Any:
+    """Add a copy of a scan without its table and without the vertex group named `exclude`."""
+    fruit = without_table(scans.read_scan(scan, exclude))
+    if fruit is None:
+        raise PlantPoseError("The scan has no table. Exclude a vertex group for anything else.")
+    return scans.add_clean_copy(scan, fruit, context.collection)
+
+
+def save_for_job(category: Category) -> Path:
+    """Save a category in a temporary folder for a background job. The caller removes it."""
+    folder = Path(tempfile.mkdtemp(prefix="plantpose-"))
+    save_category(category.without_materials(), folder)
+    return folder
