@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import bpy
 from bpy.props import BoolProperty, EnumProperty, StringProperty
+from bpy.types import Context, Event, Object, OperatorProperties, PropertyGroup
 
 from ..core.custom_properties import FIT
 from ..core.errors import PlantPoseError
 from . import jobs
 from .base import FileOperator, Operator, absolute, active_fruit, frame, select
+from .messages import describe_error
 from .pairs import PairOperator
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ def size_fields(fields: Any) -> tuple[str | None, float | None]:
     return fields.units, None
 
 
-def scan_options(context: Any) -> "ScanOptions":
+def scan_options(context: Context) -> "ScanOptions":
     """The category, units and length that the Align panel holds."""
     from ..pipeline.sessions.alignment import ScanOptions
 
@@ -37,14 +39,14 @@ def scan_options(context: Any) -> "ScanOptions":
     return ScanOptions(_chosen_category(context), units=units, length_mm=length_mm)
 
 
-def recolour(context: Any) -> None:
+def recolour(context: Context) -> None:
     """Show the fit again, after a setting of the heat map has changed."""
     session = _open_session(context)
     session.refresh()
     _show_status(context.scene.plantpose.align, session)
 
 
-def _chosen_category(context: Any) -> "Category":
+def _chosen_category(context: Context) -> "Category":
     from ..formats.categories import load_category
     from ..scene.authoring.fruit_objects import read_category
 
@@ -57,7 +59,7 @@ def _chosen_category(context: Any) -> "Category":
     return read_category(fruit)
 
 
-def _chosen_scan(context: Any) -> Any:
+def _chosen_scan(context: Context) -> Object:
     """The object in the Scan field or, if the scene has none, the selected mesh."""
     scan = context.scene.plantpose.align.scan
     if not scan or scan.name not in context.scene.objects:
@@ -67,7 +69,7 @@ def _chosen_scan(context: Any) -> Any:
     return scan
 
 
-def _selected_scan(context: Any) -> Any | None:
+def _selected_scan(context: Context) -> Object | None:
     """The selected object, unless it is one of our fruit or a fit."""
     obj = context.object
     if not obj or not obj.select_get() or obj.plantpose.is_fruit or FIT in obj:
@@ -75,7 +77,7 @@ def _selected_scan(context: Any) -> Any | None:
     return obj
 
 
-def _open_session(context: Any) -> "AlignmentSession":
+def _open_session(context: Context) -> "AlignmentSession":
     from ..pipeline.sessions.alignment import AlignmentSession
 
     settings = context.scene.plantpose.align
@@ -88,7 +90,7 @@ def _open_session(context: Any) -> "AlignmentSession":
     )
 
 
-def _show_status(settings: Any, session: "AlignmentSession") -> None:
+def _show_status(settings: PropertyGroup, session: "AlignmentSession") -> None:
     """Put the session's scan and its latest verdict into the panel."""
     settings.scan = session.scan
     settings.message = session.message
@@ -105,7 +107,7 @@ class PLANTPOSE_OT_open_scan(FileOperator):
         default="*.obj;*.ply;*.stl;*.gltf;*.glb;*.usd*;*.off;*.xyz", options={"HIDDEN"}
     )
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..pipeline.sessions.alignment import import_scan
 
         settings = context.scene.plantpose.align
@@ -124,7 +126,7 @@ class PLANTPOSE_OT_remove_table(Operator):
     bl_idname = "plantpose.remove_table"
     bl_label = "Remove Table"
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..pipeline.sessions.alignment import remove_table
 
         settings = context.scene.plantpose.align
@@ -151,27 +153,27 @@ class PLANTPOSE_OT_align(Operator):
     )
 
     @classmethod
-    def description(cls, context: Any, properties: Any) -> str:
+    def description(cls, context: Context, properties: OperatorProperties) -> str:
         items = properties.bl_rna.properties["start"].enum_items
         return str(items[properties.start].description)
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         for _ in self._iterate(context):
             pass
 
-    def invoke(self, context: Any, event: Any) -> set[str]:
+    def invoke(self, context: Context, event: Event) -> set[str]:
         self._iterations = self._iterate(context)
         try:
             next(self._iterations)
         except PlantPoseError as error:
-            self.report({"ERROR"}, str(error))
+            self.report({"ERROR"}, describe_error(error))
             return {"CANCELLED"}
         manager = context.window_manager
         self._timer = manager.event_timer_add(_ITERATION_SECONDS, window=context.window)
         manager.modal_handler_add(self)
         return {"RUNNING_MODAL"}
 
-    def modal(self, context: Any, event: Any) -> set[str]:
+    def modal(self, context: Context, event: Event) -> set[str]:
         if event.type == "ESC":
             settings = context.scene.plantpose.align
             settings.message = "Stopped before it had converged."
@@ -184,16 +186,16 @@ class PLANTPOSE_OT_align(Operator):
                 return self._end(context)
         return {"RUNNING_MODAL"}
 
-    def cancel(self, context: Any) -> None:
+    def cancel(self, context: Context) -> None:
         context.window_manager.event_timer_remove(self._timer)
         if context.area:
             context.area.tag_redraw()
 
-    def _end(self, context: Any) -> set[str]:
+    def _end(self, context: Context) -> set[str]:
         self.cancel(context)
         return {"FINISHED"}
 
-    def _iterate(self, context: Any) -> Iterator[None]:
+    def _iterate(self, context: Context) -> Iterator[None]:
         settings = context.scene.plantpose.align
         session = _open_session(context)
         for _ in session.align(settings.mode, self.start, last_candidate=settings.candidate):
@@ -213,7 +215,7 @@ class PLANTPOSE_OT_align_pairs(PairOperator):
     first_prompt = "click the base mesh"
     second_prompt = "click the same place on the scan"
 
-    def begin(self, context: Any) -> None:
+    def begin(self, context: Context) -> None:
         self._session = _open_session(context)
         if self._session.fitted is None:
             self._session.show_rough_fit()
@@ -221,20 +223,20 @@ class PLANTPOSE_OT_align_pairs(PairOperator):
         view_up = context.area.spaces.active.region_3d.view_matrix[1].xyz
         self._session.move_aside(view_up)
 
-    def abandon(self, context: Any) -> None:
+    def abandon(self, context: Context) -> None:
         self._session.move_back()
 
-    def pick_first(self, context: Any, origin: "Array", direction: "Array") -> "Array | None":
+    def pick_first(self, context: Context, origin: "Array", direction: "Array") -> "Array | None":
         from ..scene.viewport.scans import cast_ray
 
         return cast_ray(self._session.fitted, origin, direction)
 
-    def pick_second(self, context: Any, origin: "Array", direction: "Array") -> "Array | None":
+    def pick_second(self, context: Context, origin: "Array", direction: "Array") -> "Array | None":
         from ..scene.viewport.scans import cast_ray
 
         return cast_ray(self._session.scan, origin, direction)
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         settings = context.scene.plantpose.align
         self._session.align_from_pairs(self.pairs(), settings.mode)
         _show_status(settings, self._session)
@@ -251,7 +253,7 @@ class PLANTPOSE_OT_save_alignment(FileOperator):
         name="Replace", description="Replace one of the same name", options={"SKIP_SAVE"}
     )
 
-    def run(self, context: Any) -> str:
+    def run(self, context: Context) -> str:
         session = _open_session(context)
         folder = absolute(self.directory, "a folder") / bpy.path.clean_name(session.scan.name)
         session.save(folder, overwrite=self.overwrite)
@@ -265,7 +267,7 @@ class PLANTPOSE_OT_learn(Operator):
     bl_label = "Learn from Scans"
     bl_options = set[str]()
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..pipeline.align.learning import learn_and_summarise
         from ..pipeline.sessions.alignment import save_for_job
 

@@ -1,10 +1,11 @@
 """Placing scans in real frames."""
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import bpy
 from bpy.props import IntProperty, StringProperty
+from bpy.types import Context, Depsgraph, Object, Scene
 
 from ..core.custom_properties import ANNOTATIONS, SCAN
 from ..core.errors import PlantPoseError
@@ -22,7 +23,7 @@ _SAVE_DELAY_SECONDS = 0.4
 _PHOTO_MARK_DISTANCE = 0.3
 
 
-def session_of(scene: Any) -> "AnnotationSession":
+def session_of(scene: Scene) -> "AnnotationSession":
     """The session of an annotation scene."""
     from ..pipeline.sessions.annotation import AnnotationSession
 
@@ -39,14 +40,14 @@ def sessions() -> list["AnnotationSession"]:
     return readable
 
 
-def reshow(context: Any) -> None:
+def reshow(context: Context) -> None:
     """Show the photo again, after the depth cloud has been switched on or off."""
     if ANNOTATIONS in context.scene:
         _show_photo(session_of(context.scene))
 
 
 @bpy.app.handlers.persistent
-def save_soon(scene: Any, depsgraph: Any) -> None:
+def save_soon(scene: Scene, depsgraph: Depsgraph) -> None:
     """Save the poses once the scans have stopped moving."""
     if ANNOTATIONS in scene:
         stop_saving()
@@ -60,7 +61,7 @@ def stop_saving() -> None:
 
 
 @bpy.app.handlers.persistent
-def after_load(*_: Any) -> None:
+def after_load(*_: object) -> None:
     """Restore the poses from the folder, which may be newer than the .blend file."""
     for session in sessions():
         session.restore()
@@ -68,7 +69,7 @@ def after_load(*_: Any) -> None:
 
 
 @bpy.app.handlers.persistent
-def after_undo(*_: Any) -> None:
+def after_undo(*_: object) -> None:
     """Show the photos again, since neither files nor undo steps keep their pixels."""
     for session in sessions():
         with contextlib.suppress(PlantPoseError):
@@ -84,7 +85,7 @@ def _show_photo(session: "AnnotationSession") -> None:
     session.show_photo(cloud=session.scene.plantpose.annotate.cloud)
 
 
-def _chosen_number(context: Any, session: "AnnotationSession") -> int:
+def _chosen_number(context: Context, session: "AnnotationSession") -> int:
     """The number of the selected scan, or else of the one that was chosen last."""
     settings = context.scene.plantpose.annotate
     obj = context.object
@@ -94,7 +95,7 @@ def _chosen_number(context: Any, session: "AnnotationSession") -> int:
     return int(settings.number)
 
 
-def _focus_on(context: Any, obj: Any) -> None:
+def _focus_on(context: Context, obj: Object) -> None:
     select(context, obj)
     orbit(context, obj.matrix_world.translation, max(obj.dimensions))
 
@@ -105,7 +106,7 @@ class _AnnotationOperator(Operator):
     bl_options = {"UNDO"}
 
     @classmethod
-    def poll(cls, context: Any) -> bool:
+    def poll(cls, context: Context) -> bool:
         cls.poll_message_set("Open some frames under Annotate first")
         return ANNOTATIONS in context.scene and context.mode == "OBJECT"
 
@@ -117,7 +118,7 @@ class PLANTPOSE_OT_open_frames(Operator):
     bl_label = "Open Frames"
     bl_options = {"UNDO"}
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..pipeline.sessions import annotation
 
         settings = context.scene.plantpose.annotate
@@ -147,7 +148,7 @@ class PLANTPOSE_OT_annotate_scan(_AnnotationOperator, FileOperator):
     bl_label = "Add Scan"
     filepath: StringProperty(subtype="FILE_PATH", options={"SKIP_SAVE", "HIDDEN"})
 
-    def run(self, context: Any) -> str:
+    def run(self, context: Context) -> str:
         path = absolute(self.filepath, "a scan")
         session = session_of(context.scene)
         scan = scan_options(context).open_aligned(path)
@@ -164,7 +165,7 @@ class PLANTPOSE_OT_toggle_scan(_AnnotationOperator):
     bl_label = "In This Frame"
     scan: IntProperty(min=1, options={"HIDDEN"})
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         context.scene.plantpose.annotate.number = self.scan
         added = session_of(context.scene).toggle_scan(self.scan)
         if added is not None:
@@ -177,7 +178,7 @@ class PLANTPOSE_OT_place_by_prediction(_AnnotationOperator):
     bl_idname = "plantpose.place_by_prediction"
     bl_label = "Predict"
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         session = session_of(context.scene)
         settings = context.scene.plantpose
         model = chosen_model(settings.photo_model)
@@ -196,23 +197,23 @@ class PLANTPOSE_OT_place_by_pairs(_AnnotationOperator, PairOperator):
     first_prompt = "click the scan"
     second_prompt = "click the same place in the photo"
 
-    def begin(self, context: Any) -> None:
+    def begin(self, context: Context) -> None:
         session = session_of(context.scene)
         self._number = _chosen_number(context, session)
         self._scan = session.visible_object(self._number)
 
-    def pick_first(self, context: Any, origin: "Array", direction: "Array") -> "Array | None":
+    def pick_first(self, context: Context, origin: "Array", direction: "Array") -> "Array | None":
         from ..scene.viewport.scans import cast_ray
 
         return cast_ray(self._scan, origin, direction)
 
-    def pick_second(self, context: Any, origin: "Array", direction: "Array") -> "Array | None":
+    def pick_second(self, context: Context, origin: "Array", direction: "Array") -> "Array | None":
         if context.area.spaces.active.region_3d.view_perspective != "CAMERA":
             self.report({"WARNING"}, "Look through the camera (Numpad 0) to click the photo")
             return None
         return origin + _PHOTO_MARK_DISTANCE * direction
 
-    def run(self, context: Any) -> str:
+    def run(self, context: Context) -> str:
         obj, error_px = session_of(context.scene).place_by_pairs(self._number, self.pairs())
         _focus_on(context, obj)
         return f"The pairs agree to {error_px:.1f} px"
@@ -224,7 +225,7 @@ class PLANTPOSE_OT_snap_to_depth(_AnnotationOperator):
     bl_idname = "plantpose.snap_to_depth"
     bl_label = "Snap to Depth"
 
-    def run(self, context: Any) -> str:
+    def run(self, context: Context) -> str:
         session = session_of(context.scene)
         inlier_share = session.snap_to_depth(_chosen_number(context, session))
         return f"{inlier_share:.0%} of the scan's pixels agree with the depth"
@@ -237,7 +238,7 @@ class PLANTPOSE_OT_step_frame(_AnnotationOperator):
     bl_label = "Step"
     step: IntProperty(default=1, options={"HIDDEN", "SKIP_SAVE"})
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         session_of(context.scene).step(self.step, cloud=context.scene.plantpose.annotate.cloud)
 
 
@@ -247,7 +248,7 @@ class PLANTPOSE_OT_mark_done(_AnnotationOperator):
     bl_idname = "plantpose.mark_done"
     bl_label = "Done"
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         session_of(context.scene).toggle_done(cloud=context.scene.plantpose.annotate.cloud)
 
 
@@ -258,7 +259,7 @@ class PLANTPOSE_OT_export_annotations(_AnnotationOperator):
     bl_label = "Export BOP"
     bl_options = set[str]()
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..pipeline.annotation_export import export_annotations
 
         session = session_of(context.scene)

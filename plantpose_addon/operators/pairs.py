@@ -1,9 +1,12 @@
 """Clicking pairs of points in the viewport."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from bpy.types import Context, Event
 
 from ..core.errors import PlantPoseError
 from .base import Operator
+from .messages import describe_error
 
 if TYPE_CHECKING:
     from ..core.arrays import Array
@@ -25,17 +28,17 @@ class PairOperator(Operator):
     first_prompt = ""
     second_prompt = ""
 
-    def begin(self, context: Any) -> None:
+    def begin(self, context: Context) -> None:
         """Get the objects ready to be clicked."""
 
-    def abandon(self, context: Any) -> None:
+    def abandon(self, context: Context) -> None:
         """Undo what `begin` did."""
 
-    def pick_first(self, context: Any, origin: "Array", direction: "Array") -> "Array | None":
+    def pick_first(self, context: Context, origin: "Array", direction: "Array") -> "Array | None":
         """The first point of a pair on a click's ray, or None for a miss. All are in the world."""
         raise NotImplementedError
 
-    def pick_second(self, context: Any, origin: "Array", direction: "Array") -> "Array | None":
+    def pick_second(self, context: Context, origin: "Array", direction: "Array") -> "Array | None":
         """The second point of a pair, in the same way."""
         raise NotImplementedError
 
@@ -46,18 +49,18 @@ class PairOperator(Operator):
         count = len(MARKS) // 2
         return np.reshape(MARKS[: 2 * count], (count, 2, 3))
 
-    def invoke(self, context: Any, event: Any) -> set[str]:
+    def invoke(self, context: Context, event: Event) -> set[str]:
         try:
             self.begin(context)
         except PlantPoseError as error:
-            self.report({"ERROR"}, str(error))
+            self.report({"ERROR"}, describe_error(error))
             return {"CANCELLED"}
         MARKS.clear()
         self._show_prompt(context)
         context.window_manager.modal_handler_add(self)
         return {"RUNNING_MODAL"}
 
-    def modal(self, context: Any, event: Any) -> set[str]:
+    def modal(self, context: Context, event: Event) -> set[str]:
         pressed = event.type if event.value == "PRESS" else None
         if pressed in _CONFIRM_KEYS:
             return self._end(context, self.execute(context))
@@ -72,26 +75,26 @@ class PairOperator(Operator):
         self._show_prompt(context)
         return {"RUNNING_MODAL"}
 
-    def cancel(self, context: Any) -> None:
+    def cancel(self, context: Context) -> None:
         MARKS.clear()
         if context.area:
             context.area.header_text_set(None)
             context.area.tag_redraw()
 
-    def _end(self, context: Any, result: set[str]) -> set[str]:
+    def _end(self, context: Context, result: set[str]) -> set[str]:
         if result == {"CANCELLED"}:
             self.abandon(context)
         self.cancel(context)
         return result
 
-    def _add_point(self, context: Any, event: Any) -> None:
+    def _add_point(self, context: Context, event: Event) -> None:
         origin, direction = _mouse_ray(context, event)
         pick = self.pick_second if _is_pair_open() else self.pick_first
         point = pick(context, origin, direction)
         if point is not None:
             MARKS.append(point)
 
-    def _show_prompt(self, context: Any) -> None:
+    def _show_prompt(self, context: Context) -> None:
         number = len(MARKS) // 2 + 1
         prompt = self.second_prompt if _is_pair_open() else self.first_prompt
         context.area.header_text_set(
@@ -105,7 +108,7 @@ def _is_pair_open() -> bool:
     return len(MARKS) % 2 == 1
 
 
-def _mouse_ray(context: Any, event: Any) -> tuple["Array", "Array"]:
+def _mouse_ray(context: Context, event: Event) -> tuple["Array", "Array"]:
     """The origin and the unit direction of the ray under the mouse, in the world."""
     import numpy as np
     from bpy_extras import view3d_utils

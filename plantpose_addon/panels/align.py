@@ -1,11 +1,13 @@
 """Align and Annotate: fit the base mesh onto scans, learn from them, and place them in photos."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from bpy.types import Context, PropertyGroup, UILayout
 
 from ..core.custom_properties import ANNOTATIONS
 from ..core.errors import PlantPoseError
 from ..operators.annotate import session_of
-from .widgets import Panel, draw_job, draw_main_button, draw_text, split
+from .widgets import Panel, draw_error, draw_job, draw_main_button, draw_text, split
 
 if TYPE_CHECKING:
     from ..pipeline.sessions.annotation import AnnotationSession
@@ -16,7 +18,7 @@ class PLANTPOSE_PT_align(Panel):
     bl_order = 60
     bl_options = {"DEFAULT_CLOSED"}
 
-    def draw(self, context: Any) -> None:
+    def draw(self, context: Context) -> None:
         layout = self.layout
         settings = context.scene.plantpose.align
         row = layout.row(align=True)
@@ -43,7 +45,7 @@ class PLANTPOSE_PT_learn(Panel):
     bl_parent_id = "PLANTPOSE_PT_align"
     bl_options = {"DEFAULT_CLOSED"}
 
-    def draw(self, context: Any) -> None:
+    def draw(self, context: Context) -> None:
         layout = self.layout
         settings = context.scene.plantpose.align
         layout.prop(settings, "scans", text="", placeholder="Scans or alignments")
@@ -57,20 +59,20 @@ class PLANTPOSE_PT_annotate(Panel):
     bl_order = 65
     bl_options = {"DEFAULT_CLOSED"}
 
-    def draw(self, context: Any) -> None:
+    def draw(self, context: Context) -> None:
         if ANNOTATIONS not in context.scene:
             _draw_open_frames(self.layout, context)
             return
         try:
             session = session_of(context.scene)
         except PlantPoseError as error:
-            draw_text(self.layout, context, str(error), "ERROR")
+            draw_error(self.layout, context, error)
             _draw_open_frames(self.layout, context)
         else:
             _draw_session(self.layout, context, session)
 
 
-def _draw_scan_options(layout: Any, settings: Any) -> Any:
+def _draw_scan_options(layout: UILayout, settings: PropertyGroup) -> UILayout:
     """Draw the fields that Align and Annotate share, and return their column."""
     column = split(layout.column())
     column.prop(settings, "category")
@@ -79,7 +81,7 @@ def _draw_scan_options(layout: Any, settings: Any) -> Any:
     return column
 
 
-def _draw_result(layout: Any, context: Any) -> None:
+def _draw_result(layout: UILayout, context: Context) -> None:
     settings = context.scene.plantpose.align
     draw_text(layout, context, settings.message, "CHECKMARK" if settings.good else "ERROR")
     layout.prop(settings, "heat")
@@ -88,7 +90,7 @@ def _draw_result(layout: Any, context: Any) -> None:
     layout.operator("plantpose.save_alignment", icon="FILE_TICK")
 
 
-def _draw_open_frames(layout: Any, context: Any) -> None:
+def _draw_open_frames(layout: UILayout, context: Context) -> None:
     settings = context.scene.plantpose.annotate
     column = layout.column(align=True)
     column.prop(settings, "frames", text="", placeholder="Frames folder")
@@ -98,7 +100,7 @@ def _draw_open_frames(layout: Any, context: Any) -> None:
     draw_main_button(layout, "plantpose.open_frames", "IMAGE_DATA")
 
 
-def _draw_session(layout: Any, context: Any, session: "AnnotationSession") -> None:
+def _draw_session(layout: UILayout, context: Context, session: "AnnotationSession") -> None:
     _draw_frame_stepper(layout, session)
     _draw_scan_list(layout, session)
     _draw_scan_options(layout, context.scene.plantpose.align)
@@ -119,7 +121,7 @@ def _draw_session(layout: Any, context: Any, session: "AnnotationSession") -> No
     draw_job(layout, context, "annotations")
 
 
-def _draw_frame_stepper(layout: Any, session: "AnnotationSession") -> None:
+def _draw_frame_stepper(layout: UILayout, session: "AnnotationSession") -> None:
     frames = session.annotations.frames
     done = [frame for frame in frames if frame.done]
     row = layout.row(align=True)
@@ -128,7 +130,7 @@ def _draw_frame_stepper(layout: Any, session: "AnnotationSession") -> None:
     row.label(text=f"  {session.index + 1} of {len(frames)}, {len(done)} done")
 
 
-def _draw_scan_list(layout: Any, session: "AnnotationSession") -> None:
+def _draw_scan_list(layout: UILayout, session: "AnnotationSession") -> None:
     """Draw a checkbox for each scan, which is ticked if the scan is in this frame."""
     in_frame = session.objects()
     column = layout.column(align=True)

@@ -132,7 +132,7 @@ class Annotations:
             raise PlantPoseError(alignment.summary()).about(name)
         if not alignment.size_is_known:
             raise PlantPoseError(
-                f"The size of {name} is unknown. Give its units or its length.",
+                f"The size of {name} is unknown.",
                 parameters=["units", "length_mm"],
             )
         return self.add_model(

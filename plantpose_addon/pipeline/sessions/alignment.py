@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from bpy.types import Context, Object
+
 from ...core.alignment.aligner import Aligner
 from ...core.alignment.alignment import Alignment, Mode
 from ...core.arrays import Array
@@ -54,7 +56,13 @@ class AlignmentSession:
     """
 
     def __init__(
-        self, context: Any, scan: Any, options: ScanOptions, *, exclude: str, heat_mm: float | None
+        self,
+        context: Context,
+        scan: Object,
+        options: ScanOptions,
+        *,
+        exclude: str,
+        heat_mm: float | None,
     ) -> None:
         self.scan = scan
         self.fitted: Any = scans.find_fit(scan, context.scene)
@@ -135,7 +143,7 @@ class AlignmentSession:
             self.message += " Its unit is unknown, so it got the usual size."
 
 
-def import_scan(context: Any, path: Path, options: ScanOptions) -> Any:
+def import_scan(context: Context, path: Path, options: ScanOptions) -> Object:
     """Add a scan's file as an object at about its true size, with its fruit at the 3D cursor."""
     mesh = load_scan(path)
     fruit, aligner = options.open(mesh)
@@ -148,7 +156,7 @@ def import_scan(context: Any, path: Path, options: ScanOptions) -> Any:
     )
 
 
-def remove_table(context: Any, scan: Any, exclude: str) -> Any:
+def remove_table(context: Context, scan: Object, exclude: str) -> Object:
     """Add a copy of a scan without its table and without the vertex group named `exclude`."""
     fruit = without_table(scans.read_scan(scan, exclude))
     if fruit is None:

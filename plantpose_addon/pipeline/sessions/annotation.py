@@ -2,10 +2,10 @@
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import bpy
 import numpy as np
+from bpy.types import Object, Scene
 
 from ...core.alignment.depth_icp import snap
 from ...core.arrays import Array
@@ -36,7 +36,7 @@ class AnnotationSession:
     saves the frame. Where `cloud` is true, the depth shows as a point cloud in the free view.
     """
 
-    def __init__(self, scene: Any) -> None:
+    def __init__(self, scene: Scene) -> None:
         self.scene = scene
         self.annotations = load_annotations(Path(scene[ANNOTATIONS]))
         self.index = min(int(scene.get(FRAME, 0)), len(self.annotations.frames) - 1)
@@ -46,7 +46,7 @@ class AnnotationSession:
         """The current frame."""
         return self.annotations.frames[self.index]
 
-    def objects(self) -> dict[int, Any]:
+    def objects(self) -> dict[int, Object]:
         """The scans' objects in this frame, by number. Of a user's copies, the first counts."""
         visible = [obj for obj in self.scene.objects if SCAN in obj and not obj.hide_viewport]
         return {int(obj[SCAN]): obj for obj in reversed(visible)}
@@ -92,12 +92,12 @@ class AnnotationSession:
         if self.frame.done:
             self.step(1, cloud=cloud)
 
-    def add_scan(self, scan: AlignedScan) -> tuple[int, Any]:
+    def add_scan(self, scan: AlignedScan) -> tuple[int, Object]:
         """Add a scan to the annotations and to this frame. Returns its number and its object."""
         number = self.annotations.add_scan(scan.name, scan.mesh, scan.alignment)
         return number, self._place_and_save(number, self._pose_in_view(number))
 
-    def toggle_scan(self, number: int) -> Any | None:
+    def toggle_scan(self, number: int) -> Object | None:
         """Put a scan into this frame and return its object, or take it out."""
         obj = self.objects().get(number)
         if obj is None:
@@ -106,7 +106,7 @@ class AnnotationSession:
         self.save()
         return None
 
-    def visible_object(self, number: int) -> Any:
+    def visible_object(self, number: int) -> Object:
         """A scan's object, which is put in the middle of the photo if it is not in this frame."""
         obj = self.objects().get(number)
         if obj is None:
@@ -115,7 +115,7 @@ class AnnotationSession:
 
     def place_by_prediction(
         self, number: int, *, model: Path | str | None, detector: Path | None
-    ) -> Any:
+    ) -> Object:
         """Put a scan at the best estimate that no other scan lies on, and return its object."""
         category = self.annotations.category_of(number)
         photo = self._photo()
@@ -128,7 +128,7 @@ class AnnotationSession:
                 return self._place_and_save(number, self._pose_at_true_size(number, estimate))
         raise PlantPoseError(f"No {category.name} was found here. Place it by points or by hand.")
 
-    def place_by_pairs(self, number: int, pairs: Array) -> tuple[Any, float]:
+    def place_by_pairs(self, number: int, pairs: Array) -> tuple[Object, float]:
         """Place a scan by PnP. Returns its object and the RMS reprojection error in pixels.
 
         Each of `pairs` (N, 2, 3) is, in the world, a point of the scan's object and any point on
@@ -177,12 +177,12 @@ class AnnotationSession:
             estimate = estimate.rescaled_along_ray(factor, "length")
         return estimate.T_camera_fruit
 
-    def _place_and_save(self, number: int, T_camera_scan: Array) -> Any:
+    def _place_and_save(self, number: int, T_camera_scan: Array) -> Object:
         obj = self._place(number, T_camera_scan)
         self.save()
         return obj
 
-    def _place(self, number: int, T_camera_scan: Array) -> Any:
+    def _place(self, number: int, T_camera_scan: Array) -> Object:
         """Show a scan's object at a pose, and make the object if there is none."""
         obj = next((obj for obj in self.scene.objects if obj.get(SCAN) == number), None)
         if obj is None:
@@ -220,7 +220,7 @@ def start_annotations(
     Annotations.create(folder, open_frames(frames, camera=camera, depth_scale=depth_scale))
 
 
-def find_scene(folder: Path) -> Any | None:
+def find_scene(folder: Path) -> Scene | None:
     """The scene that shows a folder's annotations, if there is one."""
     for scene in bpy.data.scenes:
         if scene.get(ANNOTATIONS) == str(folder):
@@ -228,7 +228,7 @@ def find_scene(folder: Path) -> Any | None:
     return None
 
 
-def new_scene(folder: Path) -> Any:
+def new_scene(folder: Path) -> Scene:
     """A scene for a folder's annotations, at the first frame that is not done."""
     done = [frame.done for frame in load_annotations(folder).frames]
     scene = bpy.data.scenes.new(f"Annotate {folder.name}")

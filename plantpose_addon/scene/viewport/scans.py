@@ -3,10 +3,9 @@
 A scan's coordinates here are in the world's axes and in its file's units.
 """
 
-from typing import Any
-
 import bpy
 import numpy as np
+from bpy.types import Collection, Context, Object, Scene
 
 from ...core.alignment.alignment import Alignment
 from ...core.arrays import Array
@@ -25,7 +24,7 @@ _DISPLAY_SCALE = "plantpose_shown_at"
 _PICK_RADIUS = 0.015
 
 
-def add_scan(name: str, mesh: Mesh, *, scale: float, centre: Array, context: Any) -> Any:
+def add_scan(name: str, mesh: Mesh, *, scale: float, centre: Array, context: Context) -> Object:
     """Add a scan with its point `centre` at the 3D cursor.
 
     Only the object is moved and scaled, not its vertices.
@@ -37,7 +36,7 @@ def add_scan(name: str, mesh: Mesh, *, scale: float, centre: Array, context: Any
     return obj
 
 
-def add_clean_copy(scan: Any, part: Mesh, collection: Any) -> Any:
+def add_clean_copy(scan: Object, part: Mesh, collection: Collection) -> Object:
     """Add a part of what `read_scan` gave, as an object in the same place."""
     name = f"{scan.name} Clean"
     scale = _display_scale(scan)
@@ -46,7 +45,7 @@ def add_clean_copy(scan: Any, part: Mesh, collection: Any) -> Any:
     return obj
 
 
-def read_scan(scan: Any, exclude: str = "") -> Mesh:
+def read_scan(scan: Object, exclude: str = "") -> Mesh:
     """A mesh object with its modifiers, and without the vertex group named `exclude`."""
     if scan.data.is_editmode:
         scan.update_from_editmode()
@@ -60,12 +59,12 @@ def read_scan(scan: Any, exclude: str = "") -> Mesh:
     return mesh.part(~_group_mask(evaluated.data, scan.vertex_groups[exclude].index))
 
 
-def in_file_units(scan: Any, points: Array) -> Array:
+def in_file_units(scan: Object, points: Array) -> Array:
     """Points (..., 3) of the world, in the coordinates that `read_scan` gives."""
     return points / _display_scale(scan)
 
 
-def find_fit(scan: Any, scene: Any) -> Any | None:
+def find_fit(scan: Object, scene: Scene) -> Object | None:
     """A scan's fitted object, if it has one."""
     for obj in scene.objects:
         if FIT in obj and obj[FIT].get("scan") == scan:
@@ -74,8 +73,13 @@ def find_fit(scan: Any, scene: Any) -> Any | None:
 
 
 def show_fit(
-    alignment: Alignment, *, scan: Any, fitted: Any | None, heat: Array | None, collection: Any
-) -> Any:
+    alignment: Alignment,
+    *,
+    scan: Object,
+    fitted: Object | None,
+    heat: Array | None,
+    collection: Collection,
+) -> Object:
     """Update a scan's fitted object, or make one. It holds the alignment, so undo restores both.
 
     `heat` (N,) colours each vertex, from blue at 0 to red at 1.
@@ -109,7 +113,7 @@ def show_fit(
     return fitted
 
 
-def read_fit(fitted: Any, category: Category) -> Alignment:
+def read_fit(fitted: Object, category: Category) -> Alignment:
     """The alignment that a fitted object holds, with the object's current pose."""
     stored = fitted[FIT]
     has_same_lattice = len(stored["offsets"]) == 3 * category.space.lattice.count
@@ -133,7 +137,7 @@ def read_fit(fitted: Any, category: Category) -> Alignment:
     )
 
 
-def cast_ray(obj: Any, origin: Array, direction: Array) -> Array | None:
+def cast_ray(obj: Object, origin: Array, direction: Array) -> Array | None:
     """The point (3,) at which a ray first meets an object, if it does. All are in the world.
 
     A point cloud gives its first point that is near the ray. `direction` has unit length.
@@ -165,7 +169,7 @@ def _first_near_ray(
     return origin + from_origin[is_near][along_ray[is_near].argmin()]
 
 
-def _group_mask(data: Any, group_index: int) -> Array:
+def _group_mask(data: bpy.types.Mesh, group_index: int) -> Array:
     """Which vertices (N,) have a weight in a vertex group."""
     is_member = [
         any(entry.group == group_index and entry.weight > 0 for entry in vertex.groups)
@@ -174,5 +178,5 @@ def _group_mask(data: Any, group_index: int) -> Array:
     return np.array(is_member, bool)
 
 
-def _display_scale(scan: Any) -> float:
+def _display_scale(scan: Object) -> float:
     return float(scan.get(_DISPLAY_SCALE, 1.0))
