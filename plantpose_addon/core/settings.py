@@ -9,9 +9,9 @@ Axis = Annotated[str, Meta(pattern="^[xyz]$")]
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """Immutable, and checked against its annotations whenever it is read."""
+    """Settings that are immutable, and are checked against their annotations whenever read."""
 
 
 def about(label: str, description: str) -> Meta:
-    """A setting's label and tooltip in Blender."""
+    """The annotation that gives a setting its short label and its longer description."""
     return Meta(title=label, description=description)

@@ -1,4 +1,4 @@
-"""Things to show before a photo, as plain data in the camera's frame."""
+"""The meshes that are shown over a photo, as plain data in the camera's frame."""
 
 from dataclasses import dataclass
 
@@ -6,62 +6,93 @@ import numpy as np
 
 from ..arrays import Array
 from ..geometry.mesh import Mesh
+from ..geometry.silhouette import SilhouetteFinder
 from ..geometry.transforms import invert, unit
+from .drawing import Colour
 
-_OUTLINE_FACES = 30_000
+# A mesh with this many faces is decimated, on a grid of this many cells, before it is outlined.
+_MAX_OUTLINE_FACES = 30_000
+_OUTLINE_GRID_CELLS = 100
+# The outline's radius as a share of its distance, so that it is equally wide in every photo.
+_OUTLINE_RADIUS = 0.0018
+
+# A direction that no edge is likely to have, so that its cross product with one is not zero.
+_OBLIQUE = (0.53, 0.62, 0.58)
+# The walls of a prism with the vertices 0 to 2 at one end, and 3 to 5 at the other.
+_PRISM_FACES = np.array([[0, 1, 4], [0, 4, 3], [1, 2, 5], [1, 5, 4], [2, 0, 3], [2, 3, 5]])
+_PRISM_VERTICES = 6
 
 
 @dataclass(frozen=True, eq=False)
 class OverlayMesh:
-    """`heat` (N,) colours it, from 0 to 1. `item` says which of its frame's objects it is."""
+    """A mesh to show over a photo.
+
+    Attributes:
+        name: The name that it is shown by.
+        mesh: The mesh in its own frame, in metres.
+        T: Its pose (4, 4) in the camera's frame.
+        colour: Its colour, as sRGB bytes.
+        opacity: From 0 to 1.
+        heat: A value from 0 to 1 for each vertex (N,), which colours it in place of `colour`.
+        item: The index of the frame's object that it stands for, or -1 for none.
+    """
 
     name: str
     mesh: Mesh
     T: Array
-    colour: tuple[int, int, int]
+    colour: Colour
     opacity: float = 0.55
     heat: Array | None = None
     item: int = -1
 
 
 def wires(
-    name: str,
-    points: Array,
-    edges: Array,
-    T: Array,
-    colour: tuple[int, int, int],
-    radius: float = 0.0007,
+    name: str, points: Array, edges: Array, T: Array, colour: Colour, radius: float = 0.0007
 ) -> OverlayMesh:
-    """Lines as thin three-sided rods, since the viewport draws bare edges in black."""
+    """The edges (E, 2) between points (N, 3) as thin triangular prisms, with a radius in metres.
+
+    Bare edges would not do, since the viewport draws them in black.
+    """
     ends = points[edges]
     along = unit(ends[:, 1] - ends[:, 0])
-    side = unit(np.cross(along, (0.53, 0.62, 0.58)))
-    turns = np.arange(3)[:, None] * 2 * np.pi / 3
-    ring = radius * (np.cos(turns) * side[:, None] + np.sin(turns) * np.cross(along, side)[:, None])
-    rod = np.array([[0, 1, 4], [0, 4, 3], [1, 2, 5], [1, 5, 4], [2, 0, 3], [2, 3, 5]])
-    faces = rod + 6 * np.arange(len(edges))[:, None, None]
-    return OverlayMesh(
-        name,
-        Mesh((ends[:, :, None] + ring[:, None]).reshape(-1, 3), faces.reshape(-1, 3)),
-        T,
-        colour,
-        1.0,
-    )
+    across = unit(np.cross(along, _OBLIQUE))
+    up = np.cross(along, across)
+    angles = np.arange(3)[:, None] * 2 * np.pi / 3
+    cross_sections = radius * (np.cos(angles) * across[:, None] + np.sin(angles) * up[:, None])
+
+    vertices = ends[:, :, None] + cross_sections[:, None]
+    faces = _PRISM_FACES + _PRISM_VERTICES * np.arange(len(edges))[:, None, None]
+    mesh = Mesh(vertices.reshape(-1, 3), faces.reshape(-1, 3))
+    return OverlayMesh(name=name, mesh=mesh, T=T, colour=colour, opacity=1.0)
 
 
 def outline(figure: OverlayMesh) -> OverlayMesh:
-    """Its rim as the photo's camera sees it. Translucent fills that overlap blend to grey."""
-    mesh = figure.mesh if len(figure.mesh.faces) < _OUTLINE_FACES else figure.mesh.decimated(100)
-    edges, faces = mesh.shared_edges()
-    sight = mesh.vertices[mesh.faces[:, 0]] - invert(figure.T)[:3, 3]
-    facing = (np.einsum("fd,fd->f", mesh.face_vectors(), sight) < 0)[faces]
-    rim = edges[facing[:, 0] != facing[:, 1]]
-    radius = 0.0018 * float(np.linalg.norm(figure.T[:3, 3]))
-    return wires(f"{figure.name} Outline", mesh.vertices, rim, figure.T, figure.colour, radius)
+    """An overlay's silhouette as the photo's camera sees it.
+
+    It tells overlays apart where they overlap, and their translucent surfaces blend to grey.
+    """
+    mesh = figure.mesh
+    if len(mesh.faces) >= _MAX_OUTLINE_FACES:
+        mesh = mesh.decimated(_OUTLINE_GRID_CELLS)
+    camera_position = invert(figure.T)[:3, 3]
+    view_rays = mesh.vertices[mesh.faces[:, 0]] - camera_position
+    faces_camera = np.einsum("fd,fd->f", mesh.face_vectors(), view_rays) < 0
+    edges, _ = SilhouetteFinder(mesh, with_border=False).find(np.where(faces_camera, 1.0, -1.0))
+    return wires(
+        name=f"{figure.name} Outline",
+        points=mesh.vertices,
+        edges=edges,
+        T=figure.T,
+        colour=figure.colour,
+        radius=_OUTLINE_RADIUS * float(np.linalg.norm(figure.T[:3, 3])),
+    )
 
 
 def grid_edges(size: tuple[int, int, int]) -> Array:
-    """The lines of a lattice whose points are numbered with x fastest."""
-    numbers = np.arange(np.prod(size)).reshape(size[::-1])
-    runs = [np.moveaxis(numbers, axis, 0) for axis in range(3)]
-    return np.concatenate([np.column_stack([run[:-1].ravel(), run[1:].ravel()]) for run in runs])
+    """The edges (E, 2) of a lattice whose points are numbered with x fastest."""
+    indices = np.arange(np.prod(size)).reshape(size[::-1])
+    edges = []
+    for axis in range(3):
+        layers = np.moveaxis(indices, axis, 0)
+        edges.append(np.column_stack([layers[:-1].ravel(), layers[1:].ravel()]))
+    return np.concatenate(edges)

@@ -1,4 +1,4 @@
-"""The dense network's maps of one crop, as the evidence that the solver fits."""
+"""What the dense network predicts for one crop, in the forms that the solver fits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,69 +11,110 @@ from ..arrays import Array
 from ..geometry.transforms import nearest_rotation, rotation_angle
 from .detection import sigmoid
 
-# `confidence` is the chance that a rotation is less far off than this.
+# A rotation's confidence is the probability that its error is less than this angle.
 FAR_OFF = np.radians(30)
 
-_MAX_OUTLINE = 160
+# A network that cannot tell the rotation, or has not learnt to, gives axes of almost no length.
+_MIN_AXES_NORM = 0.2
+# Two predicted rotations that differ by more than this are not averaged.
+_MAX_DISAGREEMENT = 2 * FAR_OFF
+
+# A logit of this size counts as certain.
+_SATURATED_LOGIT = 4.0
+# A component of the mask with less than this share of the largest one's area is dropped.
+_MIN_COMPONENT_SHARE = 0.25
+# A fruit that runs out of the crop is taken to go on for this share of the way from the centre.
+_EXTRAPOLATION = 0.6
+# A cell of the coordinate map gives a correspondence if this share of it lies on the fruit.
+_MIN_CELL_COVERAGE = 0.7
+
+_MAX_SILHOUETTE_POINTS = 160
+_SILHOUETTE_BLUR_PX = 0.5
+_NORMAL_BLUR_PX = 1.0
+# A silhouette point's visibility is read this far inside it.
+_VISIBILITY_INSET_PX = 1.5
 
 
 @dataclass(frozen=True, eq=False)
 class Correspondences:
-    """Pixels (N, 2), the base-mesh coordinates seen there (N, 3), and their expected errors."""
+    """Pixels (N, 2), the base-mesh coordinates (N, 3) seen there, and their sigmas (N, 3)."""
 
     pixels: Array
     coordinates: Array
-    spread: Array
+    sigmas: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Silhouette:
-    """Pixels (N, 2) on the whole fruit's outline, outward normals, and how far each is seen."""
+    """Pixels (N, 2) on the amodal mask's contour, with their outward normals (N, 2).
+
+    `visibility` (N,) is the probability that nothing hides the fruit there.
+    """
 
     pixels: Array
     normals: Array
-    seen: Array
+    visibility: Array
 
 
 @dataclass(frozen=True, eq=False)
 class RotationPrediction:
-    """The network's own reading of the rotation: the fruit's X and Y axes (2, 3) in the crop
-    camera's frame, their expected errors (2,), and the chance that it is not `FAR_OFF`.
+    """What the network's rotation head predicts.
+
+    Attributes:
+        axes: The fruit's X and Y axes (2, 3) in the crop camera's frame.
+        sigmas: The expected error (2,) of each axis.
+        confidence: The probability that the rotation's error is less than `FAR_OFF`.
     """
 
     axes: Array
-    spread: Array
+    sigmas: Array
     confidence: float
 
     @classmethod
     def read(cls, values: Array) -> "RotationPrediction | None":
-        """A network that cannot tell, or has not learnt to, gives axes of almost no length."""
+        """Decodes the head's outputs (9,), or gives None if they tell nothing."""
         values = values.astype(float)
-        if np.linalg.norm(values[:6]) < 0.2:
+        axes = values[:6]
+        log_sigmas = values[6:8]
+        confidence_logit = values[8]
+        if np.linalg.norm(axes) < _MIN_AXES_NORM:
             return None
-        return cls(values[:6].reshape(2, 3), np.exp(values[6:8]), float(sigmoid(values[8])))
+        return cls(axes.reshape(2, 3), np.exp(log_sigmas), float(sigmoid(confidence_logit)))
 
     @cached_property
     def R(self) -> Array:
-        return nearest_rotation(np.column_stack([*self.axes / self.spread[:, None], np.zeros(3)]))
+        """The `R_crop_fruit` nearest to the axes, with the more certain axis weighted more."""
+        x_axis, y_axis = self.axes / self.sigmas[:, None]
+        return nearest_rotation(np.column_stack([x_axis, y_axis, np.zeros(3)]))
 
     def mirrored(self, axis: int) -> "RotationPrediction":
-        return replace(self, axes=self.axes * np.outer(1 - 2 * np.eye(3)[axis, :2], [-1, 1, 1]))
+        """The prediction for the horizontally flipped crop, if the fruit mirrors on this axis."""
+        fruit_signs = reflection_signs(axis)[:2]
+        camera_signs = reflection_signs(axis=0)
+        return replace(self, axes=self.axes * np.outer(fruit_signs, camera_signs))
 
     def merged(self, other: "RotationPrediction") -> "RotationPrediction":
-        gap = np.linalg.norm(other.R - self.R, axis=0)[:2]
-        share = self.spread**2 / (self.spread**2 + other.spread**2)
+        """The inverse-variance weighted mean of the two. Their disagreement adds to its sigmas."""
+        disagreement = np.linalg.norm(other.R - self.R, axis=0)[:2]
+        other_weight = self.sigmas**2 / (self.sigmas**2 + other.sigmas**2)
+        mean_sigmas = self.sigmas + other_weight * (other.sigmas - self.sigmas)
         return RotationPrediction(
-            self.axes + share[:, None] * (other.axes - self.axes),
-            np.hypot(self.spread + share * (other.spread - self.spread), gap / 2),
-            np.sqrt(self.confidence * other.confidence),
+            axes=self.axes + other_weight[:, None] * (other.axes - self.axes),
+            sigmas=np.hypot(mean_sigmas, disagreement / 2),
+            confidence=np.sqrt(self.confidence * other.confidence),
         )
 
 
 @dataclass(frozen=True, eq=False)
 class DensePrediction:
-    """Logits (2, S, S) of the visible and the whole mask, and coarser maps (3, s, s) of the
-    coordinates, from -1 to 1 over the base mesh's box, and of the logarithm of their error.
+    """The network's prediction for one category in one crop.
+
+    Attributes:
+        masks: The logits (2, S, S) of the visible mask and of the amodal mask.
+        coordinates: A coarser map (3, s, s) of normalised object coordinates (NOCS), which run
+            from -1 to 1 over the base mesh's box.
+        log_spread: The logarithm (3, s, s) of each coordinate's sigma.
+        turn: The rotation head's prediction, if the model gives one.
     """
 
     masks: Array
@@ -83,94 +124,158 @@ class DensePrediction:
 
     @classmethod
     def read(cls, outputs: Sequence[Array], category: int) -> "DensePrediction":
-        """One category's part of a dense network's outputs. Not every model gives a rotation."""
-        masks, coordinates, log_spread, *rest = (output[category] for output in outputs)
-        return cls(
-            masks, coordinates, log_spread, RotationPrediction.read(rest[0]) if rest else None
-        )
+        """One category's part of a dense network's outputs. Not every model has a rotation head."""
+        masks, coordinates, log_sigmas, *optional = (output[category] for output in outputs)
+        rotation = RotationPrediction.read(optional[0]) if optional else None
+        return cls(masks, coordinates, log_sigmas, rotation)
 
     @cached_property
-    def whole(self) -> Array:
-        """Logits of the whole fruit, without the blobs that are apart from its main part."""
-        logits = np.maximum(self.masks[0], self.masks[1])
+    def amodal_logits(self) -> Array:
+        """The logits (S, S) of the whole fruit, without small components apart from the rest."""
+        visible, amodal = self.masks
+        logits = np.maximum(visible, amodal)
         labels, _ = ndimage.label(logits > 0)
         areas = np.bincount(labels.ravel(), minlength=2)
-        stray = areas < 0.25 * areas[1:].max()
-        stray[0] = False
-        return np.where(stray[labels], -4.0, logits)
+        is_too_small = areas < _MIN_COMPONENT_SHARE * areas[1:].max()
+        # Label 0 is the background.
+        is_too_small[0] = False
+        return np.where(is_too_small[labels], -_SATURATED_LOGIT, logits)
+
+    @property
+    def amodal_mask(self) -> Array:
+        """The pixels (S, S) that the fruit covers, with those where it is hidden."""
+        return self.amodal_logits > 0
+
+    @property
+    def visible_mask(self) -> Array:
+        """The pixels (S, S) that show the fruit."""
+        return (self.masks[0] > 0) & self.amodal_mask
 
     def extent(self) -> Array:
-        """The pixels (N, 2) that the whole fruit covers, for aiming the next crop.
+        """The amodal mask's pixels (N, 2), for aiming the next crop.
 
-        Where the fruit runs out of the crop, they include a guess at the rest.
+        Where the fruit runs out of the crop, they include an extrapolation of the rest.
         """
-        rows, columns = np.nonzero(self.whole > 0)
-        pixels, side = np.column_stack([columns, rows]).astype(float), len(self.whole)
-        at_edge = ((pixels < 1) | (pixels > side - 2)).any(axis=1)
-        return np.vstack([pixels, pixels[at_edge] + 0.6 * (pixels[at_edge] - side / 2)])
+        rows, columns = np.nonzero(self.amodal_mask)
+        pixels = np.column_stack([columns, rows]).astype(float)
+        side = len(self.amodal_logits)
+        at_edge = pixels[((pixels < 1) | (pixels > side - 2)).any(axis=1)]
+        beyond_edge = at_edge + _EXTRAPOLATION * (at_edge - side / 2)
+        return np.vstack([pixels, beyond_edge])
 
     def certainty(self) -> float:
-        """The mean probability of the pixels that are taken to show the fruit."""
-        shown = self.masks[0][(self.masks[0] > 0) & (self.whole > 0)]
-        return float(sigmoid(shown).mean()) if len(shown) else 0.0
+        """The mean probability of the visible mask's pixels, or 0 if it has none."""
+        logits = self.masks[0][self.visible_mask]
+        if not len(logits):
+            return 0.0
+        return float(sigmoid(logits).mean())
 
     def with_mirrored(self, other: "DensePrediction", axis: int) -> "DensePrediction":
-        """These maps averaged with those of the mirrored crop, for a fruit that mirrors on `axis`.
+        """This prediction averaged with the `other`, which is for the horizontally flipped crop.
 
-        Where the two readings disagree, the expected error grows to cover both.
+        The fruit must be mirror-symmetric on `axis`. Where the two disagree, the sigmas grow to
+        cover both.
         """
-        coordinates, log_spread = other.coordinates[..., ::-1].copy(), other.log_spread[..., ::-1]
-        if np.sum(self._cover() * coordinates[axis] * self.coordinates[axis]) < 0:
-            coordinates[axis] *= -1
-        masks, turn = (self.masks + other.masks[..., ::-1]) / 2, None
+        other = self._unflipped(other, axis)
+        masks = (self.masks + other.masks) / 2
+        rotation = None
         if self.turn and other.turn:
-            own, back = self.turn, other.turn.mirrored(axis)
-            if rotation_angle(own.R.T @ back.R) > 2 * FAR_OFF:
-                # Between two readings that are far apart lies no pose, so the surer one stands.
-                doubted = own.confidence * back.confidence / 2
-                if own.spread.sum() < back.spread.sum():
-                    coordinates, log_spread, back = self.coordinates, self.log_spread, own
-                return DensePrediction(
-                    masks, coordinates, log_spread, replace(back, confidence=doubted)
-                )
-            turn = own.merged(back)
-        share = sigmoid(2 * (self.log_spread - log_spread))
-        gap = coordinates - self.coordinates
-        spread = np.hypot(np.exp(self.log_spread + share * (log_spread - self.log_spread)), gap / 2)
-        return DensePrediction(masks, self.coordinates + share * gap, np.log(spread), turn)
+            if rotation_angle(self.turn.R.T @ other.turn.R) > _MAX_DISAGREEMENT:
+                return replace(_more_certain(self, other), masks=masks)
+            rotation = self.turn.merged(other.turn)
 
-    def _cover(self) -> Array:
-        """The share of each coarse cell that lies on the fruit."""
-        cells = self.coordinates.shape[1]
-        return (
-            (self.whole > 0).reshape(cells, -1, cells, len(self.whole) // cells).mean(axis=(1, 3))
+        # These are inverse-variance weights, taken from the logarithms.
+        other_weight = sigmoid(2 * (self.log_spread - other.log_spread))
+        disagreement = other.coordinates - self.coordinates
+        coordinates = self.coordinates + other_weight * disagreement
+        mean_log_sigmas = self.log_spread + other_weight * (other.log_spread - self.log_spread)
+        sigmas = np.hypot(np.exp(mean_log_sigmas), disagreement / 2)
+        return DensePrediction(masks, coordinates, np.log(sigmas), rotation)
+
+    def correspondences(self) -> Correspondences:
+        """One for each cell of the coordinate map that lies on the fruit, in normalised units."""
+        stride = len(self.amodal_logits) // self.coordinates.shape[1]
+        rows, columns = np.nonzero(self._cell_coverage() > _MIN_CELL_COVERAGE)
+        return Correspondences(
+            pixels=(np.column_stack([columns, rows]) + 0.5) * stride - 0.5,
+            coordinates=self.coordinates[:, rows, columns].T.astype(float),
+            sigmas=np.exp(self.log_spread[:, rows, columns].T.astype(float)),
         )
-
-    def matches(self) -> Correspondences:
-        stride = len(self.whole) // self.coordinates.shape[1]
-        rows, columns = np.nonzero(self._cover() > 0.7)
-        pixels = (np.column_stack([columns, rows]) + 0.5) * stride - 0.5
-        spread = np.exp(self.log_spread[:, rows, columns].T.astype(float))
-        return Correspondences(pixels, self.coordinates[:, rows, columns].T.astype(float), spread)
 
     @cached_property
-    def outline(self) -> Silhouette:
-        """Where the logits cross zero between neighbouring pixels."""
-        logits = ndimage.gaussian_filter(self.whole.clip(-4, 4), 0.5)
-        crossings = []
-        for plane, order in ((logits, [1, 0]), (logits.T, [0, 1])):
-            rows, columns = np.nonzero((plane[:, :-1] > 0) != (plane[:, 1:] > 0))
-            here, beside = plane[rows, columns], plane[rows, columns + 1]
-            crossings.append(np.column_stack([rows, columns + here / (here - beside)])[:, order])
-        pixels = np.concatenate(crossings)
-        pixels = pixels[np.linspace(0, len(pixels) - 1, min(len(pixels), _MAX_OUTLINE)).astype(int)]
-        slopes = np.gradient(ndimage.gaussian_filter(logits, 1.0))[::-1]
-        normals = -np.column_stack([sample_bilinear(slope, pixels) for slope in slopes])
+    def silhouette(self) -> Silhouette:
+        """Points on the amodal mask's contour, to a fraction of a pixel."""
+        clipped = self.amodal_logits.clip(-_SATURATED_LOGIT, _SATURATED_LOGIT)
+        logits = ndimage.gaussian_filter(clipped, sigma=_SILHOUETTE_BLUR_PX)
+        pixels = _zero_crossings(logits)
+        count = min(len(pixels), _MAX_SILHOUETTE_POINTS)
+        pixels = pixels[np.linspace(0, len(pixels) - 1, count).astype(int)]
+
+        slope_y, slope_x = np.gradient(ndimage.gaussian_filter(logits, sigma=_NORMAL_BLUR_PX))
+        normals = -np.column_stack(
+            [sample_bilinear(slope_x, pixels), sample_bilinear(slope_y, pixels)]
+        )
         normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-9)
-        return Silhouette(
-            pixels, normals, sample_bilinear(sigmoid(self.masks[0]), pixels - 1.5 * normals)
+        just_inside = pixels - _VISIBILITY_INSET_PX * normals
+        return Silhouette(pixels, normals, sample_bilinear(sigmoid(self.masks[0]), just_inside))
+
+    def _unflipped(self, flipped: "DensePrediction", axis: int) -> "DensePrediction":
+        """The prediction for the horizontally flipped crop, as one for this crop."""
+        coordinates = flipped.coordinates[..., ::-1].copy()
+        # A symmetric fruit's two sides look alike, so the network may have named either.
+        correlation = np.sum(self._cell_coverage() * coordinates[axis] * self.coordinates[axis])
+        if correlation < 0:
+            coordinates[axis] *= -1
+        return DensePrediction(
+            masks=flipped.masks[..., ::-1],
+            coordinates=coordinates,
+            log_spread=flipped.log_spread[..., ::-1],
+            turn=flipped.turn.mirrored(axis) if flipped.turn else None,
         )
 
+    def _cell_coverage(self) -> Array:
+        """The share (s, s) of each cell of the coordinate map that lies in the amodal mask."""
+        cells = self.coordinates.shape[1]
+        stride = len(self.amodal_logits) // cells
+        return self.amodal_mask.reshape(cells, stride, cells, stride).mean(axis=(1, 3))
 
-def sample_bilinear(plane: Array, pixels: Array) -> Array:
-    return ndimage.map_coordinates(plane, pixels.T[::-1], order=1, mode="nearest")
+
+def reflection_signs(axis: int) -> Array:
+    """The factors (3,) that mirror a point on this axis."""
+    signs = np.ones(3)
+    signs[axis] = -1
+    return signs
+
+
+def sample_bilinear(image: Array, pixels: Array) -> Array:
+    """The values (N,) of an image (H, W) at pixels (N, 2). Its edges extend beyond it."""
+    return ndimage.map_coordinates(image, pixels.T[::-1], order=1, mode="nearest")
+
+
+def _more_certain(first: DensePrediction, second: DensePrediction) -> DensePrediction:
+    """The prediction whose rotation has the smaller sigmas, with a lowered confidence.
+
+    The mean of two rotations that are far apart would suit neither, so one of them must stand.
+    """
+    assert first.turn is not None and second.turn is not None
+    confidence = first.turn.confidence * second.turn.confidence / 2
+    if first.turn.sigmas.sum() < second.turn.sigmas.sum():
+        return replace(first, turn=replace(first.turn, confidence=confidence))
+    return replace(second, turn=replace(second.turn, confidence=confidence))
+
+
+def _zero_crossings(image: Array) -> Array:
+    """The pixels (N, 2) where an image (H, W) changes sign, along its rows and then its columns."""
+    y, x = _crossings_in_rows(image)
+    in_rows = np.column_stack([x, y])
+    x, y = _crossings_in_rows(image.T)
+    in_columns = np.column_stack([x, y])
+    return np.concatenate([in_rows, in_columns])
+
+
+def _crossings_in_rows(image: Array) -> tuple[Array, Array]:
+    """The row and the interpolated column of each change of sign between neighbours in a row."""
+    rows, columns = np.nonzero((image[:, :-1] > 0) != (image[:, 1:] > 0))
+    left = image[rows, columns]
+    right = image[rows, columns + 1]
+    return rows, columns + left / (left - right)

@@ -1,6 +1,7 @@
-"""From a detector's outputs to boxes."""
+"""From a detector's outputs to boxes, which are (x0, y0, x1, y1) in pixels."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,16 +10,26 @@ from PIL import Image
 from ..arrays import Array
 from ..geometry.crop import GREY
 
+# The side of the voting detector's cells, in pixels.
 STRIDE = 8
 MAX_DETECTIONS = 100
 
+# A network's input is padded to a multiple of its coarsest stride.
+_INPUT_MULTIPLE = 32
+_MIN_INPUT_SIDE = 64
+
+# A cell votes if it lies on a fruit with more than this probability.
 _MIN_VOTE = 0.3
-_SAME_BOX = 0.45
+_SAME_BOX_IOU = 0.45
+_MIN_EXPECTED_VOTERS = 2
+
+_YOLO_MIN_SCORE = 0.1
+_YOLO_NMS_IOU = 0.6
 
 
 @dataclass(frozen=True, eq=False)
 class Detection:
-    """`box` is (x0, y0, x1, y1). A box that the user gave has no category."""
+    """A box (4,) with a score from 0 to 1. A box that the user gave has no category."""
 
     box: Array
     score: float = 1.0
@@ -26,80 +37,106 @@ class Detection:
 
     @property
     def is_given(self) -> bool:
+        """Whether the box is the user's, and not a detector's."""
         return self.category is None
 
 
 def letterbox(image: Image.Image, side: int, square: bool = False) -> tuple[Array, float]:
-    """The picture scaled to `side` on its longer side and padded for a network, and that scale."""
+    """The image scaled to `side` on its longer side and padded for a network, and that scale."""
     scale = side / max(image.size)
-    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-    width, height = (side if square else max(64, -(-length // 32) * 32) for length in size)
-    padded = Image.new("RGB", (width, height), GREY)
-    padded.paste(image.resize(size, Image.Resampling.BILINEAR, reducing_gap=2))
+    width = max(1, round(image.width * scale))
+    height = max(1, round(image.height * scale))
+    padded_size = (side, side) if square else (_padded(width), _padded(height))
+    padded = Image.new("RGB", padded_size, GREY)
+    padded.paste(image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2))
     return np.asarray(padded), scale
 
 
 def boxes_from_votes(logits: Array, distances: Array, names: Sequence[str]) -> list[Detection]:
-    """Our detector's cells (C, H, W) and (4, H, W). Boxes have pixel centres on halves."""
-    found = []
-    for name, plane in zip(names, logits, strict=True):
-        votes = sigmoid(plane)
-        rows, columns = np.nonzero(votes > _MIN_VOTE)
+    """The voting detector's detections, the best first. Their pixel centres lie on halves.
+
+    Args:
+        logits: Whether each cell lies on a fruit of each category, (C, H, W).
+        distances: The pixels (4, H, W) from each cell to its box's left, top, right and bottom.
+        names: The C categories.
+    """
+    detections = []
+    for name, category_logits in zip(names, logits, strict=True):
+        probabilities = sigmoid(category_logits)
+        rows, columns = np.nonzero(probabilities > _MIN_VOTE)
         centres = (np.column_stack([columns, rows, columns, rows]) + 0.5) * STRIDE
         boxes = centres + distances[:, rows, columns].T * (-1, -1, 1, 1)
-        weights = votes[rows, columns]
-        agree = box_iou(boxes, boxes)
-        free = np.ones(len(boxes), bool)
-        # The box that most cells agree on goes first, and takes its voters with it.
-        for best in np.argsort(-(agree**2) @ weights):
-            if not free[best]:
-                continue
-            voters = free & (agree[best] > _SAME_BOX)
-            voters[best] = True
-            free &= ~voters
-            box = np.average(
-                boxes[voters], axis=0, weights=weights[voters] * agree[best, voters] + 1e-9
-            )
-            # A real fruit has about as many voters as a line through its box has cells.
-            needed = max(2, round(float(np.hypot(*(box[2:] - box[:2]))) / STRIDE))
-            found.append(
-                Detection(box, float(np.sort(weights[voters])[-needed:].sum() / needed), name)
-            )
-    return sorted(found, key=lambda detection: -detection.score)[:MAX_DETECTIONS]
+        for box, score in _cluster_votes(boxes, probabilities[rows, columns]):
+            detections.append(Detection(box, score, name))
+    return _best_first(detections)[:MAX_DETECTIONS]
 
 
 def boxes_from_yolo(output: Array, names: Sequence[str]) -> list[Detection]:
-    """YOLO11's (4 + C, N): centres, sizes and a score for each category."""
-    scores = output[4:].max(axis=0)
-    kept = output[:, scores > 0.1].T
-    found = [
-        Detection(
-            np.concatenate([row[:2] - row[2:4] / 2, row[:2] + row[2:4] / 2]),
-            float(row[4:].max()),
-            names[row[4:].argmax()],
-        )
-        for row in kept
-    ]
-    return box_nms(found, 0.6)
+    """The detections in YOLO11's output (4 + C, N): centres, sizes and each category's score."""
+    is_likely = output[4:].max(axis=0) > _YOLO_MIN_SCORE
+    detections = []
+    for row in output[:, is_likely].T:
+        centre = row[:2]
+        size = row[2:4]
+        scores = row[4:]
+        box = np.concatenate([centre - size / 2, centre + size / 2])
+        detections.append(Detection(box, float(scores.max()), names[scores.argmax()]))
+    return box_nms(detections, _YOLO_NMS_IOU)
 
 
 def box_nms(detections: Sequence[Detection], overlap: float) -> list[Detection]:
-    """The best first, without those whose box overlaps a better one's by more than `overlap`."""
+    """The detections, the best first, without those whose IoU with a better is over `overlap`."""
     kept: list[Detection] = []
-    for detection in sorted(detections, key=lambda detection: -detection.score):
-        boxes = np.array([other.box for other in kept]).reshape(-1, 4)
-        if len(kept) < MAX_DETECTIONS and not (box_iou(detection.box[None], boxes) > overlap).any():
+    for detection in _best_first(detections):
+        if len(kept) == MAX_DETECTIONS:
+            break
+        better_boxes = np.array([other.box for other in kept]).reshape(-1, 4)
+        if not (box_iou(detection.box[None], better_boxes) > overlap).any():
             kept.append(detection)
     return kept
 
 
 def box_iou(a: Array, b: Array) -> Array:
-    """(N, M) for boxes (N, 4) and (M, 4)."""
-    sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
-    shared = sides.clip(0).prod(axis=2)
-    areas = (a[:, 2:] - a[:, :2]).prod(axis=1)[:, None] + (b[:, 2:] - b[:, :2]).prod(axis=1)
-    return shared / (areas - shared).clip(1e-9)
+    """The intersection over union (N, M) of boxes (N, 4) and (M, 4)."""
+    low = np.maximum(a[:, None, :2], b[:, :2])
+    high = np.minimum(a[:, None, 2:], b[:, 2:])
+    intersection = (high - low).clip(0).prod(axis=2)
+    union = _box_areas(a)[:, None] + _box_areas(b) - intersection
+    return intersection / union.clip(1e-9)
 
 
 def sigmoid(logits: Array) -> Array:
+    """The logistic function, in a form that cannot overflow."""
     return 0.5 + 0.5 * np.tanh(logits / 2)
+
+
+def _cluster_votes(boxes: Array, weights: Array) -> Iterator[tuple[Array, float]]:
+    """The mean box and the score of each cluster among the voted boxes (N, 4)."""
+    iou = box_iou(boxes, boxes)
+    is_free = np.ones(len(boxes), bool)
+    # The box that most cells agree on goes first, and takes its voters with it.
+    for seed in np.argsort(-(iou**2) @ weights):
+        if not is_free[seed]:
+            continue
+        voters = is_free & (iou[seed] > _SAME_BOX_IOU)
+        voters[seed] = True
+        is_free &= ~voters
+        box = np.average(boxes[voters], axis=0, weights=weights[voters] * iou[seed, voters] + 1e-9)
+
+        # A real fruit has about as many voters as its box's diagonal has cells.
+        diagonal = float(np.hypot(*(box[2:] - box[:2])))
+        expected_voters = max(_MIN_EXPECTED_VOTERS, round(diagonal / STRIDE))
+        strongest_votes = np.sort(weights[voters])[-expected_voters:]
+        yield box, float(strongest_votes.sum() / expected_voters)
+
+
+def _best_first(detections: Sequence[Detection]) -> list[Detection]:
+    return sorted(detections, key=lambda detection: -detection.score)
+
+
+def _box_areas(boxes: Array) -> Array:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+
+
+def _padded(length: int) -> int:
+    return max(_MIN_INPUT_SIDE, math.ceil(length / _INPUT_MULTIPLE) * _INPUT_MULTIPLE)

@@ -1,5 +1,6 @@
 """Pinhole cameras with OpenCV's axes, and pixel centres on integers."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +9,28 @@ from ..arrays import Array
 from ..errors import PlantPoseError
 from .transforms import from_Rt, rotation_about, rotation_between
 
+MIN_SIDE = 4
 MAX_SIDE = 16384
+
+OPTICAL_AXIS = np.array([0.0, 0.0, 1.0])
 
 
 @dataclass(frozen=True)
 class Camera:
+    """The intrinsics of a pinhole camera without distortion.
+
+    Its frame has OpenCV's axes: X points right, Y down and Z forward. A pixel is (x, y), and the
+    centre of the top left one is (0, 0).
+
+    Attributes:
+        fx: The horizontal focal length, in pixels.
+        fy: The vertical focal length, in pixels.
+        cx: The principal point's x, in pixels.
+        cy: The principal point's y, in pixels.
+        width: The image's width, in pixels.
+        height: The image's height, in pixels.
+    """
+
     fx: float
     fy: float
     cx: float
@@ -23,79 +41,127 @@ class Camera:
     def __post_init__(self) -> None:
         if not np.isfinite(self.K).all() or min(self.fx, self.fy) <= 0:
             raise PlantPoseError("A camera needs positive fx and fy, and finite cx and cy.")
-        if min(self.width, self.height) < 4 or max(self.width, self.height) > MAX_SIDE:
-            raise PlantPoseError(f"A camera's width and height must be 4 to {MAX_SIDE} pixels.")
+        if min(self.size) < MIN_SIDE or max(self.size) > MAX_SIDE:
+            raise PlantPoseError(
+                f"A camera's width and height must be {MIN_SIDE} to {MAX_SIDE} pixels."
+            )
+
+    def __repr__(self) -> str:
+        return (
+            f"Camera(fx={self.fx:g}, fy={self.fy:g}, cx={self.cx:g}, cy={self.cy:g}, "
+            f"width={self.width}, height={self.height})"
+        )
 
     @classmethod
     def from_matrix(cls, K: Array, width: int, height: int) -> "Camera":
-        return cls(float(K[0, 0]), float(K[1, 1]), float(K[0, 2]), float(K[1, 2]), width, height)
+        """The camera with the intrinsic matrix `K` (3, 3), in pixels. Skew is ignored."""
+        return cls(
+            fx=float(K[0, 0]),
+            fy=float(K[1, 1]),
+            cx=float(K[0, 2]),
+            cy=float(K[1, 2]),
+            width=width,
+            height=height,
+        )
 
     @classmethod
     def centred(cls, focal: float, width: int, height: int) -> "Camera":
-        return cls(focal, focal, (width - 1) / 2, (height - 1) / 2, width, height)
+        """A camera with square pixels and a central principal point. `focal` is in pixels."""
+        return cls(
+            fx=focal, fy=focal, cx=(width - 1) / 2, cy=(height - 1) / 2, width=width, height=height
+        )
 
     @property
     def K(self) -> Array:
+        """The intrinsic matrix (3, 3), in pixels."""
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
 
     @property
     def size(self) -> tuple[int, int]:
+        """The image's width and height, in pixels."""
         return self.width, self.height
 
     def project(self, points: Array) -> Array:
-        """Pixels (..., 2) of points (..., 3) in the camera's frame."""
+        """The pixels (..., 2) of points (..., 3) in the camera's frame."""
         # An axis at a time, since NumPy broadcasts slowly over rows of two.
-        x, y, z = points[..., 0], points[..., 1], points[..., 2]
+        z = points[..., 2]
         pixels = np.empty((*z.shape, 2))
-        pixels[..., 0], pixels[..., 1] = x / z * self.fx + self.cx, y / z * self.fy + self.cy
+        pixels[..., 0] = points[..., 0] / z * self.fx + self.cx
+        pixels[..., 1] = points[..., 1] / z * self.fy + self.cy
         return pixels
 
     def rays(self, pixels: Array) -> Array:
-        """The points (..., 3) at depth 1 behind pixels (..., 2)."""
+        """The points (..., 3) with z = 1 that project to pixels (..., 2)."""
         xy = (pixels - (self.cx, self.cy)) / (self.fx, self.fy)
         return np.concatenate([xy, np.ones_like(xy[..., :1])], axis=-1)
 
     def resized(self, width: int, height: int) -> "Camera":
-        """The same view at another resolution."""
-        sx, sy = width / self.width, height / self.height
-        cx, cy = (self.cx + 0.5) * sx - 0.5, (self.cy + 0.5) * sy - 0.5
-        return Camera(self.fx * sx, self.fy * sy, cx, cy, width, height)
+        """The camera with the same field of view at another resolution."""
+        scale_x = width / self.width
+        scale_y = height / self.height
+        return Camera(
+            fx=self.fx * scale_x,
+            fy=self.fy * scale_y,
+            cx=(self.cx + 0.5) * scale_x - 0.5,
+            cy=(self.cy + 0.5) * scale_y - 0.5,
+            width=width,
+            height=height,
+        )
 
     def subsampled(self, step: int) -> "Camera":
         """The camera of `image[::step, ::step]`."""
-        size = (max(4, -(-side // step)) for side in (self.width, self.height))
-        return Camera(self.fx / step, self.fy / step, self.cx / step, self.cy / step, *size)
+        return Camera(
+            fx=self.fx / step,
+            fy=self.fy / step,
+            cx=self.cx / step,
+            cy=self.cy / step,
+            width=max(MIN_SIDE, math.ceil(self.width / step)),
+            height=max(MIN_SIDE, math.ceil(self.height / step)),
+        )
 
     def cloud(self, depth: Array) -> Array:
-        """The points (N, 3) of a depth image that has 0 for no reading."""
+        """The points (N, 3) of a depth image (H, W) in the camera's frame, in the depth's units.
+
+        The image holds Z, with 0 for no reading.
+        """
         rows, columns = np.nonzero(depth)
         return self.rays(np.column_stack([columns, rows])) * depth[rows, columns, None]
 
     def box(self, points: Array) -> Array:
-        """The box (x0, y0, x1, y1) around the projection of points (N, 3)."""
+        """The box (x0, y0, x1, y1) in pixels around points (N, 3) in the camera's frame."""
         pixels = self.project(points)
         return np.concatenate([pixels.min(axis=0), pixels.max(axis=0)])
 
 
+def normalised_coordinates(points: Array) -> Array:
+    """The projections (N, 2) onto the plane z = 1 of points (N, 3) in a camera's frame."""
+    return points[:, :2] / points[:, 2:]
+
+
 def look_at(eye: Array, target: Array, roll: float = 0.0) -> Array:
-    """`T_world_camera` for a camera at `eye`, upright about world Z before the roll."""
+    """`T_world_camera` for a camera at `eye`, upright about world Z before the roll in radians."""
     forward = (target - eye) / np.linalg.norm(target - eye)
     heading = np.arctan2(forward[1], forward[0])
     right = np.array([np.sin(heading), -np.cos(heading), 0])
-    R = np.column_stack([right, np.cross(forward, right), forward])
-    return from_Rt(R @ rotation_about([0, 0, roll]), eye)
+    down = np.cross(forward, right)
+    R_world_camera = np.column_stack([right, down, forward]) @ rotation_about([0, 0, roll])
+    return from_Rt(R_world_camera, eye)
 
 
 def aim(
     camera: Camera, box: Array, side: int, margin: float, roll: float = 0.0
 ) -> tuple[Camera, Array]:
-    """A square camera in the same place, turned to a box (x0, y0, x1, y1), and `R_camera_crop`.
+    """A virtual camera in the same place that points at a box, and its `R_camera_crop`.
 
-    The circle through the box's corners, grown by `margin`, touches the new picture's edges.
+    The box is (x0, y0, x1, y1) in pixels. The new image is a square of `side` pixels, whose edges
+    touch the circle through the box's corners once that is scaled by `margin`.
     """
-    corners = camera.rays(box[[[0, 1], [2, 1], [0, 3], [2, 3]]])
-    corners /= np.linalg.norm(corners, axis=1, keepdims=True)
-    R = rotation_between(np.array([0.0, 0, 1]), corners.sum(axis=0)) @ rotation_about([0, 0, roll])
-    turned = corners @ R
-    radius = np.mean(np.linalg.norm(turned[:, :2], axis=1) / turned[:, 2]) * margin
-    return Camera.centred(float(side / 2 / radius), side, side), R
+    x0, y0, x1, y1 = box
+    corner_rays = camera.rays(np.array([[x0, y0], [x1, y0], [x0, y1], [x1, y1]]))
+    corner_rays /= np.linalg.norm(corner_rays, axis=1, keepdims=True)
+    R_to_box = rotation_between(OPTICAL_AXIS, corner_rays.sum(axis=0))
+    R_camera_crop = R_to_box @ rotation_about([0, 0, roll])
+
+    in_crop = corner_rays @ R_camera_crop
+    radius = np.mean(np.linalg.norm(in_crop[:, :2], axis=1) / in_crop[:, 2]) * margin
+    return Camera.centred(float(side / 2 / radius), side, side), R_camera_crop

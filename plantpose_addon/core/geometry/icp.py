@@ -9,40 +9,68 @@ from scipy.spatial.transform import Rotation
 from ..arrays import Array
 from .pointcloud import PointCloud, point_to_disc
 
+# A neighbour may be this share farther than the nearest one, which makes the search quicker.
+_SEARCH_TOLERANCE = 0.5
+# Levenberg damping, as a share of the Hessian's trace.
+_DAMPING = 1e-3
+
 
 def multistart_icp(
     source: Array, target: PointCloud, starts: Array, reaches: Array, spacing: float
 ) -> tuple[Array, Array]:
-    """Each of the poses `T_target_source` (H, 4, 4) after a round of ICP for each of `reaches`.
+    """Refines several poses by point-to-disc ICP with a Geman-McClure kernel.
 
-    `source` is (N, 3), or (H, N, 3) with points for each start. Pairs farther apart than a round's
-    reach fade out. It also returns each point's last distance (H, N).
+    Args:
+        source: The points (N, 3), or (H, N, 3) to give each start its own.
+        target: The surface to move them onto.
+        starts: The initial poses `T_target_source` (H, 4, 4).
+        reaches: The kernel's scale in each iteration. Pairs that are farther apart fade out.
+        spacing: The radius of the disc that each of the target's points stands for.
+
+    Returns:
+        The poses (H, 4, 4), and each point's distance (H, N) before the last step.
     """
-    tree, T = KDTree(target.points), starts.copy()
-    for reach in reaches:
-        moved = source @ T[:, :3, :3].transpose(0, 2, 1) + T[:, None, :3, 3]
-        nearest = target[tree.query(moved.reshape(-1, 3), eps=0.5)[1]]
-        gaps = point_to_disc(nearest.points - moved.reshape(-1, 3), nearest.normals, spacing)
-        distances = np.linalg.norm(gaps, axis=1).reshape(moved.shape[:2])
-        rows = gaps.reshape(moved.shape) / distances.clip(1e-12)[..., None]
-        centre = moved.mean(axis=1, keepdims=True)
-        radius = np.sqrt(np.mean((moved - centre) ** 2)) + 1e-12
-        J = np.concatenate([np.cross((moved - centre) / radius, rows), rows], axis=2)
-        weighed = (J / (1 + (distances[..., None] / reach) ** 2) ** 2).transpose(0, 2, 1)
-        normal = weighed @ J
-        damping = 1e-3 * np.trace(normal, axis1=1, axis2=2)[:, None, None] + 1e-9
-        step = np.linalg.solve(normal + damping * np.eye(6), weighed @ distances[..., None])[..., 0]
-        R = Rotation.from_rotvec(step[:, :3] / radius).as_matrix()
-        T[:, :3, 3] -= centre[:, 0]
-        T[:, :3] = R @ T[:, :3]
-        T[:, :3, 3] += centre[:, 0] + step[:, 3:]
-    return T, distances
+    tree = KDTree(target.points)
+    poses = starts.copy()
+    for kernel_scale in reaches:
+        moved = source @ poses[:, :3, :3].transpose(0, 2, 1) + poses[:, None, :3, 3]
+        queries = moved.reshape(-1, 3)
+        _, indices = tree.query(queries, eps=_SEARCH_TOLERANCE)
+        nearest = target[indices]
+        residuals = point_to_disc(nearest.points - queries, nearest.normals, spacing)
+        distances = np.linalg.norm(residuals, axis=1).reshape(moved.shape[:2])
+        directions = residuals.reshape(moved.shape) / distances.clip(1e-12)[..., None]
+
+        centres = moved.mean(axis=1, keepdims=True)
+        R, t = _gauss_newton_step(moved - centres, directions, distances, kernel_scale)
+        poses[:, :3, 3] -= centres[:, 0]
+        poses[:, :3] = R @ poses[:, :3]
+        poses[:, :3, 3] += centres[:, 0] + t
+    return poses, distances
 
 
 def distinct_poses(poses: Array, apart: Callable[[Array, Array], bool], count: int) -> list[int]:
-    """The indices of the first `count` poses that are `apart` from all kept before them."""
+    """The indices of the first `count` poses (H, 4, 4) that are `apart` from all kept before."""
     kept: list[int] = []
     for index, T in enumerate(poses):
         if len(kept) < count and all(apart(T, poses[other]) for other in kept):
             kept.append(index)
     return kept
+
+
+def _gauss_newton_step(
+    centred: Array, directions: Array, distances: Array, kernel_scale: float
+) -> tuple[Array, Array]:
+    """The rotations (H, 3, 3) about the origin and the translations (H, 3) of one iteration.
+
+    Each of the points (H, N, 3) should move by its distance (H, N) along its direction (H, N, 3).
+    """
+    # Dividing by the radius lets one damping serve both rotation and translation.
+    radius = np.sqrt(np.mean(centred**2)) + 1e-12
+    J = np.concatenate([np.cross(centred / radius, directions), directions], axis=2)
+    inverse_weights = (1 + (distances[..., None] / kernel_scale) ** 2) ** 2
+    JtW = (J / inverse_weights).transpose(0, 2, 1)
+    hessian = JtW @ J
+    damping = _DAMPING * np.trace(hessian, axis1=1, axis2=2)[:, None, None] + 1e-9
+    step = np.linalg.solve(hessian + damping * np.eye(6), JtW @ distances[..., None])[..., 0]
+    return Rotation.from_rotvec(step[:, :3] / radius).as_matrix(), step[:, 3:]

@@ -7,15 +7,23 @@ import numpy as np
 from ..arrays import Array
 from .camera import Camera
 from .mesh import Mesh
+from .silhouette import signed_areas
 
+# The near clipping plane, in metres.
 NEAR = 1e-3
+
+_NO_FACE = -1
+_MIN_AREA_PX = 1e-14
+# Each span is widened by this, to close the cracks that rounding would leave along shared edges.
+_SPAN_PADDING_PX = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
 class Raster:
-    """The window of a picture that a mesh covers, with its top left pixel at (x, y).
+    """The window of an image that a mesh covers, with its top left pixel at (x, y).
 
-    `depth` is Z, infinite off the mesh. `face` is the nearest triangle's index, -1 off the mesh.
+    `depth` (h, w) is Z, and is infinite off the mesh. `face` (h, w) is the nearest triangle's
+    index, and is -1 off the mesh.
     """
 
     x: int
@@ -25,92 +33,132 @@ class Raster:
 
     @property
     def mask(self) -> Array:
+        """Which of the window's pixels (h, w) the mesh covers."""
         return self.face >= 0
 
+    def window_of(self, image: Array) -> Array:
+        """A view of this window in a whole image. The raster must have no overscan."""
+        height, width = self.face.shape
+        return image[self.y : self.y + height, self.x : self.x + width]
+
     def in_frame(self, values: Array, camera: Camera, fill: float = 0) -> Array:
-        """Values of this window's shape, placed in the camera's whole picture."""
-        frame = np.full((camera.height, camera.width, *values.shape[2:]), fill, dtype=values.dtype)
-        part = values[max(-self.y, 0) :, max(-self.x, 0) :]
-        window = frame[max(self.y, 0) :, max(self.x, 0) :][: part.shape[0], : part.shape[1]]
-        window[:] = part[: window.shape[0], : window.shape[1]]
-        return frame
+        """The camera's whole image (H, W, ...), with values (h, w, ...) in this window."""
+        image = np.full((camera.height, camera.width, *values.shape[2:]), fill, dtype=values.dtype)
+        # With overscan, the window may reach beyond the image on any side.
+        source = values[max(-self.y, 0) :, max(-self.x, 0) :]
+        target = image[max(self.y, 0) :, max(self.x, 0) :]
+        height = min(source.shape[0], target.shape[0])
+        width = min(source.shape[1], target.shape[1])
+        target[:height, :width] = source[:height, :width]
+        return image
 
 
 def rasterise(mesh: Mesh, camera: Camera, overscan: int = 0) -> Raster:
-    """Draw a mesh given in the camera's frame, on a canvas `overscan` frames wider on each side.
+    """Draws a mesh given in the camera's frame, on a canvas `overscan` images wider on each side.
 
     Triangles that reach behind the camera are left out.
     """
-    z = mesh.vertices[:, 2]
-    pixels = camera.project(np.column_stack([mesh.vertices[:, :2], z.clip(NEAR)]))
-    x, y, w = (values[mesh.faces.T] for values in (*pixels.T, 1 / z.clip(NEAR)))
-    area = (x[1] - x[0]) * (y[2] - y[0]) - (x[2] - x[0]) * (y[1] - y[0])
-    drawn = (w.max(axis=0) < 1 / NEAR) & (np.abs(area) > 1e-14)
+    z = mesh.vertices[:, 2].clip(NEAR)
+    pixels = camera.project(np.column_stack([mesh.vertices[:, :2], z]))
+    # The corners' pixels and inverse depths, each (3, F).
+    x = pixels[:, 0][mesh.faces.T]
+    y = pixels[:, 1][mesh.faces.T]
+    w = (1 / z)[mesh.faces.T]
+    areas = signed_areas(x, y)
+    is_drawn = (w.max(axis=0) < 1 / NEAR) & (np.abs(areas) > _MIN_AREA_PX)
 
-    face, row = _integers_between(y.min(axis=0), y.max(axis=0), camera.height, overscan, drawn)
-    left, right = _row_span(x[:, face], y[:, face], row)
-    span, column = _integers_between(left, right, camera.width, overscan)
-    if not len(span):
-        return Raster(0, 0, np.full((1, 1), np.inf), np.full((1, 1), -1))
-    face, row = face[span], row[span]
-
-    # Inverse depth is linear in the picture.
-    area = np.where(drawn, area, 1)
-    slope_x = ((w[1] - w[0]) * (y[2] - y[0]) - (w[2] - w[0]) * (y[1] - y[0])) / area
-    slope_y = ((w[2] - w[0]) * (x[1] - x[0]) - (w[1] - w[0]) * (x[2] - x[0])) / area
-    nearness = (
-        w[0][face] + slope_x[face] * (column - x[0][face]) + slope_y[face] * (row - y[0][face])
+    # One span for each row of each face, and then one fragment for each pixel of each span.
+    span_faces, span_rows = _integers_between(
+        y.min(axis=0), y.max(axis=0), size=camera.height, overscan=overscan, keep=is_drawn
     )
+    left, right = _span_ends(x[:, span_faces], y[:, span_faces], span_rows)
+    spans, columns = _integers_between(left, right, size=camera.width, overscan=overscan)
+    if not len(spans):
+        return Raster(x=0, y=0, depth=np.full((1, 1), np.inf), face=np.full((1, 1), _NO_FACE))
+    faces = span_faces[spans]
+    rows = span_rows[spans]
 
-    x0, y0 = int(column.min()), int(row.min())
-    shape = (int(row.max()) - y0 + 1, int(column.max()) - x0 + 1)
-    flat = (row - y0) * shape[1] + column - x0
-    nearest = np.zeros(shape[0] * shape[1])
-    np.maximum.at(nearest, flat, nearness)
-    wins = nearness == nearest[flat]
-    faces = np.full(nearest.shape, -1)
-    faces[flat[wins]] = face[wins]
-    with np.errstate(divide="ignore"):
-        return Raster(x0, y0, (1 / nearest).reshape(shape), faces.reshape(shape))
+    # Inverse depth is linear in the image, so Cramer's rule gives its slopes on each face.
+    areas = np.where(is_drawn, areas, 1)
+    slope_x = signed_areas(w, y) / areas
+    slope_y = signed_areas(x, w) / areas
+    inverse_depths = (
+        w[0][faces]
+        + slope_x[faces] * (columns - x[0][faces])
+        + slope_y[faces] * (rows - y[0][faces])
+    )
+    return _z_buffer(rows, columns, faces, inverse_depths)
 
 
 def depth_image(mesh: Mesh, camera: Camera) -> Array:
-    """Z for the whole picture, infinite off the mesh."""
-    patch = rasterise(mesh, camera)
-    return patch.in_frame(patch.depth, camera, np.inf)
+    """The Z (H, W) of a mesh given in the camera's frame, which is infinite off the mesh."""
+    raster = rasterise(mesh, camera)
+    return raster.in_frame(raster.depth, camera, fill=np.inf)
 
 
 def interpolate(values: Array, mesh: Mesh, camera: Camera, patch: Raster) -> Array:
-    """Per-vertex values (N, C) at each pixel of the mesh's patch, 0 off the mesh."""
+    """Per-vertex values (N, C) at each pixel (h, w, C) of the mesh's raster, and 0 off the mesh."""
     rows, columns = np.nonzero(patch.mask)
     rays = camera.rays(np.column_stack([columns + patch.x, rows + patch.y]))
-    corners = mesh.faces[patch.face[rows, columns]]
-    a = mesh.vertices[corners]
-    weights = np.einsum("nd,ncd->nc", rays, np.cross(np.roll(a, 1, axis=1), np.roll(a, 2, axis=1)))
-    result = np.zeros((*patch.mask.shape, values.shape[1]))
+    triangles = mesh.faces[patch.face[rows, columns]]
+    corners = mesh.vertices[triangles]
+    # A corner's perspective-correct weight is the volume that the ray spans with the other two.
+    opposite_planes = np.cross(np.roll(corners, 1, axis=1), np.roll(corners, 2, axis=1))
+    weights = np.einsum("nd,ncd->nc", rays, opposite_planes)
     weights /= weights.sum(axis=1, keepdims=True)
-    result[rows, columns] = np.einsum("nc,ncd->nd", weights, values[corners])
+
+    result = np.zeros((*patch.mask.shape, values.shape[1]))
+    result[rows, columns] = np.einsum("nc,ncd->nd", weights, values[triangles])
     return result
 
 
+def _z_buffer(rows: Array, columns: Array, faces: Array, inverse_depths: Array) -> Raster:
+    """The nearest fragment at each pixel. Each argument has one entry for each fragment."""
+    left = int(columns.min())
+    top = int(rows.min())
+    width = int(columns.max()) - left + 1
+    height = int(rows.max()) - top + 1
+    pixel_of = (rows - top) * width + columns - left
+
+    nearest = np.zeros(height * width)
+    np.maximum.at(nearest, pixel_of, inverse_depths)
+    is_nearest = inverse_depths == nearest[pixel_of]
+    face = np.full(height * width, _NO_FACE)
+    face[pixel_of[is_nearest]] = faces[is_nearest]
+    with np.errstate(divide="ignore"):
+        depth = 1 / nearest
+    return Raster(
+        x=left, y=top, depth=depth.reshape(height, width), face=face.reshape(height, width)
+    )
+
+
 def _integers_between(
-    low: Array, high: Array, size: int, overscan: int, keep: Array | bool = True
+    low: Array, high: Array, *, size: int, overscan: int, keep: Array | None = None
 ) -> tuple[Array, Array]:
-    """Every integer on the canvas in each interval, as (interval's index, integer)."""
-    start, end = -overscan * size, (overscan + 1) * size
-    first = np.ceil(low).clip(start, end).astype(int)
-    counts = (np.floor(high + 1).clip(start, end).astype(int) - first).clip(0) * keep
-    index = np.repeat(np.arange(len(counts)), counts)
-    return index, np.arange(len(index)) + (first - np.cumsum(counts) + counts)[index]
+    """Every integer on the canvas in each closed interval, as the intervals' indices and values.
+
+    If `keep` is given, the intervals where it is false are skipped.
+    """
+    canvas_start = -overscan * size
+    canvas_stop = (overscan + 1) * size
+    starts = np.ceil(low).clip(canvas_start, canvas_stop).astype(int)
+    stops = np.floor(high + 1).clip(canvas_start, canvas_stop).astype(int)
+    counts = (stops - starts).clip(0)
+    if keep is not None:
+        counts = np.where(keep, counts, 0)
+    intervals = np.repeat(np.arange(len(counts)), counts)
+    counts_before = np.cumsum(counts) - counts
+    return intervals, np.arange(len(intervals)) + (starts - counts_before)[intervals]
 
 
-def _row_span(x: Array, y: Array, row: Array) -> tuple[Array, Array]:
-    """Where triangles with corners x, y (3, N) start and end on their rows (N,)."""
-    next_x, next_y = np.roll(x, 1, axis=0), np.roll(y, 1, axis=0)
+def _span_ends(x: Array, y: Array, rows: Array) -> tuple[Array, Array]:
+    """Where triangles with corners x and y (3, N) start and end on their rows (N,)."""
+    next_x = np.roll(x, 1, axis=0)
+    next_y = np.roll(y, 1, axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        share = (row - y) / (next_y - y)
-        crossing = x + share * (next_x - x)
-    crosses = (share >= 0) & (share <= 1)
-    # The slack closes the cracks that rounding would leave along shared edges.
-    left = np.where(crosses, crossing, np.inf).min(axis=0) - 1e-9
-    return left, np.where(crosses, crossing, -np.inf).max(axis=0) + 1e-9
+        along_edge = (rows - y) / (next_y - y)
+        crossings = x + along_edge * (next_x - x)
+    crosses_row = (along_edge >= 0) & (along_edge <= 1)
+    left = np.where(crosses_row, crossings, np.inf).min(axis=0)
+    right = np.where(crosses_row, crossings, -np.inf).max(axis=0)
+    return left - _SPAN_PADDING_PX, right + _SPAN_PADDING_PX
