@@ -26,6 +26,7 @@ from plantpose_addon.pipeline.predict import predict
 
 CAMERA = Camera.centred(400.0, 320, 240)
 POSE = from_Rt(rotation_about([0, 0, 0.4]) @ rotation_about([2.9, 0, 0]), [0.03, -0.02, 0.5])
+YCB_BANANA = 10
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +38,20 @@ def iou(a, b):
     return (a & b).sum() / (a | b).sum()
 
 
+def mask_of(mesh, camera=CAMERA):
+    return np.isfinite(depth_image(mesh, camera))
+
+
+def angle_deg(T_first, T_second):
+    return np.degrees(rotation_angle(invert(T_first) @ T_second))
+
+
 def test_the_shipped_models_are_small_and_know_the_preset(banana, predictor):
-    sizes = {f.name: sum(path.stat().st_size for path in f.rglob("*")) for f in SHIPPED.iterdir()}
-    assert sizes["banana"] + sizes["detector"] <= 25e6 and sum(sizes.values()) <= 45e6
+    sizes = {}
+    for folder in SHIPPED.iterdir():
+        sizes[folder.name] = sum(path.stat().st_size for path in folder.rglob("*"))
+    assert sizes["banana"] + sizes["detector"] <= 25e6
+    assert sum(sizes.values()) <= 45e6
     assert np.allclose(predictor.model.categories[0].mesh.vertices, banana.mesh.vertices, atol=1e-6)
 
 
@@ -51,35 +63,36 @@ def test_a_far_banana_is_found_once(banana, predictor):
 
 
 def test_the_command_writes_every_output(photo, banana, tmp_path):
-    (tmp_path / "000007/rgb").mkdir(parents=True)
-    Image.fromarray(photo).save(tmp_path / "000007/rgb/000003.PNG")
-    (tmp_path / "camera.json").write_bytes(json_bytes(CAMERA))
+    photos = tmp_path / "000007/rgb"
+    photos.mkdir(parents=True)
+    Image.fromarray(photo).save(photos / "000003.PNG")
+    camera_file = tmp_path / "camera.json"
+    camera_file.write_bytes(json_bytes(CAMERA))
     out = tmp_path / "out"
-    assert (
-        main(
-            [
-                "predict",
-                str(tmp_path / "000007/rgb"),
-                "--camera",
-                str(tmp_path / "camera.json"),
-                "--out",
-                str(out),
-            ]
-        )
-        == 0
-    )
+    assert main(["predict", str(photos), "--camera", str(camera_file), "--out", str(out)]) == 0
+
     (image,) = read_predictions(out).images
     (fruit,) = image.fruit
-    T, mesh = np.array(fruit.T_camera_fruit), read_mesh(out / "meshes/000003_0.ply")
-    assert np.degrees(rotation_angle(invert(POSE) @ T)) < 25 and not image.distance_is_approximate
-    assert np.allclose(
-        mesh.vertices, banana.instance(np.array(fruit.offsets)).moved(T).vertices, atol=1e-6
-    )
-    assert iou(np.isfinite(depth_image(mesh, CAMERA)), (photo != 170).any(axis=2)) > 0.9
+    T = np.array(fruit.T_camera_fruit)
+    assert angle_deg(POSE, T) < 25
+    assert not image.distance_is_approximate
+
+    mesh = read_mesh(out / "meshes/000003_0.ply")
+    rebuilt = banana.instance(np.array(fruit.offsets)).moved(T)
+    assert np.allclose(mesh.vertices, rebuilt.vertices, atol=1e-6)
+    assert iou(mask_of(mesh), (photo != 170).any(axis=2)) > 0.9
     assert Image.open(out / "overlays/000003.jpg").size == (320, 240)
+
     (row,) = csv.DictReader((out / "results.csv").read_text().splitlines())
     assert (row["scene_id"], row["im_id"], row["obj_id"]) == ("7", "3", "1")
     assert np.allclose(np.array(row["t"].split(), float), T[:3, 3] * 1000)
+
+
+def test_the_outcome_prints_its_counts(photo, tmp_path):
+    Image.fromarray(photo).save(tmp_path / "a.png")
+    (tmp_path / "broken.jpg").write_bytes(b"\xff\xd8\xff")
+    outcome = predict(tmp_path, tmp_path / "out")
+    assert repr(outcome) == "<Outcome: images=1, fruit=1, failures=1>"
 
 
 def test_a_blank_photo_has_no_fruit(predictor):
@@ -88,19 +101,18 @@ def test_a_blank_photo_has_no_fruit(predictor):
 
 def test_a_distorted_or_larger_photo_gives_the_same_pose(photo, predictor):
     lens = Lens(CAMERA, (-0.3, 0.0))
-    pixels = straight = np.stack(np.meshgrid(np.arange(320.0), np.arange(240.0)), axis=-1)
+    pixels = np.stack(np.meshgrid(np.arange(320.0), np.arange(240.0)), axis=-1)
+    undistorted = pixels
     for _ in range(30):
-        straight = straight + pixels - lens.distort(straight)
-    x, y = np.rint(straight).astype(int).transpose(2, 0, 1)
-    bent = photo[y.clip(0, 239), x.clip(0, 319)]
+        undistorted = undistorted + pixels - lens.distort(undistorted)
+    x, y = np.rint(undistorted).astype(int).transpose(2, 0, 1)
+    distorted = photo[y.clip(0, 239), x.clip(0, 319)]
     large = np.asarray(Image.fromarray(photo).resize((1920, 1440), Image.Resampling.BICUBIC))
+
     (plain,) = predictor(photo, CAMERA)
-    outline = np.isfinite(depth_image(plain.mesh(), CAMERA))
-    for found in (predictor(bent, lens), predictor(large, CAMERA)):
-        assert (
-            len(found) == 1
-            and iou(np.isfinite(depth_image(found[0].mesh(), CAMERA)), outline) > 0.93
-        )
+    for found in (predictor(distorted, lens), predictor(large, CAMERA)):
+        assert len(found) == 1
+        assert iou(mask_of(found[0].mesh()), mask_of(plain.mesh())) > 0.93
 
 
 def test_same_names_bad_files_and_a_second_run_lose_nothing(photo, tmp_path, capsys):
@@ -128,7 +140,8 @@ def test_same_names_bad_files_and_a_second_run_lose_nothing(photo, tmp_path, cap
 
 
 def test_the_users_boxes_replace_detection(photo, predictor, banana):
-    twice, camera = np.hstack([photo, photo]), Camera.centred(400.0, 640, 240)
+    twice = np.hstack([photo, photo])
+    camera = Camera.centred(400.0, width=640, height=240)
     box = CAMERA.box(banana.mesh.moved(POSE).vertices)
     assert len(predictor(twice, camera)) == 2
     (found,) = predictor(twice, camera, [box + np.array([320, 0, 320, 0])])
@@ -143,11 +156,10 @@ def test_each_frame_of_a_video_is_predicted(photo, tmp_path):
 
     with av.open(tmp_path / "clip.MP4", "w") as video:
         stream = video.add_stream("mpeg4", rate=5, width=320, height=240, bit_rate=2_000_000)
-        for frame in [
-            *(av.VideoFrame.from_ndarray(p) for p in (photo, np.full_like(photo, 170))),
-            None,
-        ]:
-            video.mux(stream.encode(frame))
+        for pixels in (photo, np.full_like(photo, 170)):
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        # Encoding nothing flushes the encoder.
+        video.mux(stream.encode(None))
     images = predict(tmp_path / "clip.MP4", tmp_path / "out").images
     assert [(image.name, len(image.fruit)) for image in images] == [
         ("clip-000000", 1),
@@ -157,15 +169,17 @@ def test_each_frame_of_a_video_is_predicted(photo, tmp_path):
 
 def test_the_banana_in_a_real_frame_is_found_and_depth_settles_it(predictor):
     frame = open_ground_truth(shared("frames/ycb-video")).frames[0]
-    (placed,) = (placed for placed in frame.objects if placed.thing.number == 10)
-    photo, scan = frame.shot.open(), placed.thing.mesh()
+    (instance,) = (each for each in frame.objects if each.thing.number == YCB_BANANA)
+    photo = frame.shot.open()
     refined = predictor(photo)[0]
-    truth = placed.T_camera_model @ Aligner(scan, refined.category, 1.0).finish("rigid").T
-    assert np.degrees(rotation_angle(invert(truth) @ refined.unrefined.T_camera_fruit)) < 25
-    label = np.asarray(Image.open(str(frame.shot.photo).replace("color", "label"))) == 10
-    assert iou(np.isfinite(depth_image(refined.unrefined.mesh(), photo.camera)), label) > 0.8
-    assert np.degrees(rotation_angle(invert(truth) @ refined.T_camera_fruit)) < 10
-    assert np.linalg.norm(truth[:3, 3] - refined.T_camera_fruit[:3, 3]) < 0.006
+    alignment = Aligner(instance.thing.mesh(), refined.category, 1.0).finish("rigid")
+    T_true = instance.T_camera_model @ alignment.T
+
+    assert angle_deg(T_true, refined.unrefined.T_camera_fruit) < 25
+    labels = np.asarray(Image.open(str(frame.shot.photo).replace("color", "label")))
+    assert iou(mask_of(refined.unrefined.mesh(), photo.camera), labels == YCB_BANANA) > 0.8
+    assert angle_deg(T_true, refined.T_camera_fruit) < 10
+    assert np.linalg.norm(T_true[:3, 3] - refined.T_camera_fruit[:3, 3]) < 0.006
 
 
 @needs("bpy")
@@ -175,7 +189,7 @@ def test_an_imported_prediction_lies_on_its_photo(blender, photo, banana, tmp_pa
     import plantpose_addon
     from plantpose_addon.formats.meshes import ply_bytes
 
-    camera = Camera(400, 440, 140.2, 131, 320, 240)
+    camera = Camera(fx=400, fy=440, cx=140.2, cy=131, width=320, height=240)
     Image.fromarray(photo).save(tmp_path / "a.png")
     predict(tmp_path / "a.png", tmp_path / "out", camera=camera)
     (tmp_path / "scan.ply").write_bytes(ply_bytes(banana.mesh.scaled(1000)))
@@ -189,21 +203,17 @@ def test_an_imported_prediction_lies_on_its_photo(blender, photo, banana, tmp_pa
         blender.ops.plantpose.import_scan(filepath=str(tmp_path / "scan.ply"))
     finally:
         plantpose_addon.unregister()
-    assert scene != home and not home.objects
+    assert scene != home
+    assert not home.objects
     for name, mesh in (
         ("Predicted banana", read_mesh(tmp_path / "out/meshes/a_0.ply")),
         ("Scan scan", banana.mesh.moved(POSE)),
     ):
         obj = scene.objects[name]
-        seen = np.array(
-            [
-                world_to_camera_view(scene, scene.camera, obj.matrix_world @ v.co)[:2]
-                for v in obj.data.vertices
-            ]
-        )
-        assert (
-            np.abs(seen * (320, -240) + (-0.5, 239.5) - camera.project(mesh.vertices)).max() < 0.05
-        )
+        in_world = [obj.matrix_world @ vertex.co for vertex in obj.data.vertices]
+        in_view = [world_to_camera_view(scene, scene.camera, point)[:2] for point in in_world]
+        pixels = np.array(in_view) * (320, -240) + (-0.5, 239.5)
+        assert np.abs(pixels - camera.project(mesh.vertices)).max() < 0.05
 
 
 def test_files_of_the_first_release_open_whole(photo, dataset, tmp_path):

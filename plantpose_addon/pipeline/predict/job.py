@@ -1,46 +1,44 @@
-"""Predicting on files, into a folder."""
+"""Predicting on files: gather the frames, predict on each, and write the results to a folder."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 
-from ...core.display.drawing import BLUE, draw_fruit
 from ...core.errors import PlantPoseError
 from ...core.estimation.estimate import Estimate
-from ...formats.categories import save_category
-from ...formats.files import FORMAT_VERSION, claim_folder, exclusive, read_document, write_file
-from ...formats.imaging import images
 from ...formats.imaging.cameras import CameraSource
 from ...formats.imaging.frame_files import FrameFiles
 from ...formats.imaging.photos import Photo
-from ...formats.meshes import ply_bytes
-from ...formats.models import Model
-from ...formats.results.predictions import (
-    MARKER,
-    ImageRecord,
-    Predictions,
-    fruit_record,
-    read_predictions,
-    write_predictions,
-)
+from ...formats.results.predictions import ImageRecord
 from ..estimators.base import Refinement
 from ..estimators.true_size import require_one_kind, stated_evidence
 from ..predictor import MIN_SCORE, Predictor
 from ..progress import Progress, Report, silent
-from .grasps import grasps_json
-from .inputs import gather_frames, photos_of, poses_of
+from .inputs import GivenBoxes, boxes_of, gather_frames, load_boxes, photos_of, poses_of
+from .output import PredictionWriter, open_output
 
-Boxes = Sequence[Sequence[float]]
+# Gives the fruit in a photo, which came from the file at this path.
+_FindFruit = Callable[[Path, Photo], list[Estimate]]
+
+_MAX_LISTED_FAILURES = 10
 
 
 @dataclass
 class Outcome:
-    """This run's images, and an error for each file that could not be used."""
+    """What one run of `predict` did.
+
+    Attributes:
+        images: A record for each photo or video frame, with its fruit. Lengths are in metres.
+        failures: An error for each file that could not be used.
+    """
 
     images: list[ImageRecord] = field(default_factory=list)
     failures: list[PlantPoseError] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        fruit = sum(len(image.fruit) for image in self.images)
+        return f"<Outcome: images={len(self.images)}, fruit={fruit}, failures={len(self.failures)}>"
 
 
 def predict(
@@ -50,7 +48,7 @@ def predict(
     camera: CameraSource | None = None,
     model: Path | str | None = None,
     detector: Path | str | None = None,
-    boxes: Boxes | Mapping[str, Boxes] | Path | str | None = None,
+    boxes: GivenBoxes | Path | str | None = None,
     min_score: float = MIN_SCORE,
     depth: Path | str | bool = False,
     depth_scale: float | None = None,
@@ -61,145 +59,109 @@ def predict(
     grasps: bool = False,
     report: Report = silent,
 ) -> Outcome:
-    """Predict on photos, videos, and folders or datasets of them. Others already in `out` stay.
+    """Finds the fruit in photos and videos, and writes their poses, meshes and overlays.
 
-    `boxes` are for every photo or, as a mapping, for each by its file's name. One of these settles
-    the size: `depth` (a file, a folder, or True for the depth beside each photo), `length_mm`,
-    `table` (a plane's normal and its distance from the camera in millimetres) or `views` (a file of
-    camera poses). `grasps` also writes each fruit's ranked grasps.
+    One of `depth`, `length_mm`, `table` and `views` settles the true size. With none of them, each
+    fruit has its category's size. A file that cannot be used is skipped, and is listed in the
+    result's `failures`. If no file can be used, their errors are raised as one.
+
+    Args:
+        inputs: Photos, videos, folders of them, or datasets.
+        out: The folder to write. The same model's predictions for other photos stay in it.
+        camera: A `Camera`, a camera file or a preset's name. Without one, a dataset's frames have
+            their own, and a photo has its EXIF focal length or a typical one.
+        model: A folder from `train`, or a shipped model's name. The default is the banana.
+        detector: A detector's folder from `train`, in place of the shipped one.
+        boxes: Rows of (x0, y0, x1, y1) in pixels, in place of detection. They serve every photo,
+            unless a mapping or a JSON file gives each photo's own by its file's name.
+        min_score: From 0 to 1. Detected fruit that score less are dropped.
+        depth: A depth image, a folder of them, or True for a dataset's own depth or the one beside
+            each photo.
+        depth_scale: The millimetres in one unit of the depth images. Without it, a dataset's own
+            scale holds. Failing that, whole numbers are millimetres and others are metres.
+        refine: What depth may change: everything (`lattice`), all but the shape (`axes`), or only
+            the size and distance (`slide`).
+        length_mm: The length of every fruit.
+        table: The upward normal of the table under the fruit in the camera's axes, and then the
+            camera's height over it in millimetres.
+        views: A file with the camera's pose for each photo of one still scene. It is BOP's
+            `scene_camera.json`, or maps each file's name to its `T_world_camera` in metres.
+        grasps: Whether to write each fruit's ranked grasps too.
+        report: A function that gets each `Progress`. If it raises, the job stops and keeps what it
+            has finished.
     """
+    # Bad options and models are refused before anything is written.
     require_one_kind(bool(depth), length_mm is not None, table is not None, bool(views))
     stated_evidence(length_mm, table)
-    if isinstance(boxes, Path | str):
-        boxes = read_document(Path(boxes), dict[str, list[tuple[float, float, float, float]]])
-    folder = Path(out)
-    sources = [inputs] if isinstance(inputs, Path | str) else inputs
-    shots = gather_frames(sources, camera, depth, depth_scale)
-    predictor = Predictor(model, detector, min_score, refine)
-    if boxes is None and not predictor.method.sees_whole_frames:
+    given_boxes = load_boxes(boxes)
+    frames = gather_frames(inputs, camera=camera, depth=depth, depth_scale=depth_scale)
+    predictor = Predictor(model, detector=detector, min_score=min_score, refine=refine)
+    if given_boxes is None and not predictor.method.sees_whole_frames:
         _ = predictor.detector
-    in_views = _from_views(predictor, shots, Path(views), boxes) if views else {}
 
-    def find(path: Path, photo: Photo) -> list[Estimate]:
-        if views:
-            return in_views[path]
-        return predictor(photo, boxes=_boxes_of(path, boxes), length_mm=length_mm, table=table)
+    if views:
+        find_fruit = _from_views(predictor, frames, Path(views), given_boxes)
+    else:
+        find_fruit = _from_single_photos(predictor, given_boxes, length_mm=length_mm, table=table)
 
-    claim_folder(folder, MARKER)
-    outcome = Outcome()
-    with exclusive(folder):
-        predictions = _reopen(folder, predictor.model)
-        records = {(record.source, record.frame): record for record in predictions.images}
-        names = {record.name.casefold() for record in records.values()}
-        try:
-            for done, (path, shot) in enumerate(shots.items()):
-                try:
-                    for frame, photo in photos_of(shot):
-                        report(Progress(done, len(shots), note=path.name))
-                        earlier = records.get((str(path), frame))
-                        name = earlier.name if earlier else _new_name(path, frame, names)
-                        began = time.perf_counter()
-                        found = find(path, photo)
-                        record = _record(photo, name, path, frame, time.perf_counter() - began)
-                        _write_fruit(found, photo, record, folder, grasps)
-                        for stale in range(len(found), len(earlier.fruit) if earlier else 0):
-                            (folder / _mesh_name(name, stale)).unlink(missing_ok=True)
-                        records[str(path), frame] = record
-                        outcome.images.append(record)
-                except PlantPoseError as error:
-                    outcome.failures.append(error)
-        finally:
-            predictions.images = list(records.values())
-            write_predictions(folder, predictions)
-    if not outcome.images and outcome.failures:
-        messages = list(dict.fromkeys(error.message for error in outcome.failures))
-        parameters = dict.fromkeys(name for error in outcome.failures for name in error.parameters)
-        raise PlantPoseError("\n".join(messages[:10]), parameters=list(parameters))
-    report(Progress(len(shots), len(shots)))
+    with open_output(Path(out), predictor.model, with_grasps=grasps) as writer:
+        outcome = _predict_frames(frames, find_fruit, writer, report)
+    if outcome.failures and not outcome.images:
+        raise _as_one_error(outcome.failures)
+    report(Progress(len(frames), len(frames)))
     return outcome
 
 
-def _from_views(
+def _predict_frames(
+    frames: dict[Path, FrameFiles], find_fruit: _FindFruit, writer: PredictionWriter, report: Report
+) -> Outcome:
+    outcome = Outcome()
+    for done, (path, frame) in enumerate(frames.items()):
+        try:
+            for frame_number, photo in photos_of(frame):
+                report(Progress(done, len(frames), note=path.name))
+                started = time.perf_counter()
+                estimates = find_fruit(path, photo)
+                seconds = time.perf_counter() - started
+                record = writer.write(
+                    photo, estimates, source=path, frame_number=frame_number, seconds=seconds
+                )
+                outcome.images.append(record)
+        except PlantPoseError as error:
+            outcome.failures.append(error)
+    return outcome
+
+
+def _from_single_photos(
     predictor: Predictor,
-    frames: dict[Path, FrameFiles],
-    views: Path,
-    boxes: Boxes | Mapping[str, Boxes] | None,
-) -> dict[Path, list[Estimate]]:
-    poses = poses_of(frames, views)
-    fruit = predictor.from_views(
+    boxes: GivenBoxes | None,
+    *,
+    length_mm: float | None,
+    table: Sequence[float] | None,
+) -> _FindFruit:
+    """Predicts on each photo by itself, as it is read."""
+
+    def find_fruit(path: Path, photo: Photo) -> list[Estimate]:
+        return predictor(photo, boxes=boxes_of(path, boxes), length_mm=length_mm, table=table)
+
+    return find_fruit
+
+
+def _from_views(
+    predictor: Predictor, frames: dict[Path, FrameFiles], views: Path, boxes: GivenBoxes | None
+) -> _FindFruit:
+    """Predicts on all of the views at once, since the sizes in each depend on the others."""
+    fruit_in_views = predictor.from_views(
         photos=(frame.open() for frame in frames.values()),
-        poses=[poses[path] for path in frames],
-        boxes=[_boxes_of(path, boxes) for path in frames],
+        poses=poses_of(frames, views),
+        boxes=[boxes_of(path, boxes) for path in frames],
     )
-    return dict(zip(frames, fruit, strict=True))
+    fruit_by_path = dict(zip(frames, fruit_in_views, strict=True))
+    return lambda path, photo: fruit_by_path[path]
 
 
-def _reopen(folder: Path, model: Model) -> Predictions:
-    description = model.description
-    predictions = Predictions(
-        FORMAT_VERSION, description.method, model.digest, description.categories, []
-    )
-    if (folder / MARKER).exists():
-        earlier = read_predictions(folder)
-        if earlier.images and earlier.model_sha256 != model.digest:
-            raise PlantPoseError(
-                f"{folder} holds another model's predictions. Choose a new folder."
-            )
-        predictions.images = earlier.images
-    write_predictions(folder, predictions)
-    for index, category in enumerate(model.categories):
-        save_category(category, folder / f"categories/{index}")
-    return predictions
-
-
-def _boxes_of(path: Path, boxes: Boxes | Mapping[str, Boxes] | None) -> Boxes | None:
-    if not isinstance(boxes, Mapping):
-        return boxes
-    if path.name not in boxes:
-        raise PlantPoseError(f"The boxes have no entry for {path.name}.")
-    return boxes[path.name]
-
-
-def _new_name(path: Path, frame: int | None, taken: set[str]) -> str:
-    """The file's stem, numbered if another photo has it already, in any case."""
-    stem = path.stem.replace("\\", "_") + ("" if frame is None else f"-{frame:06d}")
-    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-    name = next(name for name in names if name.casefold() not in taken)
-    taken.add(name.casefold())
-    return name
-
-
-def _mesh_name(name: str, rank: int) -> str:
-    return f"meshes/{name}_{rank}.ply"
-
-
-def _record(
-    photo: Photo, name: str, source: Path, frame: int | None, seconds: float
-) -> ImageRecord:
-    origin = photo.camera_origin
-    return ImageRecord(
-        name,
-        str(source),
-        frame,
-        f"photos/{name}.jpg",
-        photo.camera,
-        origin,
-        origin != "given",
-        seconds,
-        [],
-    )
-
-
-def _write_fruit(
-    found: list[Estimate], photo: Photo, record: ImageRecord, folder: Path, grasps: bool
-) -> None:
-    overlay, name = photo.pixels, record.name
-    for rank, estimate in enumerate(found):
-        write_file(folder / _mesh_name(name, rank), ply_bytes(estimate.mesh()))
-        record.fruit.append(fruit_record(estimate, photo.camera, _mesh_name(name, rank)))
-        overlay = draw_fruit(overlay, photo.camera, estimate.shape(), estimate.T_camera_fruit, BLUE)
-    write_file(folder / f"overlays/{name}.jpg", images.jpeg_bytes(overlay))
-    write_file(folder / record.photo, images.jpeg_bytes(photo.pixels))
-    (folder / f"grasps/{name}.json").unlink(missing_ok=True)
-    if grasps:
-        write_file(folder / f"grasps/{name}.json", grasps_json(found, photo))
+def _as_one_error(failures: list[PlantPoseError]) -> PlantPoseError:
+    """One error with the first few different messages, and with all of their parameters."""
+    messages = list(dict.fromkeys(error.message for error in failures))
+    parameters = list(dict.fromkeys(name for error in failures for name in error.parameters))
+    return PlantPoseError("\n".join(messages[:_MAX_LISTED_FAILURES]), parameters=parameters)
