@@ -6,7 +6,8 @@ DATA is the folder of real test data, and CAD holds the categories from `scripts
 The test sets are rendered into DIR once: those categories at 0.7 to 1.2 times their size, and the
 real scans, all with a stereo camera's depth noise. A centre is that of the surface. A size runs
 along one of the true fruit's axes, from the 1st to the 99th percentile of the surface, which leaves
-the stem out. The spread is of the centre over 12 draws of sensor noise on one frame.
+the stem out. The repeatability is the centre's standard deviation over 12 draws of sensor noise on
+one frame.
 """
 
 import argparse
@@ -43,108 +44,161 @@ RECIPE = Recipe(
     view=ViewRecipe(distance_mm=(350, 600), elevation_deg=(35, 88), min_visible=0.8),
 )
 
+NOISE_DRAWS = 12
+MIN_DRAWS_FOUND = 6
+# The closed form and the search both start from a mesh that is this much too large and too far.
+START_FACTOR = 1.2
+
 
 def test_sets(arguments):
-    for seed, name in enumerate(("apple", "lime"), 2000):
+    """Each test set's name and folders, which are rendered unless they are there already."""
+    for seed, name in enumerate(("apple", "lime"), start=2000):
+        # 0.95 ± 0.25 times the category's size.
         cad = load_category(arguments.cad / name).resized(np.full(3, 0.95))
         bounds = structs.replace(cad.traits.bounds, size=0.25 / 0.95)
         sized = replace(cad, traits=structs.replace(cad.traits, bounds=bounds))
-        generate(sized, arguments.out / name, 25, views=2, seed=seed, recipe=RECIPE)
+        generate(sized, arguments.out / name, scenes=25, views=2, seed=seed, recipe=RECIPE)
         yield name, [arguments.out / name]
+
     rigid = structs.replace(RECIPE, fruit=FruitRecipe(deformation=0))
     for name, paths in SCANS.items():
         folders = [arguments.out / path.split("/")[0] for path in paths]
-        for seed, (path, folder) in enumerate(zip(paths, folders, strict=True), 2010):
-            if not (category := folder.with_suffix(".category")).exists():
+        for seed, (path, folder) in enumerate(zip(paths, folders, strict=True), start=2010):
+            category = folder.with_suffix(".category")
+            if not category.exists():
                 import_category(arguments.data / "scans" / path, category)
-            generate(category, folder, 10 // len(paths), views=2, seed=seed, recipe=rigid)
+            generate(category, folder, scenes=10 // len(paths), views=2, seed=seed, recipe=rigid)
         yield name, folders
 
 
-def find(predictor, sample, photo, rng):
-    true = sample.instances[0]
-    centre = true.shape().moved(true.T_camera_fruit).surface_centre()
+def true_mesh(sample):
+    """The sample's first fruit, in the camera's frame."""
+    instance = sample.instances[0]
+    return instance.shape().moved(instance.T_camera_fruit)
+
+
+def predicted_mesh(predictor, sample, photo, rng):
+    """The best estimate on the true fruit's view ray, from noisy depth, or None if none is."""
+    centre = true_mesh(sample).surface_centre()
+    view_ray = centre / np.linalg.norm(centre)
     depth = measure_depth(sample.depth(), sample.camera, 1.0, rng)
-    for found in predictor(photo, sample.camera, depth=depth):
-        across = np.cross(found.T_camera_fruit[:3, 3], centre / np.linalg.norm(centre))
-        if np.linalg.norm(across) < true.category.length / 2:
-            return found.mesh(), found.mesh().surface_centre() - centre
-    return None, None
+    for estimate in predictor(photo, sample.camera, depth=depth):
+        distance_from_ray = np.linalg.norm(np.cross(estimate.T_camera_fruit[:3, 3], view_ray))
+        if distance_from_ray < sample.instances[0].category.length / 2:
+            return estimate.mesh()
+    return None
 
 
-def sizes(mesh, T):
-    points = transform(invert(T), sample_surface(mesh, 20000, np.random.default_rng(0)).points)
-    return np.ptp(np.percentile(points, [1, 99], axis=0), axis=0)
+def centre_error(mesh, sample):
+    return mesh.surface_centre() - true_mesh(sample).surface_centre()
+
+
+def sizes(mesh, T_camera_fruit):
+    """A posed mesh's size (3,) along the axes of the fruit's frame."""
+    points = sample_surface(mesh, 20000, np.random.default_rng(0)).points
+    in_fruit_frame = transform(invert(T_camera_fruit), points)
+    return np.ptp(np.percentile(in_fruit_frame, [1, 99], axis=0), axis=0)
 
 
 def accuracy(predictor, samples):
-    rng, rows = np.random.default_rng(0), []
+    """A line with the mean errors in the centre, its height over the table, and the sizes."""
+    rng = np.random.default_rng(0)
+    centre_errors_mm = []
+    height_errors_mm = []
+    size_errors_percent = []
     for sample in samples:
-        mesh, shift = find(predictor, sample, sample.photo(), rng)
-        if mesh:
-            true, T = sample.instances[0], sample.instances[0].T_camera_fruit
-            up = read_views(sample.folder / "scene_camera.json")[f"{sample.image:06d}"][2, :3]
-            size = sizes(mesh, T) / sizes(true.shape().moved(T), T) - 1
-            rows.append(
-                [1000 * np.linalg.norm(shift), 1000 * abs(shift @ up), *(100 * np.abs(size))]
-            )
-    if not rows:
+        mesh = predicted_mesh(predictor, sample, sample.photo(), rng)
+        if mesh is None:
+            continue
+        T_true = sample.instances[0].T_camera_fruit
+        T_world_camera = read_views(sample.folder / "scene_camera.json")[f"{sample.image:06d}"]
+        up = T_world_camera[2, :3]
+        error = centre_error(mesh, sample)
+        size_ratios = sizes(mesh, T_true) / sizes(true_mesh(sample), T_true)
+        centre_errors_mm.append(1000 * np.linalg.norm(error))
+        height_errors_mm.append(1000 * abs(error @ up))
+        size_errors_percent.append(100 * np.abs(size_ratios - 1))
+    if not centre_errors_mm:
         return "none found"
-    centre, height, *axes = np.mean(rows, axis=0)
-    median = np.median(rows, axis=0)[0]
-    text = f"{len(rows)} of {len(samples)} found, centre {centre:.1f} (median {median:.1f}) mm"
-    return f"{text}, height {height:.1f} mm, size {np.round(axes, 1)} %"
-
-
-def spread(predictor, sample, poor):
-    rng, shifts = np.random.default_rng(0), []
-    for _ in range(12):
-        grainy = (
-            (sample.photo() + rng.normal(0, 2, sample.photo().shape)).clip(0, 255).astype(np.uint8)
-        )
-        shifts.append(find(predictor, sample, dimmed(grainy, rng) if poor else grainy, rng)[1])
-    shifts = [shift for shift in shifts if shift is not None]
     return (
-        f"{1000 * np.linalg.norm(np.std(shifts, axis=0)):.1f} mm"
-        if len(shifts) > 5
-        else "mostly lost"
+        f"{len(centre_errors_mm)} of {len(samples)} found, "
+        f"centre {np.mean(centre_errors_mm):.1f} (median {np.median(centre_errors_mm):.1f}) mm, "
+        f"height {np.mean(height_errors_mm):.1f} mm, "
+        f"size {np.round(np.mean(size_errors_percent, axis=0), 1)} %"
     )
 
 
-def closed_form(sample):
-    """The paper's bounded search at its tolerance, a render a step, on the same pixels."""
-    true, camera = sample.instances[0], sample.camera
-    mesh = true.shape().moved(true.T_camera_fruit).scaled(1.2)
-    depth, distance = (
-        measure_depth(sample.depth(), camera, 1.0, np.random.default_rng(0)),
-        1.2 * true.T_camera_fruit[2, 3],
-    )
-    began = time.perf_counter()
+def repeatability(predictor, sample, *, poor_light):
+    """The centre's standard deviation over draws of sensor noise, as text."""
+    rng = np.random.default_rng(0)
+    clean = sample.photo()
+    errors = []
+    for _ in range(NOISE_DRAWS):
+        photo = (clean + rng.normal(0, 2, clean.shape)).clip(0, 255).astype(np.uint8)
+        if poor_light:
+            photo = dimmed(photo, rng)
+        mesh = predicted_mesh(predictor, sample, photo, rng)
+        if mesh is not None:
+            errors.append(centre_error(mesh, sample))
+    if len(errors) < MIN_DRAWS_FOUND:
+        return "mostly lost"
+    return f"{1000 * np.linalg.norm(np.std(errors, axis=0)):.1f} mm"
+
+
+def milliseconds_since(started):
+    return 1000 * (time.perf_counter() - started)
+
+
+def closed_form_against_search(sample):
+    """Compares with the paper's bounded search at its tolerance, which renders at every step.
+
+    Both use the same pixels.
+    """
+    camera = sample.camera
+    mesh = true_mesh(sample).scaled(START_FACTOR)
+    distance = START_FACTOR * sample.instances[0].T_camera_fruit[2, 3]
+    depth = measure_depth(sample.depth(), camera, 1.0, np.random.default_rng(0))
+
+    started = time.perf_counter()
     factor = metric_scale.from_depth(mesh, camera, depth)
-    middle = time.perf_counter()
-    kept = np.isin(depth, metric_scale.depth_pairs(mesh, camera, depth)[1])
-    paused = time.perf_counter()
-    searched = minimize_scalar(
-        lambda sigma: np.mean(
-            (depth_image(mesh.scaled(1 - sigma / distance), camera) - depth)[kept] ** 2
-        ),
-        bounds=(-0.8 * distance, 0.8 * distance),
-        options={"xatol": 0.01},
-    )
-    searching = time.perf_counter()
+    closed_form_ms = milliseconds_since(started)
+
+    _, measured = metric_scale.depth_pairs(mesh, camera, depth)
+    inliers = np.isin(depth, measured)
+
+    def cost(shift):
+        rendered = depth_image(mesh.scaled(1 - shift / distance), camera)
+        return np.mean((rendered - depth)[inliers] ** 2)
+
+    started = time.perf_counter()
+    bounds = (-0.8 * distance, 0.8 * distance)
+    search = minimize_scalar(cost, bounds=bounds, options={"xatol": 0.01})
+    search_ms = milliseconds_since(started)
     readings = depth[np.isfinite(depth_image(mesh, camera)) & (depth > 0)]
     RANSACRegressor(random_state=0).fit(np.arange(len(readings))[:, None], readings)
-    gap_mm = 1000 * abs(distance * (1 - factor) - searched.x)
-    return (
-        gap_mm,
-        searched.nfev,
-        1000 * (middle - began),
-        1000 * (searching - paused),
-        1000 * (time.perf_counter() - paused),
+    return {
+        "difference_mm": 1000 * abs(distance * (1 - factor) - search.x),
+        "renders": search.nfev,
+        "closed_form_ms": closed_form_ms,
+        "search_ms": search_ms,
+        "with_ransac_ms": milliseconds_since(started),
+    }
+
+
+def print_closed_form(samples):
+    rows = [closed_form_against_search(sample) for sample in samples]
+    medians = {key: np.median([row[key] for row in rows]) for key in rows[0]}
+    print(
+        f"The closed form lies {medians['difference_mm']:.4f} mm "
+        f"from a search of {medians['renders']:.0f} renders."
+    )
+    print(
+        f"It takes {medians['closed_form_ms']:.1f} ms, the search {medians['search_ms']:.1f}, "
+        f"and {medians['with_ransac_ms']:.1f} with its set-up and RANSAC."
     )
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -152,20 +206,20 @@ if __name__ == "__main__":
         parser.add_argument(name, type=Path)
     parser.add_argument("models", nargs="*")
     arguments = parser.parse_intermixed_args()
+
     for name, folders in test_sets(arguments):
         samples = [sample for folder in folders for sample in Dataset(folder)]
-        for label, _, model in (text.partition("=") for text in arguments.models):
-            predictor = Predictor.for_category(name.split()[0], model, arguments.detector)
+        fruit = name.split()[0]
+        for labelled_model in arguments.models:
+            label, _, model = labelled_model.partition("=")
+            predictor = Predictor.for_category(fruit, model, arguments.detector)
             print(f"{name}, {label}: {accuracy(predictor, samples)}")
             if name not in SCANS:
-                print(
-                    "  Spread in good and poor light:",
-                    *(spread(predictor, samples[0], poor) for poor in (0, 1)),
-                )
-    figures = np.median([closed_form(sample) for sample in samples], axis=0)
-    print("The closed form lies {:.4f} mm from a search of {:.0f} renders.".format(*figures[:2]))
-    print(
-        "It takes {:.1f} ms, the search {:.1f}, and {:.1f} with its set-up and RANSAC.".format(
-            *figures[2:]
-        )
-    )
+                good = repeatability(predictor, samples[0], poor_light=False)
+                poor = repeatability(predictor, samples[0], poor_light=True)
+                print(f"  Repeatability in good and poor light: {good} {poor}")
+    print_closed_form(samples)
+
+
+if __name__ == "__main__":
+    main()
