@@ -1,4 +1,4 @@
-"""How far a category strays from its base mesh."""
+"""The limits of a category's random shape variation."""
 
 from typing import Annotated
 
@@ -6,9 +6,15 @@ from msgspec import Meta
 
 from ..settings import Settings, Share, about
 
+# Random mixtures of the examples move a control point farther than any one example does.
+_EXAMPLE_OFFSET_MARGIN = 1.5
+
 
 class Bounds(Settings, frozen=True):
-    """Each is a limit either way. Lengths are shares of the fruit's own."""
+    """The amplitude of each kind of deformation, in both directions from the base mesh.
+
+    Lengths are fractions of the fruit's own length.
+    """
 
     size: Annotated[Share, about("Size", "Larger or smaller all over")] = 0.12
     stretch: Annotated[Share, about("Stretch", "Longer or shorter along the axis")] = 0.08
@@ -25,11 +31,17 @@ class Bounds(Settings, frozen=True):
     wobble: Annotated[Share, about("Wobble", "Smooth, irregular lumps")] = 0.02
     offset: Annotated[Share, about("Limit", "The farthest that a lattice point may move")] = 0.25
 
+    @classmethod
+    def only(cls, **amplitudes: float) -> "Bounds":
+        """Bounds with these values, and zero for all others."""
+        zeros = dict.fromkeys(cls.__struct_fields__, 0.0)
+        return cls(**(zeros | amplitudes))
+
     def following(self, reach: float) -> "Bounds":
-        """For a category whose examples say how it varies, and move points by `reach` at most."""
-        kept = {
-            "size": self.size,
-            "wobble": self.wobble,
-            "offset": min(1.0, max(self.offset, 1.5 * reach)),
-        }
-        return Bounds(**dict.fromkeys(self.__struct_fields__, 0.0) | kept)
+        """The bounds for a category whose variation comes from example shapes.
+
+        Only size and wobble are kept. `reach` is the examples' largest control point offset, as a
+        fraction of the fruit's length, and the offset limit is raised to allow for it.
+        """
+        offset = min(1.0, max(self.offset, _EXAMPLE_OFFSET_MARGIN * reach))
+        return Bounds.only(size=self.size, wobble=self.wobble, offset=offset)

@@ -1,4 +1,4 @@
-"""Turning a user's mesh into a category: its size, its frame and where a skin goes on it."""
+"""Making a category of a user's mesh: its metric scale, canonical frame and skin coordinates."""
 
 import numpy as np
 
@@ -13,29 +13,40 @@ from .bounds import Bounds
 from .category import Category, Traits
 from .lattice import Size
 
-# A fruit this many times longer than thick is laid along X and may bend.
-_ELONGATED = 1.8
-_LONG_BOUNDS = Bounds(bend=0.1, hook=0.04, girth=0.12)
+# The lengths, in a file's own units, that a fruit can have in only one common unit.
+_PLAUSIBLE_METRES = (0.005, 0.5)
+_PLAUSIBLE_MILLIMETRES = (50, 500)
+
+# A fruit that is this many times longer than it is thick is laid along X, and may bend.
+_ELONGATED_RATIO = 1.8
+# A strongly curved fruit's box is nearly as wide as it is long. So the thickness is taken to be
+# at most this many times the box's shortest side.
+_MAX_THICKNESS_RATIO = 1.5
+_ELONGATED_BOUNDS = Bounds(bend=0.1, hook=0.04, girth=0.12)
+_ELONGATED_LATTICE = (6, 3, 3)
+_ROUND_LATTICE = (3, 3, 3)
+
+_SURFACE_SAMPLES = 20000
+# A mesh is flat if its thinnest side is less than this fraction of its longest.
+_FLAT_RATIO = 1e-3
+# The surface within this fraction of the fruit's length from a tip tells how thick that end is.
+_TIP_RADIUS = 0.14
+_CENTRE_LINE_DEGREE = 4
 
 
 def metres_per_unit(mesh: Mesh, units: str | None = None, length_mm: float | None = None) -> float:
-    """A mesh file's scale. Without a hint, only a size that fits one unit alone is accepted."""
+    """The factor from a mesh file's units to metres.
+
+    With neither `units` nor `length_mm`, the mesh's length must be plausible in one unit alone.
+    """
     length = float(mesh.moved(canonical_rotation(mesh)).extent.max())
-    unit, real = stated_size(units, length_mm)
-    if real:
-        scale = real / length
-    elif unit:
-        scale = unit
-    elif 0.005 <= length <= 0.5:
-        scale = 1.0
-    elif 50 <= length <= 500:
-        scale = 0.001
+    stated_scale, stated_length = stated_size(units, length_mm)
+    if stated_length:
+        scale = stated_length / length
+    elif stated_scale:
+        scale = stated_scale
     else:
-        raise PlantPoseError(
-            f"The mesh is {length:.4g} units long, which does not tell its unit. "
-            "Give its units or its real length, or save it in metres.",
-            parameters=["units", "length_mm"],
-        )
+        scale = _inferred_scale(length)
     if not LENGTH_RANGE[0] <= length * scale <= LENGTH_RANGE[1]:
         raise PlantPoseError(
             f"That makes the mesh {length * scale * 1000:.4g} mm long; it must be 2 to 2000 mm. "
@@ -48,61 +59,104 @@ def metres_per_unit(mesh: Mesh, units: str | None = None, length_mm: float | Non
 def category_from_mesh(
     mesh: Mesh, name: str, scale: float, skins: tuple[Skin, ...], lattice: Size | None = None
 ) -> Category:
-    """A category in metres, centred in a tight box. The vertex order is kept."""
+    """A category whose base mesh is `mesh` in the canonical frame, with its vertex order kept.
+
+    `scale` is in metres per unit of the mesh. The origin is the centre of the bounding box.
+    """
     T_base_source = np.diag([scale, scale, scale, 1.0]) @ canonical_rotation(mesh)
     T_base_source[:3, 3] = -mesh.moved(T_base_source).bounds.mean(axis=0)
     base = Mesh(mesh.vertices, mesh.faces).moved(T_base_source)
-    if is_elongated(base.extent):
-        traits = Traits(
-            name=name, lattice=lattice or (6, 3, 3), axis="x", bounds=_LONG_BOUNDS, skins=skins
-        )
+
+    elongated = is_elongated(base.extent)
+    if not lattice:
+        lattice = _ELONGATED_LATTICE if elongated else _ROUND_LATTICE
+    if elongated:
+        traits = Traits(name=name, lattice=lattice, axis="x", bounds=_ELONGATED_BOUNDS, skins=skins)
     else:
-        traits = Traits(name=name, lattice=lattice or (3, 3, 3), skins=skins)
+        traits = Traits(name=name, lattice=lattice, skins=skins)
     return Category(traits, base, skin_coordinates(base), T_base_source)
 
 
 def skin_coordinates(mesh: Mesh) -> Array:
-    """For an upright, centred mesh: how far along and around it each vertex lies, (N, 2)."""
-    return (_along_centre_line if is_elongated(mesh.extent) else _on_globe)(mesh.vertices)
+    """How far along and around the fruit each vertex lies, from 0 to 1: (N, 2).
+
+    The mesh must be in the canonical frame.
+    """
+    if is_elongated(mesh.extent):
+        return _cylindrical_coordinates(mesh.vertices)
+    return _spherical_coordinates(mesh.vertices)
 
 
 def is_elongated(extent: Array) -> bool:
-    """The second test is for fruit so curved that their box is nearly as wide as it is long."""
-    return bool(extent.max() > _ELONGATED * min(np.median(extent), 1.5 * extent.min()))
+    """Whether a fruit whose bounding box has these sides (3,) is long rather than round."""
+    thickness = min(np.median(extent), _MAX_THICKNESS_RATIO * extent.min())
+    return bool(extent.max() > _ELONGATED_RATIO * thickness)
 
 
 def canonical_rotation(mesh: Mesh) -> Array:
-    """Round fruit keep their axes. Long fruit lie along X with the thinner end, the stem, at +X."""
+    """The rotation (4, 4) from a mesh's own frame to the canonical one.
+
+    A round fruit keeps its axes. An elongated one lies along X, with its stem at +X and both ends
+    curving towards +Y.
+    """
     if not np.isfinite(mesh.vertices).all():
         raise PlantPoseError("The mesh has vertices that are not finite numbers.")
     if not mesh.face_vectors().any():
         raise PlantPoseError("The mesh has no faces. A point cloud cannot be a base mesh.")
-    samples = sample_surface(mesh, 20000, np.random.default_rng(0)).points
-    R = principal_axes(samples)
-    points = (samples - samples.mean(axis=0)) @ R.T
+
+    samples = sample_surface(mesh, _SURFACE_SAMPLES, np.random.default_rng(0)).points
+    R_principal_source = principal_axes(samples)
+    points = (samples - samples.mean(axis=0)) @ R_principal_source.T
     extent = np.ptp(points, axis=0)
-    if extent.min() < 1e-3 * extent.max():
+    if extent.min() < _FLAT_RATIO * extent.max():
         raise PlantPoseError("The mesh is flat, so no lattice fits around it.")
     if not is_elongated(extent):
         return from_Rt()
-    x, y, _ = points.T
-    # The stem is the end with less surface near its tip.
-    tips = [half[np.linalg.norm(half, axis=1).argmax()] for half in (points[x < 0], points[x > 0])]
-    first, last = (np.sum(np.linalg.norm(points - tip, axis=1) < 0.14 * extent[0]) for tip in tips)
-    stem_last = last < first
-    curves_up = np.polyfit(x, y, 2)[0] > 0
-    sign_x, sign_y = (1 if stem_last else -1), (1 if curves_up else -1)
-    return from_Rt(np.diag([sign_x, sign_y, sign_x * sign_y]) @ R)
+
+    curvature = np.polyfit(points[:, 0], points[:, 1], 2)[0]
+    sign_x = 1 if _stem_is_at_positive_x(points, length=extent[0]) else -1
+    sign_y = 1 if curvature > 0 else -1
+    return from_Rt(np.diag([sign_x, sign_y, sign_x * sign_y]) @ R_principal_source)
 
 
-def _along_centre_line(vertices: Array) -> Array:
+def _inferred_scale(length: float) -> float:
+    if _PLAUSIBLE_METRES[0] <= length <= _PLAUSIBLE_METRES[1]:
+        return 1.0
+    if _PLAUSIBLE_MILLIMETRES[0] <= length <= _PLAUSIBLE_MILLIMETRES[1]:
+        return 0.001
+    raise PlantPoseError(
+        f"The mesh is {length:.4g} units long, which does not tell its unit. "
+        "Give its units or its real length, or save it in metres.",
+        parameters=["units", "length_mm"],
+    )
+
+
+def _stem_is_at_positive_x(points: Array, length: float) -> bool:
+    """The stem is the end with fewer of the centred surface samples (N, 3) near its tip."""
+
+    def samples_near_tip(half: Array) -> int:
+        tip = half[np.linalg.norm(half, axis=1).argmax()]
+        distances = np.linalg.norm(points - tip, axis=1)
+        return int(np.sum(distances < _TIP_RADIUS * length))
+
+    x = points[:, 0]
+    return samples_near_tip(points[x > 0]) < samples_near_tip(points[x < 0])
+
+
+def _cylindrical_coordinates(vertices: Array) -> Array:
+    """The position along X, and the angle about a polynomial centre line."""
     x = vertices[:, 0]
-    across = vertices[:, 1:] - np.vander(x, 5) @ np.polyfit(x, vertices[:, 1:], 4)
-    around = np.arctan2(across[:, 1], across[:, 0]) / (2 * np.pi) % 1
-    return np.column_stack([(x - x.min()) / np.ptp(x), around])
+    coefficients = np.polyfit(x, vertices[:, 1:], _CENTRE_LINE_DEGREE)
+    centre_line = np.vander(x, _CENTRE_LINE_DEGREE + 1) @ coefficients
+    y, z = (vertices[:, 1:] - centre_line).T
+    along = (x - x.min()) / np.ptp(x)
+    around = np.arctan2(z, y) / (2 * np.pi) % 1
+    return np.column_stack([along, around])
 
 
-def _on_globe(vertices: Array) -> Array:
+def _spherical_coordinates(vertices: Array) -> Array:
+    """The polar angle from -Z, and the azimuth."""
     x, y, z = vertices.T
     along = np.arctan2(np.hypot(x, y), -z) / np.pi
-    return np.column_stack([along, np.arctan2(y, x) / (2 * np.pi) % 1])
+    around = np.arctan2(y, x) / (2 * np.pi) % 1
+    return np.column_stack([along, around])

@@ -1,4 +1,4 @@
-"""A category: one base mesh, with all that says how its instances vary and look."""
+"""A category: one base mesh, with the shape variation and the appearance of its instances."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,13 +13,22 @@ from ..geometry.mesh import Mesh, wrapped_uv
 from ..settings import Axis, Settings
 from ..texture.skin import Skin
 from .bounds import Bounds
-from .lattice import Size
+from .lattice import Size, format_size
 from .shape_space import ShapeSpace, space_of
 from .variation import Variation
 
 
 class Traits(Settings, frozen=True):
-    """`axis` runs from the blossom end to the stem. An `axial` fruit looks alike all round it."""
+    """The settings of a category, as `category.json` stores them.
+
+    Attributes:
+        name: The category's name in datasets, models and predictions.
+        lattice: The number of control points along X, Y and Z.
+        axis: The axis of the fruit's frame that runs from the blossom end to the stem.
+        symmetry: `axial` if the fruit looks the same at every rotation about that axis.
+        bounds: The limits of random shapes.
+        skins: The procedural textures, of which each rendered fruit gets one.
+    """
 
     name: str
     lattice: Size = (3, 3, 3)
@@ -31,7 +40,10 @@ class Traits(Settings, frozen=True):
 
 @dataclass(frozen=True)
 class Materials:
-    """A .blend file with the base mesh in the user's own materials, and a digest of their look."""
+    """A .blend file with the base mesh in the user's own materials.
+
+    `digest` is a hash of their appearance, by which two categories are compared.
+    """
 
     path: Path
     digest: str
@@ -39,11 +51,19 @@ class Materials:
 
 @dataclass(frozen=True, eq=False)
 class Category:
-    """The mesh is in metres. It wears `materials` or, without them, one of the traits' skins.
+    """A kind of fruit: a base mesh, and a lattice whose offsets deform it into each instance.
 
-    `skin_coordinates` (N, 2) say how far along and around the fruit each vertex lies.
-    `T_base_source` maps the mesh's original file into this frame, scale included.
-    `examples` (E, K, 3) are the offsets of known shapes, which random ones will resemble.
+    The base mesh defines the fruit's frame, which `T_camera_fruit` maps from. The lattice spans
+    the mesh's bounding box. It has K control points, numbered with x fastest.
+
+    Attributes:
+        traits: The name, lattice size, axis, symmetry, bounds and skins.
+        mesh: The base mesh, with N vertices, in metres.
+        skin_coordinates: How far along and around the fruit each vertex lies, from 0 to 1: (N, 2).
+        T_base_source: The similarity transform (4, 4) from the imported file's frame and units
+            to the fruit's frame in metres.
+        materials: The user's own materials. Without them, a fruit is rendered in one of the skins.
+        examples: The offsets (E, K, 3) of known shapes in metres, which random ones resemble.
     """
 
     traits: Traits
@@ -53,49 +73,74 @@ class Category:
     materials: Materials | None = None
     examples: Array | None = None
 
+    def __repr__(self) -> str:
+        return (
+            f"<Category {self.name}: {self.length * 1000:.0f} mm long, "
+            f"{len(self.mesh.vertices):,} vertices, {format_size(self.traits.lattice)} lattice>"
+        )
+
     @property
     def name(self) -> str:
+        """The category's name in datasets, models and predictions."""
         return self.traits.name
 
     @property
+    def axis_index(self) -> int:
+        """The axis from the blossom end to the stem: 0 for X, 1 for Y or 2 for Z."""
+        return "xyz".index(self.traits.axis)
+
+    @property
     def axis(self) -> Array:
-        return np.eye(3)["xyz".index(self.traits.axis)]
+        """The unit vector (3,) from the blossom end to the stem, in the fruit's frame."""
+        return np.eye(3)[self.axis_index]
+
+    @property
+    def is_axial(self) -> bool:
+        """Whether the fruit looks the same at every rotation about its axis."""
+        return self.traits.symmetry == "axial"
 
     @property
     def length(self) -> float:
+        """The longest side of the base mesh's bounding box, in metres."""
         return float(self.mesh.extent.max())
 
     @cached_property
     def space(self) -> ShapeSpace:
+        """The lattice bound to the base mesh, which maps offsets to vertices and back."""
         return space_of(self.mesh.vertices, self.traits.lattice)
 
     @cached_property
     def variation(self) -> Variation:
-        return Variation(self.space, self.traits.bounds, int(self.axis.argmax()), self.examples)
+        """The distribution of shapes. `variation.sample(rng)` draws offsets (K, 3) from it."""
+        return Variation(self.space, self.traits.bounds, self.axis_index, self.examples)
 
     @cached_property
     def _skin_uv(self) -> Array:
         return wrapped_uv(self.skin_coordinates, self.mesh.faces)
 
     def instance(self, offsets: Array | None = None, scale: Array | float = 1.0) -> Mesh:
-        """The mesh under offsets (K, 3), then a scale (3,), with the UVs that skins need."""
+        """The mesh of one fruit, in metres in the fruit's frame, with the UVs that skins need.
+
+        Args:
+            offsets: The control points' offsets (K, 3) in metres. None gives the base mesh.
+            scale: One factor, or one for each axis (3,), applied after the offsets.
+        """
         vertices = self.mesh.vertices if offsets is None else self.space.deform(offsets)
         return Mesh(vertices * scale, self.mesh.faces, self._skin_uv)
 
     def without_materials(self) -> "Category":
-        """Without the user's materials, which estimating a pose does not need."""
+        """A copy without the user's materials, which estimating a pose does not need."""
         return replace(self, materials=None)
 
     def resized(self, scale: Array) -> "Category":
-        """The same category, scaled along its three axes. It keeps no materials of its own."""
+        """A copy that is scaled by a factor (3,) along each axis, without the user's materials."""
         examples = None if self.examples is None else self.examples * scale
         return replace(self.without_materials(), mesh=self.mesh.scaled(scale), examples=examples)
 
     def with_lattice(self, size: Size) -> "Category":
-        """The same category on another lattice, with its examples fitted anew."""
-        new = replace(self, traits=structs.replace(self.traits, lattice=size))
+        """A copy with this many control points along X, Y and Z. Its examples are refitted."""
+        category = replace(self, traits=structs.replace(self.traits, lattice=size))
         if self.examples is None:
-            return new
-        return replace(
-            new, examples=np.array([new.space.refit(self.space, e) for e in self.examples])
-        )
+            return category
+        examples = [category.space.refit(self.space, offsets) for offsets in self.examples]
+        return replace(category, examples=np.array(examples))

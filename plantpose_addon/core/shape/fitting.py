@@ -1,4 +1,8 @@
-"""The unknowns that all fits share: a pose, a scale along each axis, and the modes' weights."""
+"""The unknowns and the Gauss-Newton step that the pose solver and non-rigid ICP share.
+
+An update has 9 + M numbers: a rotation vector, a translation, the logarithm of the scale along
+each axis, and the weights of M shape modes.
+"""
 
 from dataclasses import dataclass
 
@@ -7,41 +11,63 @@ import numpy as np
 from ..arrays import Array
 from ..geometry.pnp import perturb_pose
 
+# A prior sigma so small that its unknown stays fixed.
 PINNED = 1e-5
+
+_POSE_UNKNOWNS = 6
+_POSE_AND_SCALE_UNKNOWNS = 9
+_ROTATION = slice(0, 3)
+_LOG_SCALE = slice(_POSE_UNKNOWNS, _POSE_AND_SCALE_UNKNOWNS)
+_WEIGHTS = slice(_POSE_AND_SCALE_UNKNOWNS, None)
+
+# The pose has no prior. This damping keeps the normal matrix invertible.
+_POSE_DAMPING = 1e-3
+# One step rotates by at most half a radian, and changes the scale by at most a fifth.
+_MIN_STEPS_PER_RADIAN = 2
+_MIN_STEPS_PER_LOG_SCALE = 5
 
 
 @dataclass(frozen=True, eq=False)
 class FitState:
-    """A point lies at `T @ (scale * (rest + modes @ weights))`."""
+    """A pose `T` (4, 4), a scale (3,) along the fruit's axes, and the modes' weights (M,).
+
+    A point of the mean shape lies at `T @ (scale * (point + modes @ weights))`.
+    """
 
     T: Array
     scale: Array
     weights: Array
 
     def jacobian(self, rows: Array, local: Array, modes: Array) -> Array:
-        """Rows (N, R, 3) over the motion of points, as rows (N R, 9 + M) over a `stepped` change.
+        """The Jacobian (N R, 9 + M) of R residuals at each of N points, with respect to an update.
 
-        `local` (N, 3) are those points before `T`, and `modes` (N, 3, M) is how they move.
+        Args:
+            rows: The residuals' derivatives (N, R, 3) with respect to the posed points.
+            local: The points (N, 3) in the fruit's frame: deformed and scaled, but not posed.
+            modes: Each point's displacement (N, 3, M) by each mode.
         """
         R = self.T[:3, :3]
-        inward = rows @ R
-        parts = [
-            np.cross((local @ R.T)[:, None], rows),
-            rows,
-            inward * local[:, None],
-            (inward * self.scale) @ modes,
-        ]
-        return np.concatenate(parts, axis=2).reshape(-1, 9 + modes.shape[2])
+        local_rows = rows @ R
+        by_rotation = np.cross((local @ R.T)[:, None], rows)
+        by_translation = rows
+        by_log_scale = local_rows * local[:, None]
+        by_weights = (local_rows * self.scale) @ modes
+        J = np.concatenate([by_rotation, by_translation, by_log_scale, by_weights], axis=2)
+        return J.reshape(-1, _POSE_AND_SCALE_UNKNOWNS + modes.shape[2])
 
     def stepped(self, change: Array) -> "FitState":
+        """The state after an update (9 + M,)."""
         return FitState(
-            perturb_pose(self.T, change),
-            self.scale * np.exp(change[6:9]),
-            self.weights + change[9:],
+            T=perturb_pose(self.T, change),
+            scale=self.scale * np.exp(change[_LOG_SCALE]),
+            weights=self.weights + change[_WEIGHTS],
         )
 
     def rescaled_along_ray(self, factor: float) -> "FitState":
-        """Scaled about the origin of the frame that `T` maps into."""
+        """The state scaled about the origin of the frame that `T` maps into.
+
+        A camera at that origin sees the same image.
+        """
         T = self.T.copy()
         T[:3, 3] *= factor
         return FitState(T, self.scale * factor, self.weights)
@@ -49,21 +75,40 @@ class FitState:
 
 @dataclass(frozen=True)
 class PriorSigmas:
-    """The prior's spreads: of the log size, of each axis against it, and of the weights."""
+    """The standard deviations of a Gaussian prior on a `FitState`.
+
+    Attributes:
+        size: Of the mean of the three log scales.
+        axes: Of each axis's log scale about that mean.
+        modes: Of each mode's weight.
+    """
 
     size: float = PINNED
     axes: float = PINNED
     modes: float = 1.0
 
     def solve(self, state: FitState, J: Array, residuals: Array) -> tuple[Array, Array, float]:
-        """One Gauss-Newton change, its normal matrix, and what the state costs under the prior."""
-        prior = np.diag(
-            np.concatenate([np.full(9, 1e-3), np.full(len(state.weights), self.modes**-2)])
-        )
-        prior[6:9, 6:9] = (np.eye(3) - 1 / 3) / self.axes**2 + 1 / (3 * self.size) ** 2
-        values = np.concatenate([np.zeros(6), np.log(state.scale), state.weights])
-        normal, pull = J.T @ J + prior, prior @ values
-        change = np.linalg.solve(normal, J.T @ residuals - pull)
-        # At most half a radian, and a fifth of the size.
-        change /= max(1, 2 * np.linalg.norm(change[:3]), 5 * np.abs(change[6:9]).max())
-        return change, normal, float(values @ pull)
+        """One Gauss-Newton step for `J @ update = residuals`, under this prior.
+
+        Returns:
+            The update (9 + M,), the normal matrix (9 + M, 9 + M), and the prior's cost at `state`.
+        """
+        precision = self._precision(mode_count=len(state.weights))
+        deviation = np.concatenate([np.zeros(_POSE_UNKNOWNS), np.log(state.scale), state.weights])
+        prior_gradient = precision @ deviation
+        normal = J.T @ J + precision
+        update = np.linalg.solve(normal, J.T @ residuals - prior_gradient)
+
+        steps_to_rotate = _MIN_STEPS_PER_RADIAN * np.linalg.norm(update[_ROTATION])
+        steps_to_scale = _MIN_STEPS_PER_LOG_SCALE * np.abs(update[_LOG_SCALE]).max()
+        update /= max(1, steps_to_rotate, steps_to_scale)
+        return update, normal, float(deviation @ prior_gradient)
+
+    def _precision(self, mode_count: int) -> Array:
+        """The prior's inverse covariance, (9 + M, 9 + M)."""
+        damping = np.full(_POSE_AND_SCALE_UNKNOWNS, _POSE_DAMPING)
+        precision = np.diag(np.concatenate([damping, np.full(mode_count, self.modes**-2)]))
+        of_proportions = (np.eye(3) - 1 / 3) / self.axes**2
+        of_size = 1 / (3 * self.size) ** 2
+        precision[_LOG_SCALE, _LOG_SCALE] = of_proportions + of_size
+        return precision

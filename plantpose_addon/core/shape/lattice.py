@@ -1,6 +1,7 @@
-"""The cubic B-spline lattice, equal to Blender's Lattice modifier.
+"""The cubic B-spline lattice, a free-form deformation equal to Blender's Lattice modifier.
 
-A deformation is linear in the control points' offsets: `P' = P + B C`.
+The deformation is linear: `P' = P + B C`, for points P (N, 3), their basis B (N, K), and the
+offsets C (K, 3) of the control points.
 """
 
 from dataclasses import dataclass
@@ -10,84 +11,120 @@ import numpy as np
 from ..arrays import Array
 from ..errors import PlantPoseError
 
+# The number of control points along X, Y and Z.
 Size = tuple[int, int, int]
 
 MAX_POINTS = 1000
+
+_MIN_POINTS_PER_AXIS = 2
+# Blender's own limit.
+_MAX_POINTS_PER_AXIS = 64
+_STRETCH_SAMPLES_PER_CELL = 4
 
 # Row k holds the coefficients of t**k in the four basis functions.
 _SPLINE = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 
 
-def spline_weights(position: Array, count: int, slope: bool = False, wrap: bool = False) -> Array:
-    """Weights (N, count) of control points 0, 1, … at positions (N,), or their derivatives.
+def format_size(size: Size) -> str:
+    """A lattice's size as text, such as `8×3×3`."""
+    return "×".join(str(count) for count in size)
 
-    Control points past the ends repeat the end point or, with `wrap`, start over.
+
+def spline_weights(position: Array, count: int, slope: bool = False, wrap: bool = False) -> Array:
+    """The weights (N, count) of a row of control points, at positions (N,) along it.
+
+    Args:
+        position: Where to evaluate the spline. Control point k lies at position k.
+        count: The number of control points.
+        slope: Give the weights' derivatives instead.
+        wrap: Make the spline periodic. Otherwise the end points repeat beyond the ends.
     """
     cell = np.floor(position)
     t = position - cell
     one = np.ones_like(t)
-    powers = [0 * one, one, 2 * t, 3 * t * t] if slope else [one, t, t * t, t * t * t]
-    four = np.stack(powers, axis=1) @ _SPLINE
+    powers = [np.zeros_like(t), one, 2 * t, 3 * t * t] if slope else [one, t, t * t, t * t * t]
+    weights = np.stack(powers, axis=1) @ _SPLINE
+
+    # Each position has four control points. The weights of one that repeats add up.
     columns = cell.astype(int)[:, None] + np.arange(-1, 3)
     columns = columns % count if wrap else columns.clip(0, count - 1)
-    flat = np.arange(len(t))[:, None] * count + columns
-    return np.bincount(flat.ravel(), four.ravel(), len(t) * count).reshape(-1, count)
+    flat_indices = np.arange(len(t))[:, None] * count + columns
+    summed = np.bincount(flat_indices.ravel(), weights.ravel(), minlength=len(t) * count)
+    return summed.reshape(-1, count)
 
 
 @dataclass(frozen=True, eq=False)
 class Lattice:
-    """Control points on a regular grid over the box `bounds` (2, 3), numbered with x fastest."""
+    """A regular grid of K control points, numbered with x fastest.
+
+    `bounds` (2, 3) are the low and the high corner of the box that it spans.
+    """
 
     size: Size
     bounds: Array
 
     def __post_init__(self) -> None:
-        if min(self.size) < 2 or max(self.size) > 64 or self.count > MAX_POINTS:
+        too_few = min(self.size) < _MIN_POINTS_PER_AXIS
+        too_many = max(self.size) > _MAX_POINTS_PER_AXIS or self.count > MAX_POINTS
+        if too_few or too_many:
             raise PlantPoseError(
-                f"A lattice needs 2 to 64 points along each axis and at most {MAX_POINTS} in all, "
-                f"not {'×'.join(map(str, self.size))}."
+                f"A lattice needs {_MIN_POINTS_PER_AXIS} to {_MAX_POINTS_PER_AXIS} points along "
+                f"each axis and at most {MAX_POINTS} in all, not {format_size(self.size)}."
             )
         if not (self.spacing > 0).all():
             raise PlantPoseError("The mesh is flat, so no lattice fits around it.")
 
+    def __repr__(self) -> str:
+        return f"<Lattice {format_size(self.size)}>"
+
     @property
     def count(self) -> int:
+        """The number of control points, K."""
         return self.size[0] * self.size[1] * self.size[2]
 
     @property
     def spacing(self) -> Array:
+        """The distance (3,) between neighbouring control points along each axis."""
         return (self.bounds[1] - self.bounds[0]) / (np.array(self.size) - 1)
 
     def rest_points(self) -> Array:
         """The undeformed control points, (K, 3)."""
-        steps = np.indices(self.size[::-1]).reshape(3, -1).T[:, ::-1]
-        return self.bounds[0] + steps * self.spacing
+        zyx_indices = np.indices(self.size[::-1]).reshape(3, -1).T
+        return self.bounds[0] + zyx_indices[:, ::-1] * self.spacing
 
     def basis(self, points: Array, slope_axis: int | None = None) -> Array:
-        """`B` (N, K) for points (N, 3), or its derivative along one axis."""
+        """The basis `B` (N, K) at points (N, 3), or its derivative along `slope_axis`."""
         positions = (points - self.bounds[0]) / self.spacing
         x, y, z = (
-            spline_weights(positions[:, axis], self.size[axis], axis == slope_axis)
+            spline_weights(positions[:, axis], self.size[axis], slope=axis == slope_axis)
             for axis in range(3)
         )
         if slope_axis is not None:
+            # The basis is a product, so any one factor can carry the change of units.
             x = x / self.spacing[slope_axis]
-        return (z[:, :, None, None] * (y[:, :, None] * x[:, None])[:, None]).reshape(len(x), -1)
+        yx = y[:, :, None] * x[:, None]
+        zyx = z[:, :, None, None] * yx[:, None]
+        return zyx.reshape(len(points), -1)
 
-    def least_stretch(self, offsets: Array) -> float:
-        """The smallest factor by which any direction is scaled along itself, anywhere in the box.
+    def min_stretch(self, offsets: Array) -> float:
+        """The smallest factor by which offsets (K, 3) scale any direction along itself.
 
         While it is positive, no two points of the box can meet, so the mesh cannot fold. It is
-        sampled four times in each cell along each axis.
+        sampled on a fine grid over the whole box.
         """
         grid = offsets.reshape(*self.size[::-1], 3)
-        gradient = []
+        positions = [
+            np.linspace(0, count - 1, _STRETCH_SAMPLES_PER_CELL * (count - 1) + 1)
+            for count in self.size
+        ]
+        derivatives = []
         for slope_axis in range(3):
             x, y, z = (
-                spline_weights(np.linspace(0, count - 1, 4 * count - 3), count, axis == slope_axis)
-                for axis, count in enumerate(self.size)
+                spline_weights(positions[axis], self.size[axis], slope=axis == slope_axis)
+                for axis in range(3)
             )
-            slopes = np.einsum("ck,bj,ai,kjid->cbad", z, y, x, grid, optimize=True)
-            gradient.append(slopes.reshape(-1, 3) / self.spacing[slope_axis])
-        G = np.stack(gradient, axis=1)
-        return float(1 + np.linalg.eigvalsh(G + G.transpose(0, 2, 1)).min() / 2)
+            per_cell = np.einsum("ck,bj,ai,kjid->cbad", z, y, x, grid, optimize=True)
+            derivatives.append(per_cell.reshape(-1, 3) / self.spacing[slope_axis])
+        gradients = np.stack(derivatives, axis=1)
+        min_strain = np.linalg.eigvalsh(gradients + gradients.transpose(0, 2, 1)).min() / 2
+        return float(1 + min_strain)
