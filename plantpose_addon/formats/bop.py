@@ -1,4 +1,7 @@
-"""BOP's scene files, with our sidecar: their layout, and their bytes for a rendered scene."""
+"""The BOP dataset format, and the sidecar file in which a scene keeps its fruit's shapes.
+
+BOP's files are in millimetres. In its keys, `m2c` is model to camera and `w2c` world to camera.
+"""
 
 import math
 from dataclasses import replace
@@ -15,36 +18,58 @@ from ..core.synthesis.labels import Label
 from ..core.synthesis.scene_spec import SceneSpec, View
 from .files import FORMAT_VERSION, json_bytes
 from .imaging.images import jpeg_bytes, png_bytes
+from .json_arrays import FlatMatrix
+from .json_arrays import Vector as Vector
 from .meshes import ply_bytes
 
 SPLIT = "train_pbr"
 SIDECAR = "scene_plantpose.json"
 
-_FINEST_DEPTH_MM = 0.1
+# The step of a depth image in millimetres, unless 16 bits of it would not reach far enough.
+FINEST_DEPTH_SCALE = 0.1
+_MAX_DEPTH_VALUE = 65535
 
-Vector = tuple[float, float, float]
-Matrix = tuple[float, float, float, float, float, float, float, float, float]
+# (x, y, width, height) in pixels. BOP measures between the outermost pixels, without the +1.
 Box = tuple[int, int, int, int]
+_NO_BOX = (-1, -1, -1, -1)
 
 
 class CameraEntry(Struct, omit_defaults=True):
-    cam_K: Matrix
+    """An image's entry in `scene_camera.json`. `depth_scale` is in millimetres per unit."""
+
+    cam_K: FlatMatrix
     depth_scale: float
-    cam_R_w2c: Matrix | None = None
+    cam_R_w2c: FlatMatrix | None = None
     cam_t_w2c: Vector | None = None
 
 
 class PoseEntry(Struct):
+    """An instance's entry in `scene_gt.json`."""
+
     obj_id: int
-    cam_R_m2c: Matrix
+    cam_R_m2c: FlatMatrix
     cam_t_m2c: Vector
 
     def matrix(self) -> Array:
-        """`T_camera_model`, in metres."""
+        """`T_camera_model` (4, 4), in metres."""
         return from_Rt(np.reshape(self.cam_R_m2c, (3, 3)), np.divide(self.cam_t_m2c, 1000))
 
 
 class InfoEntry(Struct):
+    """An instance's entry in `scene_gt_info.json`.
+
+    A box is (x, y, width, height) in pixels, measured between the outermost pixels' centres. Both
+    boxes are all -1 if nothing of the instance is visible.
+
+    Attributes:
+        bbox_obj: The amodal box, which may reach outside the image.
+        bbox_visib: The box of the visible mask.
+        px_count_all: The pixels of the whole silhouette, inside the image or not.
+        px_count_valid: The pixels of the amodal mask that have a depth reading.
+        px_count_visib: The pixels of the visible mask.
+        visib_fract: The visible fraction of the whole silhouette, from 0 to 1.
+    """
+
     bbox_obj: Box
     bbox_visib: Box
     px_count_all: int
@@ -54,6 +79,8 @@ class InfoEntry(Struct):
 
 
 class FruitEntry(Struct):
+    """A fruit's entry in the sidecar. `model_info` is its entry in `models_info.json`."""
+
     category: str
     offsets_mm: list[Vector]
     ripeness: float | None
@@ -61,13 +88,22 @@ class FruitEntry(Struct):
 
 
 class ImageEntry(Struct):
+    """An image's entry in the sidecar. `target` is the obj_id that the camera was aimed at."""
+
     width: int
     height: int
     target: int | None
 
 
 class Sidecar(Struct):
-    """`fruit` is by obj_id and `images` by image id. `redrawn` counts failed plans by cause."""
+    """What BOP has no field for, in one scene.
+
+    Attributes:
+        layout: How the fruit are arranged, such as `table` or `bin`.
+        redrawn: How many sampled scenes were rejected before this one, by cause.
+        fruit: Each fruit's shape, by obj_id.
+        images: Each image's size and target, by image id.
+    """
 
     format_version: int
     layout: str
@@ -77,18 +113,52 @@ class Sidecar(Struct):
 
 
 def model_name(obj_id: int) -> str:
+    """The path of an object's model in a dataset."""
     return f"models/obj_{obj_id:06d}.ply"
 
 
 def scene_name(scene: int) -> str:
+    """The path of a scene's folder in a dataset."""
     return f"{SPLIT}/{scene:06d}"
 
 
+def photo_name(image: int, suffix: str) -> str:
+    """The path of a colour image in its scene's folder."""
+    return f"rgb/{image:06d}.{suffix}"
+
+
+def depth_name(image: int) -> str:
+    """The path of a depth image in its scene's folder."""
+    return f"depth/{image:06d}.png"
+
+
+def mask_name(image: int, instance: int, *, visible: bool) -> str:
+    """The path of an instance's visible or amodal mask in its scene's folder."""
+    folder = "mask_visib" if visible else "mask"
+    return f"{folder}/{image:06d}_{instance:06d}.png"
+
+
+def model_info(mesh: Mesh, category: Category) -> dict[str, object]:
+    """The entry in `models_info.json`, in millimetres, of a mesh in metres."""
+    model = mesh.scaled(1000)
+    info: dict[str, object] = {"diameter": model.diameter()}
+    for axis, low, size in zip("xyz", model.bounds[0], model.extent, strict=True):
+        info[f"min_{axis}"] = low
+        info[f"size_{axis}"] = size
+    if category.is_axial:
+        info["symmetries_continuous"] = [{"axis": category.axis, "offset": [0, 0, 0]}]
+    return info
+
+
 class SceneFiles:
-    """Collects one scene's BOP files, by their paths in the dataset. Labels name their objects."""
+    """Collects the contents of one scene's BOP files, by their paths in the dataset.
+
+    `folder` is the scene's path in the dataset. Photos are JPEG or, with `lossless`, PNG.
+    """
 
     def __init__(self, folder: str, lossless: bool = False) -> None:
-        self._folder, self._lossless = folder, lossless
+        self._folder = folder
+        self._lossless = lossless
         self._cameras: dict[int, CameraEntry] = {}
         self._poses: dict[int, list[PoseEntry]] = {}
         self._infos: dict[int, list[InfoEntry]] = {}
@@ -103,99 +173,150 @@ class SceneFiles:
         labels: list[Label],
         T_world_camera: Array | None = None,
     ) -> None:
-        """`depth` is in metres, with 0 for no reading."""
-        suffix, encode = ("png", png_bytes) if self._lossless else ("jpg", jpeg_bytes)
-        self.add(f"rgb/{image:06d}.{suffix}", encode(photo))
-        # The step grows with the farthest pixel, so that 16 bits never overflow.
-        farthest_mm = 0 if depth is None else depth.max() * 1000
-        scale = _FINEST_DEPTH_MM * max(1, math.ceil(farthest_mm / _FINEST_DEPTH_MM / 65535))
+        """Add an image with its masks and poses.
+
+        Args:
+            image: The image id.
+            camera: Its intrinsics.
+            photo: sRGB bytes (H, W, 3).
+            depth: Z (H, W) in metres, with 0 for no reading.
+            labels: One for each instance. A label's `fruit` is its obj_id.
+            T_world_camera: The camera's pose in metres, if it is known.
+        """
+        if self._lossless:
+            self.add(photo_name(image, "png"), png_bytes(photo))
+        else:
+            self.add(photo_name(image, "jpg"), jpeg_bytes(photo))
+
+        depth_scale = FINEST_DEPTH_SCALE
         if depth is not None:
-            self.add(
-                f"depth/{image:06d}.png",
-                png_bytes(np.rint(depth * (1000 / scale)).astype(np.uint16)),
-            )
+            depth_scale = _depth_scale(depth)
+            values = np.rint(depth * (1000 / depth_scale)).astype(np.uint16)
+            self.add(depth_name(image), png_bytes(values))
+
         for index, label in enumerate(labels):
-            for folder, mask in (("mask", label.mask), ("mask_visib", label.visible)):
-                self.add(f"{folder}/{image:06d}_{index:06d}.png", png_bytes(mask * np.uint8(255)))
-        self._cameras[image] = entry = CameraEntry(tuple(camera.K.ravel().tolist()), scale)
-        if T_world_camera is not None:
-            entry.cam_R_w2c, entry.cam_t_w2c = _pose(invert(T_world_camera))
-        self._poses[image] = [
-            PoseEntry(label.fruit, *_pose(label.T_camera_fruit)) for label in labels
-        ]
-        self._infos[image] = [_info(label, depth) for label in labels]
+            self.add(mask_name(image, index, visible=False), _mask_bytes(label.mask))
+            self.add(mask_name(image, index, visible=True), _mask_bytes(label.visible))
+
+        self._cameras[image] = _camera_entry(camera, depth_scale, T_world_camera)
+        self._poses[image] = [_pose_entry(label) for label in labels]
+        self._infos[image] = [_info_entry(label, depth) for label in labels]
 
     def add(self, name: str, content: bytes) -> None:
+        """Add any file, by its path in the scene's folder."""
         self._files[f"{self._folder}/{name}"] = content
 
     def take(self) -> dict[str, bytes]:
-        """The files so far, which are then forgotten."""
-        files, self._files = self._files, {}
+        """Hand over the files so far, so that a long scene need not stay in memory."""
+        files = self._files
+        self._files = {}
         return files
 
     def finish(self) -> dict[str, bytes]:
-        self.add("scene_camera.json", json_bytes(self._cameras, 0))
-        self.add("scene_gt.json", json_bytes(self._poses, 0))
-        self.add("scene_gt_info.json", json_bytes(self._infos, 0))
+        """Hand over the remaining files, with the JSON files that describe all images."""
+        self.add("scene_camera.json", json_bytes(self._cameras, indent=0))
+        self.add("scene_gt.json", json_bytes(self._poses, indent=0))
+        self.add("scene_gt_info.json", json_bytes(self._infos, indent=0))
         return self.take()
 
 
 class SceneWriter:
-    """A rendered scene's files: BOP's, its fruit's models and our sidecar."""
+    """Collects a rendered scene's files: BOP's, a model for each fruit, and the sidecar.
+
+    Args:
+        scene: The scene id.
+        plan: The scene that is rendered.
+        first_obj_id: The obj_id of its first fruit. The others follow in order.
+        redrawn: How many sampled scenes were rejected before this one, by cause.
+    """
 
     def __init__(
         self, scene: int, plan: SceneSpec, first_obj_id: int, redrawn: dict[str, int]
     ) -> None:
-        self._scene, self._first_obj_id = SceneFiles(scene_name(scene)), first_obj_id
-        self._sidecar = Sidecar(FORMAT_VERSION, plan.layout, redrawn, {}, {})
+        self._files = SceneFiles(scene_name(scene))
+        self._first_obj_id = first_obj_id
+        self._sidecar = Sidecar(
+            format_version=FORMAT_VERSION, layout=plan.layout, redrawn=redrawn, fruit={}, images={}
+        )
         self._models: dict[str, bytes] = {}
-        for obj_id, body in enumerate(plan.fruit, first_obj_id):
+        for obj_id, body in enumerate(plan.fruit, start=first_obj_id):
             fruit = body.fruit
             assert fruit is not None
-            offsets_mm, info = (
-                (fruit.offsets * 1000).tolist(),
-                model_info(body.mesh, fruit.category),
-            )
             self._sidecar.fruit[obj_id] = FruitEntry(
-                fruit.category.name, offsets_mm, fruit.ripeness, info
+                category=fruit.category.name,
+                offsets_mm=(fruit.offsets * 1000).tolist(),
+                ripeness=fruit.ripeness,
+                model_info=model_info(body.mesh, fruit.category),
             )
             self._models[model_name(obj_id)] = ply_bytes(body.mesh.scaled(1000))
 
     def add_image(self, view: View, photo: Array, depth: Array, labels: list[Label]) -> None:
+        """Add the next view. A label's `fruit` is the index of that fruit in the scene."""
         image = len(self._sidecar.images)
-        labels = [replace(label, fruit=self._first_obj_id + label.fruit) for label in labels]
-        self._scene.add_image(image, view.camera, photo, depth, labels, view.T_world_camera)
+        self._files.add_image(
+            image,
+            camera=view.camera,
+            photo=photo,
+            depth=depth,
+            labels=[replace(label, fruit=self._first_obj_id + label.fruit) for label in labels],
+            T_world_camera=view.T_world_camera,
+        )
         target = None if view.target is None else self._first_obj_id + view.target
         self._sidecar.images[image] = ImageEntry(view.camera.width, view.camera.height, target)
 
     def finish(self) -> dict[str, bytes]:
-        self._scene.add(SIDECAR, json_bytes(self._sidecar, 0))
-        return self._models | self._scene.finish()
+        """The contents of all files, by their paths in the dataset."""
+        self._files.add(SIDECAR, json_bytes(self._sidecar, indent=0))
+        return self._models | self._files.finish()
 
 
-def _pose(T: Array) -> tuple[Matrix, Vector]:
+def _depth_scale(depth: Array) -> float:
+    """The smallest multiple of the finest step at which the farthest pixel fits in 16 bits."""
+    farthest_mm = depth.max() * 1000
+    multiple = math.ceil(farthest_mm / FINEST_DEPTH_SCALE / _MAX_DEPTH_VALUE)
+    return FINEST_DEPTH_SCALE * max(1, multiple)
+
+
+def _mask_bytes(mask: Array) -> bytes:
+    return png_bytes(mask.astype(np.uint8) * 255)
+
+
+def _rotation_and_translation_mm(T: Array) -> tuple[FlatMatrix, Vector]:
     return tuple(T[:3, :3].ravel().tolist()), tuple((T[:3, 3] * 1000).tolist())
 
 
-def model_info(mesh: Mesh, category: Category) -> dict[str, object]:
-    """A mesh's entry in `models_info.json`, which is in millimetres."""
-    model = mesh.scaled(1000)
-    info: dict[str, object] = {"diameter": model.diameter()}
-    for axis, low, size in zip("xyz", model.bounds[0], model.extent, strict=True):
-        info |= {f"min_{axis}": low, f"size_{axis}": size}
-    if category.traits.symmetry == "axial":
-        info["symmetries_continuous"] = [{"axis": category.axis, "offset": [0, 0, 0]}]
-    return info
+def _camera_entry(camera: Camera, depth_scale: float, T_world_camera: Array | None) -> CameraEntry:
+    entry = CameraEntry(tuple(camera.K.ravel().tolist()), depth_scale)
+    if T_world_camera is not None:
+        entry.cam_R_w2c, entry.cam_t_w2c = _rotation_and_translation_mm(invert(T_world_camera))
+    return entry
 
 
-def _info(label: Label, depth: Array | None) -> InfoEntry:
-    rows, columns = (np.flatnonzero(label.visible.any(axis=axis)) for axis in (1, 0))
-    seen, everything = np.count_nonzero(label.visible), len(label.silhouette)
-    valid = 0 if depth is None else np.count_nonzero(depth[label.mask])
-    boxes = (_box(*label.silhouette.T), _box(columns, rows)) if seen else ((-1, -1, -1, -1),) * 2
-    return InfoEntry(boxes[0], boxes[1], everything, int(valid), int(seen), seen / everything)
+def _pose_entry(label: Label) -> PoseEntry:
+    R, t_mm = _rotation_and_translation_mm(label.T_camera_fruit)
+    return PoseEntry(obj_id=label.fruit, cam_R_m2c=R, cam_t_m2c=t_mm)
+
+
+def _info_entry(label: Label, depth: Array | None) -> InfoEntry:
+    visible_count = int(np.count_nonzero(label.visible))
+    silhouette_count = len(label.silhouette)
+    valid_count = 0 if depth is None else int(np.count_nonzero(depth[label.mask]))
+    amodal_box: Box = _NO_BOX
+    visible_box: Box = _NO_BOX
+    if visible_count:
+        amodal_box = _box(label.silhouette[:, 0], label.silhouette[:, 1])
+        columns = np.flatnonzero(label.visible.any(axis=0))
+        rows = np.flatnonzero(label.visible.any(axis=1))
+        visible_box = _box(columns, rows)
+    return InfoEntry(
+        bbox_obj=amodal_box,
+        bbox_visib=visible_box,
+        px_count_all=silhouette_count,
+        px_count_valid=valid_count,
+        px_count_visib=visible_count,
+        visib_fract=visible_count / silhouette_count,
+    )
 
 
 def _box(x: Array, y: Array) -> Box:
-    """BOP's width is the distance between the outermost pixels, without the +1."""
     return int(x.min()), int(y.min()), int(np.ptp(x)), int(np.ptp(y))

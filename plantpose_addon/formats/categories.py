@@ -1,101 +1,144 @@
-"""Categories: the shipped presets, and folders that hold a user's own."""
+"""Reading and writing categories: the shipped presets, and folders that hold a user's own."""
 
 import io
 from pathlib import Path
 
-import msgspec
 import numpy as np
+from msgspec import Struct
 
 from .. import presets
+from ..core.arrays import Array
 from ..core.errors import PlantPoseError
 from ..core.shape.category import Category, Materials, Traits
 from ..core.shape.procedural import Form, grow
 from ..core.texture.skin import Skin
 from .files import FORMAT_VERSION, json_bytes, read_document, reading, write_file
+from .json_arrays import Vector
 from .meshes import ply_bytes, read_mesh
 
 MARKER = "category.json"
 MATERIALS = "materials.blend"
+BASE_MESH = "base.ply"
+_SKIN_COORDINATES = "skin_coordinates.npy"
+
+# In metres. A PLY file keeps only 32 bits of each coordinate.
+_STORAGE_TOLERANCE = 1e-6
 
 
-class Preset(msgspec.Struct):
+class Preset(Struct):
+    """A preset's TOML file, which describes a category with a procedural base mesh."""
+
     traits: Traits
     form: Form
 
 
-class _Stored(msgspec.Struct):
+class _CategoryDocument(Struct):
+    """The contents of `category.json`."""
+
     format_version: int
     traits: Traits
     T_base_source: list[list[float]]
     materials_digest: str | None
-    examples_mm: list[list[tuple[float, float, float]]] = []
+    examples_mm: list[list[Vector]] = []
 
 
 def load_preset(name: str) -> Preset:
+    """A fruit preset, before its mesh is built."""
     return read_document(presets.find("fruit", name), Preset)
 
 
 def load_category(source: Category | Path | str) -> Category:
-    """A category, given as itself, a preset's name, a preset's TOML file or a category folder."""
+    """Load a category, whose mesh is in metres in the fruit's frame.
+
+    Args:
+        source: A preset's name such as `banana`, a preset's TOML file, or a category's folder or
+            its `category.json`. A `Category` is returned as it is.
+    """
     if isinstance(source, Category):
         return source
     path = presets.find("fruit", source)
     if path.suffix.lower() == ".toml":
         preset = read_document(path, Preset)
         return grow(preset.traits, preset.form)
-    folder = path.parent if path.name == MARKER else path
-    stored = read_document(folder / MARKER, _Stored)
-    mesh = read_mesh(folder / "base.ply").scaled(1e-3)
-    with reading(folder / "skin_coordinates.npy", Exception):
-        coordinates = np.load(folder / "skin_coordinates.npy", allow_pickle=False)
-        coordinates = coordinates.reshape(len(mesh.vertices), 2)
-    materials = None
-    if stored.materials_digest:
-        materials = Materials(folder / MATERIALS, stored.materials_digest)
-    with reading(folder / MARKER):
-        shape = (len(stored.examples_mm), int(np.prod(stored.traits.lattice)), 3)
-        examples = np.reshape(stored.examples_mm, shape) / 1000 if stored.examples_mm else None
-        T_base_source = np.reshape(stored.T_base_source, (4, 4))
-    return Category(stored.traits, mesh, coordinates, T_base_source, materials, examples)
+    return _read_folder(path.parent if path.name == MARKER else path)
 
 
 def save_category(category: Category, folder: Path) -> None:
+    """Write a category's folder. `category.json` comes last, and marks it as complete."""
     coordinates = io.BytesIO()
     np.save(coordinates, category.skin_coordinates.astype(np.float32))
-    write_file(folder / "skin_coordinates.npy", coordinates.getvalue())
-    write_file(folder / "base.ply", ply_bytes(category.mesh.scaled(1000)))
-    materials = category.materials
-    if materials:
-        write_file(folder / MATERIALS, materials.path.read_bytes())
-    stored = _Stored(
-        FORMAT_VERSION,
-        category.traits,
-        category.T_base_source.tolist(),
-        materials.digest if materials else None,
-        [] if category.examples is None else (category.examples * 1000).tolist(),
+    write_file(folder / _SKIN_COORDINATES, coordinates.getvalue())
+    write_file(folder / BASE_MESH, ply_bytes(category.mesh.scaled(1000)))
+    if category.materials:
+        write_file(folder / MATERIALS, category.materials.path.read_bytes())
+    document = _CategoryDocument(
+        format_version=FORMAT_VERSION,
+        traits=category.traits,
+        T_base_source=category.T_base_source.tolist(),
+        materials_digest=_materials_digest(category),
+        examples_mm=[] if category.examples is None else (category.examples * 1000).tolist(),
     )
-    write_file(folder / MARKER, json_bytes(stored))
+    write_file(folder / MARKER, json_bytes(document))
 
 
 def same_category(a: Category, b: Category) -> bool:
-    """Whether both give the same fruit, to within what a file keeps."""
-    p, q = (
-        np.concatenate([c.mesh.vertices, *([] if c.examples is None else c.examples)])
-        for c in (a, b)
-    )
+    """Whether two categories give the same fruit, to within the precision of their files."""
+    geometry_a = _vertices_and_examples(a)
+    geometry_b = _vertices_and_examples(b)
     return (
         a.traits == b.traits
-        and (a.materials and a.materials.digest) == (b.materials and b.materials.digest)
+        and _materials_digest(a) == _materials_digest(b)
         and np.array_equal(a.mesh.faces, b.mesh.faces)
-        and p.shape == q.shape
-        and np.allclose(p, q, rtol=0, atol=1e-6)
+        and geometry_a.shape == geometry_b.shape
+        and np.allclose(geometry_a, geometry_b, rtol=0, atol=_STORAGE_TOLERANCE)
     )
 
 
 def load_skins(name: str | None) -> tuple[Skin, ...]:
     """One preset's skins or, with no name, those of all presets."""
-    files = presets.files("fruit")
-    if name is not None and name not in files:
-        raise PlantPoseError(f"There is no skin {name!r}. Choose from {', '.join(files)}.")
-    paths = files.values() if name is None else [files[name]]
-    return tuple(skin for path in paths for skin in read_document(path, Preset).traits.skins)
+    available = presets.files("fruit")
+    if name is not None and name not in available:
+        raise PlantPoseError(f"There is no skin {name!r}. Choose from {', '.join(available)}.")
+    names = list(available) if name is None else [name]
+    return tuple(skin for preset in names for skin in load_preset(preset).traits.skins)
+
+
+def _read_folder(folder: Path) -> Category:
+    document = read_document(folder / MARKER, _CategoryDocument)
+    mesh = read_mesh(folder / BASE_MESH).scaled(1e-3)
+    # NumPy lets its tokeniser's exceptions out of a damaged header.
+    with reading(folder / _SKIN_COORDINATES, Exception):
+        coordinates = np.load(folder / _SKIN_COORDINATES, allow_pickle=False)
+        coordinates = coordinates.reshape(len(mesh.vertices), 2)
+
+    materials = None
+    if document.materials_digest:
+        materials = Materials(folder / MATERIALS, document.materials_digest)
+
+    examples = None
+    with reading(folder / MARKER):
+        if document.examples_mm:
+            point_count = int(np.prod(document.traits.lattice))
+            shape = (len(document.examples_mm), point_count, 3)
+            examples = np.reshape(document.examples_mm, shape) / 1000
+        T_base_source = np.reshape(document.T_base_source, (4, 4))
+
+    return Category(
+        traits=document.traits,
+        mesh=mesh,
+        skin_coordinates=coordinates,
+        T_base_source=T_base_source,
+        materials=materials,
+        examples=examples,
+    )
+
+
+def _materials_digest(category: Category) -> str | None:
+    return category.materials.digest if category.materials else None
+
+
+def _vertices_and_examples(category: Category) -> Array:
+    """The base mesh's vertices, and then the offsets of every example, as rows of three."""
+    if category.examples is None:
+        return category.mesh.vertices
+    return np.concatenate([category.mesh.vertices, *category.examples])

@@ -1,4 +1,4 @@
-"""Reading checked documents, and writing files so that none is ever left half written."""
+"""Reading validated documents, and writing files so that none is ever left half written."""
 
 import os
 import tomllib
@@ -17,65 +17,74 @@ Document = TypeVar("Document")
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2 * 1024**3
 
+_PARSER_ERRORS: tuple[type[Exception], ...] = (ValueError, RecursionError, msgspec.MsgspecError)
+
 
 @contextmanager
 def reading(path: Path | str, *faults: type[Exception]) -> Iterator[None]:
-    """Turn what goes wrong with a file into a message that names it."""
-    malformed: tuple[type[Exception], ...] = (
-        ValueError,
-        RecursionError,
-        msgspec.MsgspecError,
-        *faults,
-    )
+    """Raise what goes wrong in the block as a `PlantPoseError` that names the file.
+
+    That covers the system's errors, the usual ones of parsers, and any types in `faults`. A
+    `PlantPoseError` among them keeps its parameters.
+    """
+    parser_errors = _PARSER_ERRORS + faults
     try:
         yield
     except OSError as error:
-        raise PlantPoseError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except malformed as error:
+        cause = error.strerror if error.strerror else error
+        raise PlantPoseError(f"Cannot read {path}: {cause}.") from error
+    except parser_errors as error:
+        if isinstance(error, PlantPoseError):
+            raise error.about(f"Cannot read {path}") from error
         raise PlantPoseError(f"Cannot read {path}: {error}") from error
 
 
 def read_text(path: Path) -> str:
+    """A UTF-8 file's text, without the byte order mark that Windows editors add."""
     require_size(path)
     return path.read_text(encoding="utf-8-sig")
 
 
 def require_size(path: Path) -> None:
+    """Refuse a file that is too large to read into memory."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise PlantPoseError(f"{path} is larger than 2 GB.")
 
 
 def read_document(path: Path, kind: type[Document]) -> Document:
-    """A JSON or TOML file, checked against a type."""
+    """A JSON or TOML file, validated and converted to the type `kind`."""
     with reading(path):
         text = read_text(path)
         if not text.strip():
             raise ValueError("it is empty.")
-        data = tomllib.loads(text) if path.suffix.lower() == ".toml" else msgspec.json.decode(text)
-        version = data.get("format_version") if isinstance(data, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise PlantPoseError(f"{path} has format {version}, which needs a newer PLANTPose.")
+        is_toml = path.suffix.lower() == ".toml"
+        data = tomllib.loads(text) if is_toml else msgspec.json.decode(text)
+
+    version = data.get("format_version") if isinstance(data, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise PlantPoseError(f"{path} has format {version}, which needs a newer PLANTPose.")
+
+    # A type's own checks raise PlantPoseError, and do not know the file's name.
     with reading(path, PlantPoseError):
         return msgspec.convert(data, kind, strict=False, str_keys=True)
 
 
 def checked(settings: Document) -> Document:
-    """Settings that were built in code, held to the same limits as those read from a file."""
+    """A copy of settings that were built in code, validated like those read from a file."""
     try:
-        return msgspec.convert(msgspec.to_builtins(settings, enc_hook=_plain), type(settings))
+        return msgspec.convert(msgspec.to_builtins(settings, enc_hook=_to_builtin), type(settings))
     except msgspec.ValidationError as error:
         raise PlantPoseError(f"Invalid setting: {error}") from error
 
 
-def json_bytes(document: Any, indent: int = 1) -> bytes:
-    """With an indent of 0 all is on one line."""
-    return (
-        msgspec.json.format(msgspec.json.encode(document, enc_hook=_plain), indent=indent) + b"\n"
-    )
+def json_bytes(document: object, indent: int = 1) -> bytes:
+    """A document as JSON. It may hold arrays and paths. An indent of 0 gives a single line."""
+    compact = msgspec.json.encode(document, enc_hook=_to_builtin)
+    return msgspec.json.format(compact, indent=indent) + b"\n"
 
 
 def write_file(path: Path, content: bytes) -> None:
-    """Replace a file in one step, once its content is on the disk."""
+    """Create or replace a file atomically, once its content is on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
@@ -88,22 +97,33 @@ def write_file(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def write_unsynced(path: Path, content: bytes) -> None:
+    """Write a file without waiting for the disk, for staging folders that are moved in later."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
 def pack(folder: Path, paths: Iterable[Path]) -> dict[str, bytes]:
-    """These files of a folder, by their paths in it."""
+    """The contents of these files, by their paths relative to `folder`."""
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def claim_folder(folder: Path, marker: str | None = None) -> None:
-    """Make an output folder. One that exists must be empty, or ours: holding the file `marker`."""
+    """Make an output folder.
+
+    One that exists must be empty, or hold the file `marker`, which shows that the same kind of
+    job wrote it.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    ours = marker is not None and (folder / marker).exists()
-    if not ours and any(not p.name.startswith(".") for p in folder.iterdir()):
+    if marker is not None and (folder / marker).exists():
+        return
+    if any(not path.name.startswith(".") for path in folder.iterdir()):
         raise PlantPoseError(f"{folder} already holds other files. Choose a new or empty folder.")
 
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """One job at a time writes to a folder. The lock goes with the process, however that ends."""
+    """Lock a folder against other jobs. The lock is released however the process ends."""
     try:
         lock = FileLock(folder / ".lock").acquire(blocking=False)
     except Timeout:
@@ -112,13 +132,22 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
 
 
-def differences(old: Any, new: Any, name: str = "") -> list[str]:
-    """What changed between two settings objects of one type, in words."""
-    old, new = msgspec.to_builtins(old), msgspec.to_builtins(new)
-    if isinstance(old, dict) and old.keys() == new.keys():
-        return [text for key in old for text in differences(old[key], new[key], key)]
-    return [] if old == new else [f"{name} was {old}, not {new}"]
+def differences(old: object, new: object, name: str = "") -> list[str]:
+    """One phrase for each value that differs between two settings objects of the same type."""
+    old_value = msgspec.to_builtins(old)
+    new_value = msgspec.to_builtins(new)
+    if isinstance(old_value, dict) and old_value.keys() == new_value.keys():
+        phrases = []
+        for key in old_value:
+            phrases += differences(old_value[key], new_value[key], name=key)
+        return phrases
+    if old_value == new_value:
+        return []
+    return [f"{name} was {old_value}, not {new_value}"]
 
 
-def _plain(value: Any) -> Any:
-    return str(value) if isinstance(value, Path | PlantPoseError) else value.tolist()
+def _to_builtin(value: Any) -> object:
+    """Convert what msgspec cannot encode: paths, errors, and NumPy's arrays and scalars."""
+    if isinstance(value, Path | PlantPoseError):
+        return str(value)
+    return value.tolist()

@@ -1,4 +1,7 @@
-"""Mesh geometry without Blender. Materials and Blender's own formats are `scene.importing`'s."""
+"""Reading and writing mesh geometry without Blender.
+
+Materials, and the formats that only Blender reads, are handled by `scene.importing`.
+"""
 
 from pathlib import Path
 
@@ -12,46 +15,30 @@ _BLENDER_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz", ".blend")
 MESH_SUFFIXES = (".obj", ".ply", ".stl", ".gltf", ".glb", *_BLENDER_SUFFIXES)
 SCAN_SUFFIXES = (*MESH_SUFFIXES, ".off", ".xyz")
 
+# How much of a glTF file's start is searched for the extensions that it uses.
+_GLTF_HEADER_BYTES = 2**20
+
 
 def needs_blender(path: Path) -> bool:
     """Whether only Blender's importers read a file: USD, .blend, and glTF with Draco."""
-    if path.suffix.lower() in (".gltf", ".glb"):
+    suffix = path.suffix.lower()
+    if suffix in (".gltf", ".glb"):
         with reading(path), path.open("rb") as file:
-            return b"KHR_draco_mesh_compression" in file.read(2**20)
-    return path.suffix.lower() in _BLENDER_SUFFIXES
+            return b"KHR_draco_mesh_compression" in file.read(_GLTF_HEADER_BYTES)
+    return suffix in _BLENDER_SUFFIXES
 
 
 def read_scan(path: Path) -> Mesh:
     """A file's triangles or, if it has none, its points, in the file's own frame and units."""
-    import trimesh
+    parts = _read_parts(path)
+    surfaces = [part for part in parts if len(part.faces)]
+    mesh = joined(surfaces if surfaces else parts)
 
-    # trimesh lets any exception out of its parsers.
-    with reading(path, Exception):
-        if not 0 < path.stat().st_size <= MAX_FILE_BYTES:
-            raise ValueError("it is empty, or larger than 2 GB.")
-        if path.suffix.lower() not in SCAN_SUFFIXES or needs_blender(path):
-            raise ValueError("save it as OBJ, PLY, STL, OFF, XYZ, or glTF without Draco.")
-        scene = trimesh.load_scene(path, process=False, skip_materials=True, fix_texture=False)
-        parts = []
-        for node in scene.graph.nodes_geometry:
-            T, name = scene.graph[node]
-            part = scene.geometry[name]
-            faces = np.reshape(getattr(part, "faces", ()), (-1, 3)).astype(int)
-            faces = faces[:, ::-1] if np.linalg.det(T) < 0 else faces
-            parts.append(Mesh(np.asarray(part.vertices, dtype=float), faces).moved(T))
-        if not parts:
-            raise ValueError("it holds no faces and no points.")
-        if any(
-            len(p.faces) and not 0 <= p.faces.min() <= p.faces.max() < len(p.vertices)
-            for p in parts
-        ):
-            raise ValueError("it holds no complete triangle mesh.")
-    mesh = joined([part for part in parts if len(part.faces)] or parts)
-    finite = np.isfinite(mesh.vertices).all(axis=1)
-    if not len(mesh.faces) and finite.any():
-        # Depth cameras write the pixels that have no reading as points too.
-        return mesh.part(finite & mesh.vertices.any(axis=1))
-    if not finite.all():
+    is_finite = np.isfinite(mesh.vertices).all(axis=1)
+    if not surfaces and is_finite.any():
+        # Depth cameras write a pixel that has no reading as a point of NaNs or zeros.
+        return mesh.part(is_finite & mesh.vertices.any(axis=1))
+    if not is_finite.all():
         raise PlantPoseError(f"{path} has vertices that are not finite numbers.")
     return mesh
 
@@ -65,7 +52,7 @@ def read_mesh(path: Path) -> Mesh:
 
 
 def ply_bytes(mesh: Mesh) -> bytes:
-    """Binary PLY with normals, as the BOP toolkit reads it."""
+    """A mesh as binary PLY with normals, as the BOP toolkit reads it, or a point cloud as PLY."""
     import trimesh
 
     if not len(mesh.faces):
@@ -74,3 +61,32 @@ def ply_bytes(mesh: Mesh) -> bytes:
         mesh.vertices, mesh.faces, vertex_normals=mesh.vertex_normals(), process=False
     )
     return bytes(trimesh.exchange.ply.export_ply(model, vertex_normal=True))
+
+
+def _read_parts(path: Path) -> list[Mesh]:
+    """Each mesh or point cloud in a file's scene graph, moved into the file's frame."""
+    import trimesh
+
+    # trimesh lets any exception out of its parsers.
+    with reading(path, Exception):
+        if not 0 < path.stat().st_size <= MAX_FILE_BYTES:
+            raise ValueError("it is empty, or larger than 2 GB.")
+        if path.suffix.lower() not in SCAN_SUFFIXES or needs_blender(path):
+            raise ValueError("save it as OBJ, PLY, STL, OFF, XYZ, or glTF without Draco.")
+        scene = trimesh.load_scene(path, process=False, skip_materials=True, fix_texture=False)
+
+        parts = []
+        for node in scene.graph.nodes_geometry:
+            T_file_part, name = scene.graph[node]
+            geometry = scene.geometry[name]
+            vertices = np.asarray(geometry.vertices, dtype=float)
+            faces = np.reshape(getattr(geometry, "faces", ()), (-1, 3)).astype(int)
+            if len(faces) and (faces.min() < 0 or faces.max() >= len(vertices)):
+                raise ValueError("it holds no complete triangle mesh.")
+            if np.linalg.det(T_file_part) < 0:
+                # A mirroring transform would turn the faces inside out.
+                faces = faces[:, ::-1]
+            parts.append(Mesh(vertices, faces).moved(T_file_part))
+        if not parts:
+            raise ValueError("it holds no faces and no points.")
+    return parts

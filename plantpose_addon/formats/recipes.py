@@ -1,4 +1,4 @@
-"""Scene recipes as TOML."""
+"""Reading and writing scene recipes, which are TOML files."""
 
 from pathlib import Path
 from typing import get_args
@@ -13,49 +13,63 @@ from .files import checked, read_document, write_file
 from .imaging import images
 from .meshes import MESH_SUFFIXES
 
+_HDRI_SUFFIXES = (".exr", ".hdr")
+
 
 def load_recipe(source: Recipe | Path | str) -> Recipe:
-    """A recipe, given as itself, a preset's name or a TOML file.
+    """A validated recipe, given as itself, a preset's name or a TOML file.
 
-    The user's textures, HDRIs and meshes come back as absolute paths of files, folders expanded.
+    The user's textures, HDRIs and meshes come back as absolute paths, with each folder replaced
+    by its files. Relative paths start at the TOML file, or else at the working directory.
     """
     if isinstance(source, Recipe):
-        recipe, folder = checked(source), Path.cwd()
+        recipe = checked(source)
+        folder = Path.cwd()
     else:
         path = presets.find("recipes", source)
-        recipe, folder = read_document(path, Recipe), path.parent
-    textures = _files(recipe.surfaces.textures, folder, images.SUFFIXES)
-    hdris = _files(recipe.light.hdris, folder, (".exr", ".hdr"))
-    meshes = _files(recipe.distractors.meshes, folder, MESH_SUFFIXES)
-    environment = recipe.surfaces.environment
-    if environment:
-        environment, *others = _files((environment,), folder, MESH_SUFFIXES)
-        if others:
-            raise PlantPoseError("The recipe's environment must be one file, not a folder of them.")
-    # In one order, so that a recipe gives the same scenes however its lists were typed.
-    kinds = tuple(kind for kind in get_args(Surface) if kind in recipe.surfaces.kinds)
-    return replace(
-        recipe,
-        layouts=tuple(sorted(recipe.layouts, key=get_args(Layout).index)),
-        surfaces=replace(recipe.surfaces, kinds=kinds, textures=textures, environment=environment),
-        light=replace(recipe.light, hdris=hdris),
-        distractors=replace(recipe.distractors, meshes=meshes),
-    )
+        recipe = read_document(path, Recipe)
+        folder = path.parent
+    return _in_canonical_order(_with_resolved_files(recipe, folder))
 
 
 def save_recipe(recipe: Recipe, path: Path) -> None:
     write_file(path, msgspec.toml.encode(recipe))
 
 
-def _files(entries: tuple[str, ...], folder: Path, suffixes: tuple[str, ...]) -> tuple[str, ...]:
+def _with_resolved_files(recipe: Recipe, folder: Path) -> Recipe:
+    textures = _resolve(recipe.surfaces.textures, folder, images.SUFFIXES)
+    hdris = _resolve(recipe.light.hdris, folder, _HDRI_SUFFIXES)
+    meshes = _resolve(recipe.distractors.meshes, folder, MESH_SUFFIXES)
+    environment = recipe.surfaces.environment
+    if environment:
+        environment, *others = _resolve((environment,), folder, MESH_SUFFIXES)
+        if others:
+            raise PlantPoseError("The recipe's environment must be one file, not a folder of them.")
+    return replace(
+        recipe,
+        surfaces=replace(recipe.surfaces, textures=textures, environment=environment),
+        light=replace(recipe.light, hdris=hdris),
+        distractors=replace(recipe.distractors, meshes=meshes),
+    )
+
+
+def _in_canonical_order(recipe: Recipe) -> Recipe:
+    """Sort the lists, so that a recipe gives the same scenes however they were typed."""
+    layouts = tuple(sorted(recipe.layouts, key=get_args(Layout).index))
+    kinds = tuple(kind for kind in get_args(Surface) if kind in recipe.surfaces.kinds)
+    return replace(recipe, layouts=layouts, surfaces=replace(recipe.surfaces, kinds=kinds))
+
+
+def _resolve(entries: tuple[str, ...], folder: Path, suffixes: tuple[str, ...]) -> tuple[str, ...]:
+    """The absolute paths of the files with these suffixes that the entries name or contain."""
     files = []
     for entry in entries:
         path = (folder / Path(entry).expanduser()).resolve()
         if not path.exists():
             raise PlantPoseError(f"The recipe names {path}, which does not exist.")
-        inside = sorted(path.rglob("[!.]*")) if path.is_dir() else [path]
-        found = [str(file) for file in inside if file.suffix.lower() in suffixes]
-        if not found:
+        candidates = sorted(path.rglob("[!.]*")) if path.is_dir() else [path]
+        matching = [str(file) for file in candidates if file.suffix.lower() in suffixes]
+        if not matching:
             raise PlantPoseError(f"The recipe names {path}, but wants {' '.join(suffixes)} files.")
-        files += found
+        files += matching
     return tuple(files)

@@ -1,24 +1,30 @@
-"""The shipped fruit, scene recipes and cameras. Listing them imports nothing heavy."""
+"""The shipped fruit, recipes, cameras, prompts and models. Listing them imports nothing heavy."""
 
 from pathlib import Path
 
 from ..core.errors import PlantPoseError
 
 FOLDER = Path(__file__).parent
-# Each name that `--model` takes, and its folder.
-MODELS = {"banana": "banana"} | dict.fromkeys(("apple", "lime", "apple-lime"), "apple-lime")
+
+# The folder of the shipped model that each name stands for. One model knows both apples and limes.
+MODELS = {
+    "banana": "banana",
+    "apple": "apple-lime",
+    "lime": "apple-lime",
+    "apple-lime": "apple-lime",
+}
 
 
 def files(kind: str) -> dict[str, Path]:
-    """The presets of one kind (`fruit`, `recipes` or `cameras`), by name."""
+    """The files of one kind of preset, by name: `fruit`, `recipes`, `cameras` or `prompts`."""
     return {path.stem: path for path in sorted((FOLDER / kind).glob("*.*"))}
 
 
 def find(kind: str, source: Path | str) -> Path:
-    """A preset's file for its name, or else the path as given, which must exist."""
-    known = files(kind)
-    if isinstance(source, str) and source in known:
-        return known[source]
+    """The file of the preset that a string names, or else the path as given, which must exist."""
+    available = files(kind)
+    if isinstance(source, str) and source in available:
+        return available[source]
     if not Path(source).exists():
-        raise PlantPoseError(f"{source} is neither a file nor a preset ({', '.join(known)}).")
+        raise PlantPoseError(f"{source} is neither a file nor a preset ({', '.join(available)}).")
     return Path(source)

@@ -1,8 +1,12 @@
-"""Reading any mesh with its materials through Blender's importers, and making a category of it."""
+"""Importing a mesh with its materials through Blender, and saving those materials for a category.
+
+Throughout, `data` is a Blender mesh datablock.
+"""
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +16,7 @@ import bpy
 import numpy as np
 from mathutils import Matrix
 
+from ..core.arrays import Array
 from ..core.errors import PlantPoseError
 from ..core.geometry.transforms import from_Rt, rotation_about
 from ..core.shape.category import Category, Materials
@@ -29,52 +34,38 @@ from .objects import (
     write_positions,
 )
 
-# Every fruit of a dataset is stored as a mesh of its own, so denser ones are thinned to this.
+# Every fruit of a dataset is stored as a mesh of its own, so denser ones are decimated to this.
 MAX_FACES = 30_000
+# The Decimate modifier meets its ratio only roughly, so it aims this many faces lower.
+_DECIMATION_MARGIN = 10
+
+# Vertices closer than this fraction of the mesh's length are welded.
+_WELD_DISTANCE = 1e-6
+# A colour whose channels differ by no more than this is grey.
+_MAX_GREY_CHROMA = 0.05
+# UVs and vertex colours are rounded to this many decimals for the materials' digest.
+_DIGEST_DECIMALS = 5
+
+_PLY_HEADER_BYTES = 4096
+_PLY_TEXTURE_ROUGHNESS = 0.5
 
 
 def import_file(path: Path) -> Any:
-    """One mesh from all that a file shows. This replaces the open scene: for workers only.
+    """One mesh datablock of all that a file shows.
 
-    Axes stay as in the file, except that glTF and USD are turned to Z up.
+    This replaces the open scene, so it is for worker processes only. The axes stay as in the
+    file, except that glTF and USD are rotated to Z up.
     """
     if not path.stat().st_size:
         raise PlantPoseError(f"{path} is empty, so it holds no faces.")
     require_size(path)
     bpy.ops.wm.read_factory_settings(use_empty=True)
-    suffix, file = path.suffix.lower(), str(path)
     try:
-        if suffix == ".blend":
-            bpy.ops.wm.open_mainfile(filepath=file, load_ui=False, use_scripts=False)
-            # A library of objects has no scene that shows them.
-            if not any(obj.users_scene for obj in bpy.data.objects):
-                for obj in bpy.data.objects:
-                    bpy.context.scene.collection.objects.link(obj)
-            bpy.context.view_layer.update()
-        elif suffix == ".obj":
-            bpy.ops.wm.obj_import(filepath=file, forward_axis="Y", up_axis="Z")
-        elif suffix == ".stl":
-            bpy.ops.wm.stl_import(filepath=file)
-        elif suffix == ".ply":
-            bpy.ops.wm.ply_import(filepath=file)
-            _add_ply_texture(path)
-        elif suffix in (".gltf", ".glb"):
-            _import_gltf(path)
-        elif bpy.app.build_options.usd:
-            bpy.ops.wm.usd_import(filepath=file, import_textures_mode="IMPORT_PACK")
-        else:
-            raise PlantPoseError(f"Cannot read {path}: this Blender was built without USD.")
+        _run_importer(path)
     except RuntimeError as error:
-        lines = [
-            line for line in str(error).splitlines() if line and not line.startswith("Location")
-        ]
-        cause = lines[-1]
-        if "_draco" in cause and "OSError" in cause:
-            cause = "this Blender has no Draco library. Save it without Draco compression."
-        raise PlantPoseError(f"Cannot read {path}: {cause}") from error
-    data = merge(
-        [obj for obj in bpy.context.scene.objects if obj.visible_get() and not obj.hide_render]
-    )
+        raise PlantPoseError(f"Cannot read {path}: {_importer_message(error)}") from error
+    shown = [obj for obj in bpy.context.scene.objects if obj.visible_get() and not obj.hide_render]
+    data = merge(shown)
     if not data.polygons:
         raise PlantPoseError(f"{path} holds no faces: it is empty, damaged or a point cloud.")
     return data
@@ -83,44 +74,29 @@ def import_file(path: Path) -> Any:
 def merge(objects: Iterable[Any]) -> Any:
     """A new, welded triangle mesh of these objects as they are shown, in the world's frame."""
     wanted = set(objects)
-    depsgraph = bpy.context.evaluated_depsgraph_get()
-    merged, slots, parts = bmesh.new(), list[Any](), [np.zeros((0, 3))]
-    for instance in depsgraph.object_instances:
+    merged = bmesh.new()
+    slots: list[Any] = []
+    positions = [np.zeros((0, 3))]
+    for instance in bpy.context.evaluated_depsgraph_get().object_instances:
         owner = instance.parent if instance.is_instance else instance.object
         if instance.object.type != "MESH" or owner.original not in wanted:
             continue
-        part = instance.object.data.copy()
-        part.transform(instance.matrix_world)
-        if instance.matrix_world.is_negative:
-            part.flip_normals()
-        used = [
-            slot.material and slot.material.original for slot in instance.object.material_slots
-        ] or [None]
-        slots += [material for material in dict.fromkeys(used) if material not in slots]
-        index = np.empty(len(part.polygons), np.int32)
-        part.polygons.foreach_get("material_index", index)
-        places = np.array([slots.index(material) for material in used], np.int32)
-        part.polygons.foreach_set("material_index", places[index.clip(0, len(used) - 1)])
-        # Parts are joined by layer name, and materials read the layer that is active for rendering.
-        for layer in part.uv_layers:
-            if layer.active_render and len(wanted) > 1:
-                layer.name = "UVMap"
+        part = _copy_in_world_frame(instance)
+        _share_material_slots(part, instance.object, slots)
+        if len(wanted) > 1:
+            _rename_render_uv_layer(part)
         merged.from_mesh(part)
-        parts.append(read_positions(part))
+        positions.append(read_positions(part))
         bpy.data.meshes.remove(part)
 
-    points = np.concatenate(parts)
-    if len(points) and np.isfinite(points).all():
-        bmesh.ops.remove_doubles(
-            merged, verts=merged.verts, dist=1e-6 * np.ptp(points, axis=0).max()
-        )
-    bmesh.ops.delete(merged, geom=[v for v in merged.verts if not v.link_faces], context="VERTS")
+    _weld(merged, np.concatenate(positions))
     triangulate(merged)
     data = bpy.data.meshes.new("Merged")
     for material in slots:
         data.materials.append(material)
     merged.to_mesh(data)
     merged.free()
+
     # Imported normals belong to the old frame and would not follow a deformation.
     if "custom_normal" in data.attributes:
         data.attributes.remove(data.attributes["custom_normal"])
@@ -132,28 +108,31 @@ def merge(objects: Iterable[Any]) -> Any:
 
 
 def write_objects(objects: list[Any], path: Path) -> str:
-    """Save the objects, as they are shown and in metres, as one mesh in a .blend file."""
+    """Save the objects, as they are shown and in metres, as one mesh in a .blend file.
+
+    Returns the file's path as a string, as a recipe holds it.
+    """
     data = merge(objects)
     data.transform(Matrix.Scale(bpy.context.scene.unit_settings.scale_length, 4))
-    obj = bpy.data.objects.new("Prop", data)
+    prop = bpy.data.objects.new("Prop", data)
     try:
         if not data.polygons:
-            raise PlantPoseError(
-                f"No visible mesh in {[o.name for o in objects]}. Unhide it first."
-            )
-        bpy.data.libraries.write(str(path), {obj}, path_remap="ABSOLUTE")
+            names = [obj.name for obj in objects]
+            raise PlantPoseError(f"No visible mesh in {names}. Unhide it first.")
+        bpy.data.libraries.write(str(path), {prop}, path_remap="ABSOLUTE")
     finally:
-        bpy.data.batch_remove([obj, data])
+        bpy.data.batch_remove([prop, data])
     return str(path)
 
 
 def decimated(data: Any) -> Any:
-    """The mesh with at most `MAX_FACES` triangles. A denser one is replaced."""
+    """The mesh with at most `MAX_FACES` triangles. A denser one is removed and replaced."""
     if len(data.polygons) <= MAX_FACES:
         return data
-    obj = new_object("Thinning", data, bpy.context.scene.collection)
-    decimate = obj.modifiers.new("Decimate", "DECIMATE")
-    decimate.ratio, decimate.use_collapse_triangulate = (MAX_FACES - 10) / len(data.polygons), True
+    obj = new_object("Decimating", data, bpy.context.scene.collection)
+    modifier = obj.modifiers.new("Decimate", "DECIMATE")
+    modifier.ratio = (MAX_FACES - _DECIMATION_MARGIN) / len(data.polygons)
+    modifier.use_collapse_triangulate = True
     bpy.context.view_layer.update()
     result = merge([obj])
     bpy.data.batch_remove([obj, data])
@@ -161,58 +140,67 @@ def decimated(data: Any) -> Any:
 
 
 def has_own_colours(data: Any) -> bool:
-    """Whether a mesh has colours of its own: not plain grey, and not from a missing texture."""
-    coloured = False
-    for material in filter(None, data.materials):
-        for node in _nodes(material.node_tree):
-            if node.type == "TEX_IMAGE" and not (node.image and node.image.size[0]):
-                return False
-            for socket in node.inputs if node.type.startswith("BSDF") else ():
-                if socket.identifier in ("Base Color", "Color"):
-                    coloured |= socket.is_linked or np.ptp(socket.default_value[:3]) > 0.05
-    return bool(coloured)
+    """Whether a mesh's materials are usable: not all plain grey, and with no texture missing."""
+    nodes = _material_nodes(data)
+    if any(_is_missing_texture(node) for node in nodes):
+        return False
+    return any(_is_coloured_shader(node) for node in nodes)
 
 
 def with_materials(category: Category, data: Any, path: Path) -> Category:
-    """The category dressed in the materials of its own mesh `data`, which are saved to `path`."""
+    """The category with the materials of `data`, which are saved to the .blend file `path`.
+
+    `data` is the mesh that the category was made from. It is moved into the category's frame.
+    """
     write_positions(data, category.mesh.vertices)
-    digest = hashlib.sha256()
-    for layer in data.uv_layers:
-        digest.update(read_vectors(layer.uv, "vector", 2).round(5).tobytes())
-    for layer in data.color_attributes:
-        digest.update(read_vectors(layer.data, "color", 4).round(5).tobytes())
-    nodes = [node for m in filter(None, data.materials) for node in _nodes(m.node_tree)]
+    nodes = _material_nodes(data)
     images = list(dict.fromkeys(node.image for node in nodes if getattr(node, "image", None)))
-    for node in nodes:
-        values = [getattr(socket, "default_value", None) for socket in node.inputs]
-        numbers = [
-            np.array(v, float).tolist()
-            for v in values
-            if not isinstance(v, str | bpy.types.ID | None)
-        ]
-        digest.update(repr((node.type, numbers)).encode())
-    # Textures are packed only for as long as the writing takes, since they may be the user's.
-    loose = [i for i in images if i.source == "FILE" and not i.packed_file]
-    if unsaved := [image.name for image in images if image.is_dirty]:
-        raise PlantPoseError(f"Save or pack the image {unsaved[0]} first: it has unsaved paint.")
-    try:
-        for image in loose:
-            image.pack()
-        for image in images:
-            digest.update(image.packed_file.data if image.packed_file else b"")
+    for image in images:
+        if image.is_dirty:
+            raise PlantPoseError(
+                f"Save or pack the image {image.name} first: it has unsaved paint."
+            )
+    with _packed(images):
+        digest = _appearance_digest(data, nodes, images)
         bpy.data.libraries.write(str(path), {data}, compress=True)
-    finally:
-        for image in loose:
-            if image.packed_file:
-                image.unpack(method="REMOVE")
-    return replace(category, materials=Materials(path, digest.hexdigest()))
+    return replace(category, materials=Materials(path, digest))
 
 
-def _nodes(tree: Any) -> list[Any]:
-    nodes = list(tree.nodes) if tree else []
-    return nodes + [
-        inner for node in nodes if node.type == "GROUP" for inner in _nodes(node.node_tree)
-    ]
+def _run_importer(path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix == ".blend":
+        _open_blend(path)
+    elif suffix == ".obj":
+        bpy.ops.wm.obj_import(filepath=str(path), forward_axis="Y", up_axis="Z")
+    elif suffix == ".stl":
+        bpy.ops.wm.stl_import(filepath=str(path))
+    elif suffix == ".ply":
+        bpy.ops.wm.ply_import(filepath=str(path))
+        _add_ply_texture(path)
+    elif suffix in (".gltf", ".glb"):
+        _import_gltf(path)
+    elif bpy.app.build_options.usd:
+        bpy.ops.wm.usd_import(filepath=str(path), import_textures_mode="IMPORT_PACK")
+    else:
+        raise PlantPoseError(f"Cannot read {path}: this Blender was built without USD.")
+
+
+def _importer_message(error: RuntimeError) -> str:
+    """The cause of an importer's failure, whose message may hold a whole traceback."""
+    lines = [line for line in str(error).splitlines() if line and not line.startswith("Location")]
+    cause = lines[-1]
+    if "_draco" in cause and "OSError" in cause:
+        return "this Blender has no Draco library. Save it without Draco compression."
+    return cause
+
+
+def _open_blend(path: Path) -> None:
+    bpy.ops.wm.open_mainfile(filepath=str(path), load_ui=False, use_scripts=False)
+    # A library of objects has no scene that shows them.
+    if not any(obj.users_scene for obj in bpy.data.objects):
+        for obj in bpy.data.objects:
+            bpy.context.scene.collection.objects.link(obj)
+    bpy.context.view_layer.update()
 
 
 def _import_gltf(path: Path) -> None:
@@ -228,10 +216,122 @@ def _import_gltf(path: Path) -> None:
 
 
 def _add_ply_texture(path: Path) -> None:
-    """BOP's models name their texture in a comment, which Blender ignores."""
+    """Apply the texture that a BOP model names in a comment, which Blender ignores."""
     with path.open("rb") as file:
-        named = re.search(rb"comment TextureFile (.+?)\r?\n", file.read(4096))
-    texture = path.parent / named[1].decode(errors="replace") if named else None
+        comment = re.search(rb"comment TextureFile (.+?)\r?\n", file.read(_PLY_HEADER_BYTES))
+    if not comment:
+        return
+    texture = path.parent / comment[1].decode(errors="replace")
     for data in bpy.data.meshes:
-        if texture and texture.is_file() and data.uv_layers:
-            data.materials.append(materials.painted("Texture", Material(texture, 0.5)))
+        if texture.is_file() and data.uv_layers:
+            material = Material(texture, _PLY_TEXTURE_ROUGHNESS)
+            data.materials.append(materials.painted("Texture", material))
+
+
+def _copy_in_world_frame(instance: Any) -> Any:
+    part = instance.object.data.copy()
+    part.transform(instance.matrix_world)
+    if instance.matrix_world.is_negative:
+        part.flip_normals()
+    return part
+
+
+def _share_material_slots(part: Any, obj: Any, slots: list[Any]) -> None:
+    """Add an object's materials to `slots`, and make the faces of its mesh `part` index those."""
+    own = [slot.material.original if slot.material else None for slot in obj.material_slots]
+    if not own:
+        own = [None]
+    for material in own:
+        if material not in slots:
+            slots.append(material)
+    shared_indices = np.array([slots.index(material) for material in own], np.int32)
+    face_indices = np.empty(len(part.polygons), np.int32)
+    part.polygons.foreach_get("material_index", face_indices)
+    part.polygons.foreach_set("material_index", shared_indices[face_indices.clip(0, len(own) - 1)])
+
+
+def _rename_render_uv_layer(part: Any) -> None:
+    """Give the layer that materials read the same name in all parts, since layers join by name."""
+    for layer in part.uv_layers:
+        if layer.active_render:
+            layer.name = "UVMap"
+
+
+def _weld(mesh: Any, positions: Array) -> None:
+    """Merge a BMesh's coincident vertices, and delete those in no face. `positions` is (N, 3)."""
+    if len(positions) and np.isfinite(positions).all():
+        distance = _WELD_DISTANCE * np.ptp(positions, axis=0).max()
+        bmesh.ops.remove_doubles(mesh, verts=mesh.verts, dist=distance)
+    loose = [vertex for vertex in mesh.verts if not vertex.link_faces]
+    bmesh.ops.delete(mesh, geom=loose, context="VERTS")
+
+
+def _material_nodes(data: Any) -> list[Any]:
+    """The shader nodes of all of a mesh's materials."""
+    nodes = []
+    for material in data.materials:
+        if material:
+            nodes += _tree_nodes(material.node_tree)
+    return nodes
+
+
+def _tree_nodes(tree: Any) -> list[Any]:
+    """A node tree's nodes, and then those inside its groups."""
+    if not tree:
+        return []
+    nodes = list(tree.nodes)
+    for node in tree.nodes:
+        if node.type == "GROUP":
+            nodes += _tree_nodes(node.node_tree)
+    return nodes
+
+
+def _is_missing_texture(node: Any) -> bool:
+    if node.type != "TEX_IMAGE":
+        return False
+    return node.image is None or node.image.size[0] == 0
+
+
+def _is_coloured_shader(node: Any) -> bool:
+    if not node.type.startswith("BSDF"):
+        return False
+    return any(
+        socket.is_linked or np.ptp(socket.default_value[:3]) > _MAX_GREY_CHROMA
+        for socket in node.inputs
+        if socket.identifier in ("Base Color", "Color")
+    )
+
+
+@contextmanager
+def _packed(images: list[Any]) -> Iterator[None]:
+    """Pack images into the open file only for the block, since that file may be the user's."""
+    external = [image for image in images if image.source == "FILE" and not image.packed_file]
+    try:
+        for image in external:
+            image.pack()
+        yield
+    finally:
+        for image in external:
+            if image.packed_file:
+                image.unpack(method="REMOVE")
+
+
+def _appearance_digest(data: Any, nodes: list[Any], images: list[Any]) -> str:
+    """A hash of a mesh's UVs and vertex colours, its nodes' inputs, and its packed images."""
+    digest = hashlib.sha256()
+    for layer in data.uv_layers:
+        digest.update(read_vectors(layer.uv, "vector", 2).round(_DIGEST_DECIMALS).tobytes())
+    for layer in data.color_attributes:
+        digest.update(read_vectors(layer.data, "color", 4).round(_DIGEST_DECIMALS).tobytes())
+    for node in nodes:
+        values = [getattr(socket, "default_value", None) for socket in node.inputs]
+        numbers = [
+            np.array(value, dtype=float).tolist()
+            for value in values
+            if not isinstance(value, str | bpy.types.ID | None)
+        ]
+        digest.update(repr((node.type, numbers)).encode())
+    for image in images:
+        if image.packed_file:
+            digest.update(image.packed_file.data)
+    return digest.hexdigest()

@@ -1,114 +1,143 @@
-"""A dataset's labels as COCO, YOLO and DOPE want them."""
+"""Exporting a dataset's images and labels in the formats of COCO, YOLO and DOPE.
+
+Each writer takes the samples, the names of the categories to export, and the folder to fill.
+"""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import yaml
 
 from ...core.arrays import Array
 from ...core.estimation import dope
+from ...core.geometry.camera import Camera
 from ...core.geometry.transforms import transform
-from ..files import json_bytes, reading
+from ..files import json_bytes, reading, write_unsynced
 from ..imaging.images import png_bytes
 from .reader import Instance, Sample
 
+# DOPE's cuboid is eight corners and then their centre.
+_CUBOID_CENTRE = 8
+
 
 def write_coco(samples: Iterable[Sample], names: Sequence[str], folder: Path) -> None:
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    for image_id, sample in enumerate(samples, 1):
-        name = f"images/{_stem(sample)}.{sample.suffix}"
-        _copy_photo(sample, folder / name)
-        size = {"width": sample.camera.width, "height": sample.camera.height}
-        images.append({"id": image_id, "file_name": name} | size)
-        for instance in _visible(sample, names):
+    """Write `images/`, and `annotations.json` with the visible boxes and run-length masks."""
+    images = []
+    annotations: list[dict[str, object]] = []
+    for image_id, sample in enumerate(samples, start=1):
+        file_name = f"images/{_stem(sample)}.{sample.suffix}"
+        _copy_photo(sample, folder / file_name)
+        image = {
+            "id": image_id,
+            "file_name": file_name,
+            "width": sample.camera.width,
+            "height": sample.camera.height,
+        }
+        images.append(image)
+        for instance in _visible_instances(sample, names):
             mask = sample.mask(instance)
-            annotations.append(
-                {
-                    "id": len(annotations) + 1,
-                    "image_id": image_id,
-                    "category_id": names.index(instance.category.name) + 1,
-                    "bbox": _box(instance),
-                    "area": instance.info.px_count_visib,
-                    "iscrowd": 0,
-                    "segmentation": {"size": mask.shape, "counts": _run_lengths(mask)},
-                }
-            )
-    categories = [{"id": index, "name": name} for index, name in enumerate(names, 1)]
+            annotation = {
+                "id": len(annotations) + 1,
+                "image_id": image_id,
+                "category_id": names.index(instance.category.name) + 1,
+                "bbox": _visible_box(instance),
+                "area": instance.info.px_count_visib,
+                "iscrowd": 0,
+                "segmentation": {"size": mask.shape, "counts": _run_lengths(mask)},
+            }
+            annotations.append(annotation)
+    categories = [{"id": index, "name": name} for index, name in enumerate(names, start=1)]
     document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
-    _write(folder / "annotations.json", json_bytes(document, 0))
+    write_unsynced(folder / "annotations.json", json_bytes(document, indent=0))
 
 
 def write_yolo(samples: Iterable[Sample], names: Sequence[str], folder: Path) -> None:
+    """Write `images/`, `labels/` and `data.yaml`, with the dataset's own validation split."""
     splits = set()
     for index, sample in enumerate(samples):
         split = "val" if sample.held_out else "train"
         splits.add(split)
-        # Numbered, because scenes of several datasets may share an id.
+        # The files are numbered, because scenes of several datasets may share an id.
         stem = f"{split}/{index:07d}_{_stem(sample)}"
         _copy_photo(sample, folder / f"images/{stem}.{sample.suffix}")
-        size = np.array([sample.camera.width, sample.camera.height] * 2)
-        lines = []
-        for instance in _visible(sample, names):
-            x, y, width, height = _box(instance)
-            numbers = np.array([x + width / 2, y + height / 2, width, height]) / size
-            lines.append(
-                f"{names.index(instance.category.name)} {' '.join(f'{n:.6f}' for n in numbers)}\n"
-            )
-        _write(folder / f"labels/{stem}.txt", "".join(lines).encode())
+        lines = [
+            _yolo_line(instance, sample.camera, names)
+            for instance in _visible_instances(sample, names)
+        ]
+        write_unsynced(folder / f"labels/{stem}.txt", "".join(lines).encode())
     validation = "images/val" if "val" in splits else "images/train"
-    data = {"train": "images/train", "val": validation, "names": dict(enumerate(names))}
-    _write(folder / "data.yaml", yaml.safe_dump(data).encode())
+    document = {"train": "images/train", "val": validation, "names": dict(enumerate(names))}
+    write_unsynced(folder / "data.yaml", yaml.safe_dump(document).encode())
 
 
 def write_dope(samples: Iterable[Sample], names: Sequence[str], folder: Path) -> None:
-    """Locations are in metres, of the centre of each fruit's own box."""
-    from scipy.spatial.transform import Rotation
+    """Write a PNG and a JSON file for each image.
 
+    A fruit's location is the centre of its own bounding box, in metres.
+    """
     for sample in samples:
-        camera, objects = sample.camera, []
-        for instance in _visible(sample, names):
-            shape, T = instance.shape(), instance.T_camera_fruit
-            cuboid = transform(T, dope.cuboid(shape))
-            objects.append(
-                {
-                    "class": instance.category.name,
-                    "visibility": instance.info.visib_fract,
-                    "location": cuboid[8],
-                    "quaternion_xyzw": Rotation.from_matrix(T[:3, :3]).as_quat(),
-                    "cuboid_dimensions": shape.extent,
-                    "projected_cuboid": camera.project(cuboid),
-                }
-            )
+        camera = sample.camera
+        objects = [_dope_object(instance, camera) for instance in _visible_instances(sample, names)]
         intrinsics = {"fx": camera.fx, "fy": camera.fy, "cx": camera.cx, "cy": camera.cy}
-        data = {"width": camera.width, "height": camera.height, "intrinsics": intrinsics}
-        _write(folder / f"{_stem(sample)}.png", png_bytes(sample.photo()))
-        _write(
-            folder / f"{_stem(sample)}.json", json_bytes({"camera_data": data, "objects": objects})
-        )
+        camera_data = {"width": camera.width, "height": camera.height, "intrinsics": intrinsics}
+        document = {"camera_data": camera_data, "objects": objects}
+        write_unsynced(folder / f"{_stem(sample)}.png", png_bytes(sample.photo()))
+        write_unsynced(folder / f"{_stem(sample)}.json", json_bytes(document))
 
 
 WRITERS = {"coco": write_coco, "yolo": write_yolo, "dope": write_dope}
+
+
+def _yolo_line(instance: Instance, camera: Camera, names: Sequence[str]) -> str:
+    """The class index, and then the box's centre and size as fractions of the image's."""
+    x, y, width, height = _visible_box(instance)
+    fractions = (
+        (x + width / 2) / camera.width,
+        (y + height / 2) / camera.height,
+        width / camera.width,
+        height / camera.height,
+    )
+    numbers = " ".join(f"{fraction:.6f}" for fraction in fractions)
+    return f"{names.index(instance.category.name)} {numbers}\n"
+
+
+def _dope_object(instance: Instance, camera: Camera) -> dict[str, object]:
+    from scipy.spatial.transform import Rotation
+
+    mesh = instance.shape()
+    T_camera_fruit = instance.T_camera_fruit
+    cuboid = transform(T_camera_fruit, dope.cuboid(mesh))
+    return {
+        "class": instance.category.name,
+        "visibility": instance.info.visib_fract,
+        "location": cuboid[_CUBOID_CENTRE],
+        "quaternion_xyzw": Rotation.from_matrix(T_camera_fruit[:3, :3]).as_quat(),
+        "cuboid_dimensions": mesh.extent,
+        "projected_cuboid": camera.project(cuboid),
+    }
 
 
 def _stem(sample: Sample) -> str:
     return f"{sample.scene:06d}_{sample.image:06d}"
 
 
-def _visible(sample: Sample, names: Sequence[str]) -> list[Instance]:
-    return [i for i in sample.instances if i.info.px_count_visib and i.category.name in names]
+def _visible_instances(sample: Sample, names: Sequence[str]) -> list[Instance]:
+    return [
+        instance
+        for instance in sample.instances
+        if instance.info.px_count_visib and instance.category.name in names
+    ]
 
 
-def _box(instance: Instance) -> tuple[int, int, int, int]:
-    """Unlike BOP's, these boxes count the last pixel."""
+def _visible_box(instance: Instance) -> tuple[int, int, int, int]:
+    """(x, y, width, height) in pixels. Unlike BOP's, this width and height count the last pixel."""
     x, y, width, height = instance.info.bbox_visib
     return x, y, width + 1, height + 1
 
 
 def _run_lengths(mask: Array) -> list[int]:
-    """Down the columns, beginning with a run of zeros."""
+    """COCO's uncompressed RLE of a mask (H, W): down the columns, from a run of zeros."""
     flat = mask.ravel(order="F")
     changes = np.flatnonzero(np.diff(flat, prepend=False))
     return np.diff([0, *changes, len(flat)]).tolist()
@@ -117,9 +146,4 @@ def _run_lengths(mask: Array) -> list[int]:
 def _copy_photo(sample: Sample, path: Path) -> None:
     with reading(sample.photo_path):
         content = sample.photo_path.read_bytes()
-    _write(path, content)
-
-
-def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    write_unsynced(path, content)

@@ -1,8 +1,8 @@
-"""Camera files."""
+"""Reading camera intrinsics from the files of BOP, ROS, RealSense, OpenCV and Open3D."""
 
 import re
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 from xml.etree import ElementTree
 
 import msgspec
@@ -10,127 +10,194 @@ import numpy as np
 import yaml
 
 from ... import presets
+from ...core.arrays import Array
 from ...core.errors import PlantPoseError
 from ...core.geometry.camera import Camera
 from ...core.geometry.lens import Lens
 from ..files import read_document, reading
 
-DEFAULT_CAMERA = "realsense-d435"
-
-# For photos that say nothing of their camera: a phone's main lens, as on 35 mm film.
-TYPICAL_FOCAL_MM = 28.0
-_FILM_DIAGONAL_MM = 43.27
-_MAX_BYTES = 10**6
-
 CameraSource = Lens | Camera | Path | str
 
+DEFAULT_CAMERA = "realsense-d435"
 
-class _Distortion(msgspec.Struct):
+# For photos without EXIF data: the 35 mm equivalent focal length of a phone's main lens.
+TYPICAL_FOCAL_MM = 28.0
+_FILM_DIAGONAL_MM = 43.27
+
+_MAX_FILE_BYTES = 10**6
+
+# ROS, `rostopic echo`, OpenCV, RealSense and Open3D name the same fields differently.
+_MATRIX_KEYS = ("camera_matrix", "cameraMatrix", "K", "k", "intrinsic_matrix")
+_REALSENSE_KEY = "ppx"
+_DISTORTION_KEYS = (
+    "distortion_coefficients",
+    "dist_coeffs",
+    "distCoeffs",
+    "dist_coeff",
+    "coeffs",
+    "D",
+    "d",
+)
+# The names of OpenCV's distortion model in ROS and RealSense, without case or punctuation.
+_SUPPORTED_MODELS = re.compile(
+    "(distortion)?(none|plumbbob|rationalpolynomial|(inverse|modified)?brownconrady)?"
+)
+# A file's fields can hold anything, and `Camera` and `Lens` check their own values.
+_MALFORMED_FILE_ERRORS = (
+    yaml.YAMLError,
+    ElementTree.ParseError,
+    PlantPoseError,
+    TypeError,
+    AttributeError,
+    KeyError,
+    OverflowError,
+)
+
+
+class _BopDistortion(msgspec.Struct):
+    """The optional field that a BOP `camera.json` may have beside the intrinsics."""
+
     distortion: tuple[float, ...] = ()
 
 
-class _Loader(yaml.SafeLoader):
-    """OpenCV tags its matrices, which are plain mappings."""
+class _CameraYamlLoader(yaml.SafeLoader):
+    """Reads OpenCV's tagged matrices as plain mappings, and refuses aliases."""
 
     def fetch_alias(self) -> None:
-        # A few lines of them can stand for gigabytes.
+        # A few lines of aliases can stand for gigabytes.
         raise ValueError("a camera file has no use for YAML's aliases.")
 
+    def construct_opencv_matrix(self, node: Any) -> object:
+        return self.construct_mapping(node, deep=True)
 
-_Loader.add_constructor(
-    "tag:yaml.org,2002:opencv-matrix",
-    lambda loader, node: loader.construct_mapping(cast(Any, node), True),
+
+_CameraYamlLoader.add_constructor(
+    "tag:yaml.org,2002:opencv-matrix", _CameraYamlLoader.construct_opencv_matrix
 )
-# The models that are OpenCV's, as ROS and RealSense name them once case and punctuation are gone.
-_MODELS = re.compile(
-    "(distortion)?(none|plumbbob|rationalpolynomial|(inverse|modified)?brownconrady)?"
-)
-
-
-def load_lens(source: CameraSource) -> Lens:
-    """A camera, given as itself, a preset's name, or a BOP, ROS, RealSense or OpenCV file."""
-    if isinstance(source, Lens | Camera):
-        return source if isinstance(source, Lens) else Lens(source)
-    path = presets.find("cameras", source)
-    if path.stat().st_size > _MAX_BYTES:
-        raise PlantPoseError(f"{path} is over 1 MB, so it is not one camera's file.")
-    faults = (
-        yaml.YAMLError,
-        ElementTree.ParseError,
-        PlantPoseError,
-        TypeError,
-        AttributeError,
-        KeyError,
-        OverflowError,
-    )
-    if path.suffix.lower() not in (".yaml", ".yml", ".xml"):
-        info = read_document(path, dict[str, Any])
-        if not {"ppx", "camera_matrix", "cameraMatrix", "intrinsic_matrix", "K", "k"} & set(info):
-            return Lens(read_document(path, Camera), read_document(path, _Distortion).distortion)
-    with reading(path, *faults):
-        if path.suffix.lower() == ".xml":
-            nodes = ElementTree.parse(path).getroot()
-            info = {node.tag: (node.findtext("data") or node.text or "").split() for node in nodes}
-        elif path.suffix.lower() != ".json":
-            # OpenCV's first line is not valid YAML.
-            text = re.sub(r"\A%YAML:.*", "", path.read_text(encoding="utf-8-sig"))
-            info = next(yaml.load_all(text, _Loader), {}) or {}
-        return _from_fields(info)
 
 
 def load_camera(source: CameraSource) -> Camera:
+    """Load a pinhole camera: `fx`, `fy`, `cx`, `cy`, `width` and `height`, all in pixels.
+
+    It has OpenCV's axes, with pixel centres on integers. The file's distortion is left out, so
+    give `Predictor` the file itself to have photos undistorted.
+
+    Args:
+        source: A preset's name such as `realsense-d435`, or a camera file of BOP, ROS, RealSense,
+            OpenCV or Open3D. A `Camera` is returned as it is.
+    """
     return load_lens(source).camera
 
 
-def fit_lens(lens: Lens, width: int, height: int, photo: Path | str) -> Lens:
-    """The camera for a photo, which may have been scaled but not cropped or turned."""
+def load_lens(source: CameraSource) -> Lens:
+    """A camera with its distortion, from any source that `load_camera` takes."""
+    if isinstance(source, Lens):
+        return source
+    if isinstance(source, Camera):
+        return Lens(source)
+    path = presets.find("cameras", source)
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise PlantPoseError(f"{path} is over 1 MB, so it is not one camera's file.")
+
+    suffix = path.suffix.lower()
+    if suffix not in (".yaml", ".yml", ".xml"):
+        fields = read_document(path, dict[str, Any])
+        is_bop = not any(key in fields for key in (_REALSENSE_KEY, *_MATRIX_KEYS))
+        if is_bop:
+            camera = read_document(path, Camera)
+            return Lens(camera, read_document(path, _BopDistortion).distortion)
+    with reading(path, *_MALFORMED_FILE_ERRORS):
+        if suffix == ".xml":
+            fields = _read_xml_fields(path)
+        elif suffix != ".json":
+            fields = _read_yaml_fields(path)
+        return _lens_from_fields(fields)
+
+
+def has_aspect_ratio(camera: Camera, width: int, height: int) -> bool:
+    """Whether an image of this size is the camera's own image scaled, to within one pixel."""
+    return abs(width * camera.height / camera.width - height) <= 1
+
+
+def resized_lens(lens: Lens, width: int, height: int, photo: Path | str) -> Lens:
+    """The lens for a photo of this size, which may have been scaled but not cropped or rotated."""
     camera = lens.camera
-    if abs(width * camera.height / camera.width - height) > 1:
+    if not has_aspect_ratio(camera, width, height):
         raise PlantPoseError(
             f"{photo} is {width}×{height}, but the camera is {camera.width}×{camera.height}, "
-            "which is another shape. Give the camera that took it."
+            "which is another shape. Give the camera that took it.",
+            parameters=["camera"],
         )
     return Lens(camera.resized(width, height), lens.distortion)
 
 
 def film_camera(focal_mm: float, width: int, height: int) -> Camera:
-    """The camera with this focal length's view on 35 mm film."""
-    return Camera.centred(
-        float(focal_mm * np.hypot(width, height) / _FILM_DIAGONAL_MM), width, height
-    )
+    """The camera that has this 35 mm equivalent focal length and image size."""
+    focal = float(focal_mm * np.hypot(width, height) / _FILM_DIAGONAL_MM)
+    return Camera.centred(focal, width, height)
 
 
-def _from_fields(info: dict[str, Any]) -> Lens:
-    """ROS, `rostopic echo`, OpenCV, RealSense and Open3D name the same fields differently."""
+def _read_xml_fields(path: Path) -> dict[str, Any]:
+    """The words in each top-level element. A matrix holds them in its `data` element."""
+    fields = {}
+    for element in ElementTree.parse(path).getroot():
+        text = element.findtext("data")
+        if not text:
+            text = element.text
+        fields[element.tag] = text.split() if text else []
+    return fields
 
-    def field(*names: str, default: Any = None) -> Any:
-        value = next((info[name] for name in names if name in info), default)
-        if value is None:
-            raise ValueError(f"it has no `{names[0]}`.")
-        return np.array(value["data"] if isinstance(value, dict) else value, dtype=float).ravel()
 
-    model = info.get("distortion_model") or info.get("model") or ""
-    if not _MODELS.fullmatch(re.sub("[^a-z]", "", str(model).lower())):
+def _read_yaml_fields(path: Path) -> dict[str, Any]:
+    """The file's first document, since `rostopic echo` writes one for each message."""
+    # OpenCV's first line is not valid YAML.
+    text = re.sub(r"\A%YAML:.*", "", path.read_text(encoding="utf-8-sig"))
+    document = next(yaml.load_all(text, _CameraYamlLoader), None)
+    return document if document else {}
+
+
+def _lens_from_fields(fields: dict[str, Any]) -> Lens:
+    _require_supported_model(fields)
+    K = _intrinsic_matrix(fields)
+    width = int(_numbers(fields, "image_width", "width").item())
+    height = int(_numbers(fields, "image_height", "height").item())
+    distortion = _distortion(fields)
+    return Lens(Camera.from_matrix(K, width, height), distortion)
+
+
+def _require_supported_model(fields: dict[str, Any]) -> None:
+    model = fields.get("distortion_model")
+    if not model:
+        model = fields.get("model")
+    if model and not _SUPPORTED_MODELS.fullmatch(re.sub("[^a-z]", "", str(model).lower())):
         raise ValueError(f"the distortion model {model} is not supported.")
-    if "ppx" in info:
-        (fx,), (fy,), (cx,), (cy,) = map(field, ("fx", "fy", "ppx", "ppy"))
-        K = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
-    else:
-        K = field("camera_matrix", "cameraMatrix", "K", "k", "intrinsic_matrix").reshape(3, 3)
-        # Open3D stores it by columns.
-        K = K.T if K[2, :2].any() else K
-    size = int(field("image_width", "width").item()), int(field("image_height", "height").item())
-    names = (
-        "distortion_coefficients",
-        "dist_coeffs",
-        "distCoeffs",
-        "dist_coeff",
-        "coeffs",
-        "D",
-        "d",
-    )
-    known = any(name in info for name in names) or not any(
-        re.search("dist.*co", key) for key in info
-    )
-    distortion = field(*names, default=() if known else None)
-    return Lens(Camera.from_matrix(K, *size), tuple(distortion.tolist()))
+
+
+def _intrinsic_matrix(fields: dict[str, Any]) -> Array:
+    if _REALSENSE_KEY in fields:
+        fx, fy, cx, cy = (_numbers(fields, key).item() for key in ("fx", "fy", "ppx", "ppy"))
+        return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+    K = _numbers(fields, *_MATRIX_KEYS).reshape(3, 3)
+    # Open3D stores the matrix by columns.
+    is_transposed = K[2, :2].any()
+    return K.T if is_transposed else K
+
+
+def _distortion(fields: dict[str, Any]) -> tuple[float, ...]:
+    if any(key in fields for key in _DISTORTION_KEYS):
+        return tuple(_numbers(fields, *_DISTORTION_KEYS).tolist())
+    # Coefficients under an unknown name must not pass for a lens without distortion.
+    if any(re.search("dist.*co", key) for key in fields):
+        raise ValueError(f"it has no `{_DISTORTION_KEYS[0]}`.")
+    return ()
+
+
+def _numbers(fields: dict[str, Any], *keys: str) -> Array:
+    """The numbers under the first of these keys that the file has, as a flat array."""
+    present = [key for key in keys if key in fields]
+    value = fields[present[0]] if present else None
+    if value is None:
+        raise ValueError(f"it has no `{keys[0]}`.")
+    if isinstance(value, dict):
+        value = value["data"]
+    return np.array(value, dtype=float).ravel()

@@ -1,4 +1,4 @@
-"""Depth images: 16-bit PNG or TIFF, EXR and NPY."""
+"""Reading depth images: 16-bit PNG or TIFF, EXR and NPY."""
 
 import re
 from pathlib import Path
@@ -10,67 +10,107 @@ from ...core.errors import PlantPoseError
 from ..files import reading
 from .images import read_values
 
-SUFFIXES = (".png", ".tif", ".tiff", ".exr", ".npy")
-MAX_PIXELS = 64_000_000
-# Renderers write a huge number for the sky.
-_FARTHEST = 1000.0
+_SUFFIXES = (".png", ".tif", ".tiff", ".exr", ".npy")
+_MAX_PIXELS = 64_000_000
+# In metres. Renderers write a huge number for the sky.
+_MAX_DEPTH = 1000.0
 _COLOUR_WORD = re.compile(r"colou?r|rgb", re.IGNORECASE)
 
 
 def read_depth(path: Path, mm_per_unit: float | None = None) -> Array:
-    """Z in metres, with 0 for no reading. Whole numbers default to mm, others to metres."""
+    """Z (H, W) in metres, with 0 for no reading.
+
+    Without `mm_per_unit`, a file of integers is in millimetres and one of floats is in metres.
+    """
     if mm_per_unit is not None and not 0 < mm_per_unit < np.inf:
-        raise PlantPoseError(f"The depth scale must be more than 0, not {mm_per_unit}.")
-    values = _values(path)
-    if values.ndim == 3 and (values[..., :3] == values[..., :1]).all():
+        raise PlantPoseError(
+            f"The depth scale must be more than 0, not {mm_per_unit}.", parameters=["depth_scale"]
+        )
+    values = _read_raw(path)
+    is_grey_rgb = values.ndim == 3 and (values[..., :3] == values[..., :1]).all()
+    if is_grey_rgb:
         values = values[..., 0]
     if values.ndim != 2 or values.dtype.kind not in "uif" or values.dtype.itemsize < 2:
         raise PlantPoseError(
             f"{path} is not a depth image: it needs one number for each pixel, of 16 bits or more. "
             "Save the raw depth, not a coloured view of it."
         )
-    metres = values * ((mm_per_unit or (1000 if values.dtype.kind == "f" else 1)) / 1000)
-    return cleaned(metres)
+    if mm_per_unit is None:
+        mm_per_unit = 1000 if values.dtype.kind == "f" else 1
+    return zero_invalid(values * (mm_per_unit / 1000))
 
 
-def cleaned(metres: Array) -> Array:
-    return np.where((metres > 0) & (metres < _FARTHEST), metres, 0).astype(float)
+def zero_invalid(depth: Array) -> Array:
+    """Depth in metres, with 0 wherever it is negative, NaN or implausibly far."""
+    is_valid = (depth > 0) & (depth < _MAX_DEPTH)
+    return np.where(is_valid, depth, 0).astype(float)
 
 
 def depth_beside(photo: Path, folder: Path | None = None) -> Path | None:
-    """The depth image that is named after a photo: in `folder`, next to it or in `../depth`."""
-    renamed = [_COLOUR_WORD.sub(word, photo.stem) for word in ("depth", "Depth")]
-    stems = [*renamed, f"{photo.stem}_depth", f"{photo.stem}-depth", photo.stem]
-    for place in [folder] if folder else [photo.parent, photo.parent.parent / "depth"]:
+    """The depth image that is named after a photo, if there is one.
+
+    It is looked for in `folder` or, without one, next to the photo and in `../depth`.
+    """
+    folders = [folder] if folder else [photo.parent, photo.parent.parent / "depth"]
+    stems = [
+        _COLOUR_WORD.sub("depth", photo.stem),
+        _COLOUR_WORD.sub("Depth", photo.stem),
+        f"{photo.stem}_depth",
+        f"{photo.stem}-depth",
+        photo.stem,
+    ]
+    suffixes = [*_SUFFIXES, *(suffix.upper() for suffix in _SUFFIXES)]
+    for parent in folders:
         for stem in stems:
-            if place == photo.parent and stem == photo.stem:
+            is_the_photo = parent == photo.parent and stem == photo.stem
+            if is_the_photo:
                 continue
-            for suffix in (*SUFFIXES, *map(str.upper, SUFFIXES)):
-                if (path := place / f"{stem}{suffix}").is_file():
+            for suffix in suffixes:
+                path = parent / f"{stem}{suffix}"
+                if path.is_file():
                     return path
     return None
 
 
-def _values(path: Path) -> Array:
-    if path.suffix.lower() == ".npy":
-        # NumPy lets its tokeniser's exceptions out of a damaged header.
-        with reading(path, Exception):
-            values = np.load(path, mmap_mode="r", allow_pickle=False)
-            if values.size > MAX_PIXELS:
-                raise ValueError("it has over 64 megapixels.")
-            return np.array(values)
-    if path.suffix.lower() != ".exr":
-        return read_values(path)
+def _read_raw(path: Path) -> Array:
+    suffix = path.suffix.lower()
+    if suffix == ".npy":
+        return _read_npy(path)
+    if suffix == ".exr":
+        return _read_exr(path)
+    return read_values(path)
+
+
+def _read_npy(path: Path) -> Array:
+    # NumPy lets its tokeniser's exceptions out of a damaged header.
+    with reading(path, Exception):
+        mapped = np.load(path, mmap_mode="r", allow_pickle=False)
+        _require_pixel_count(mapped.size)
+        return np.array(mapped)
+
+
+def _read_exr(path: Path) -> Array:
+    """The depth channel (H, W, 1) or, if none is named so, all channels but alpha (H, W, C)."""
     try:
         import OpenEXR
     except ImportError:
         raise PlantPoseError(f"Inside Blender, {path.name} must be a PNG or NPY file.") from None
     with reading(path, RuntimeError, IndexError):
+        # This reports a missing file in the system's words, before OpenEXR does in its own.
         path.stat()
         low, high = OpenEXR.File(str(path), header_only=True).header()["dataWindow"]
-        if np.prod(np.subtract(high, low, dtype=float)) > MAX_PIXELS:
-            raise ValueError("it has over 64 megapixels.")
+        _require_pixel_count(np.prod(np.subtract(high, low, dtype=float)))
+
         file = OpenEXR.File(str(path), separate_channels=True)
-        channels = {n: c.pixels for part in file.parts for n, c in part.channels.items()}
-        named = [n for n in channels if n == "Z" or "depth" in n.lower()]
-        return np.stack([channels[n] for n in named[:1] or channels if n != "A"], axis=-1)
+        channels = {}
+        for part in file.parts:
+            for name, channel in part.channels.items():
+                channels[name] = channel.pixels
+        depth_names = [name for name in channels if name == "Z" or "depth" in name.lower()]
+        names = depth_names[:1] if depth_names else [name for name in channels if name != "A"]
+        return np.stack([channels[name] for name in names], axis=-1)
+
+
+def _require_pixel_count(count: float) -> None:
+    if count > _MAX_PIXELS:
+        raise ValueError("it has over 64 megapixels.")

@@ -1,6 +1,7 @@
-"""Folders of RGB or RGB-D frames: BOP, YCB-Video, or plain photos with their depth beside them."""
+"""Finding the RGB or RGB-D frames in a folder: BOP, YCB-Video, or photos with depth beside them."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,20 +11,36 @@ from msgspec import Struct
 from ...core.errors import PlantPoseError
 from ...core.geometry.camera import Camera
 from ...core.geometry.lens import Lens
-from ..bop import Matrix
 from ..files import read_document
-from ..ground_truth.poses import read_ycb_meta
+from ..json_arrays import FlatMatrix
+from ..ycb_video import read_ycb_meta
 from . import images
 from .cameras import CameraSource, load_lens
 from .depth import depth_beside, read_depth
 from .photos import Photo, open_photo, with_depth
 
 _CAMERA_FILES = ("camera.json", "camera_info.yaml", "camera.yaml", "intrinsics.json")
+_PHOTO_FOLDERS = ("rgb", "color", "colour")
+# Where the scenes lie in a BOP split, and then in a whole dataset, in order of preference.
+_BOP_SCENE_PATTERNS = ("[0-9]*", "test*/[0-9]*", "val*/[0-9]*", "*/[0-9]*")
+# Where the frames lie in a YCB-Video sequence, in its `data` folder and in the whole dataset.
+_YCB_META_PATTERNS = ("*-meta.mat", "*/*-meta.mat", "data/*/*-meta.mat")
+
+_MISSING_PHOTO_GREY = 90
+_SORTED_NUMBER_DIGITS = 20
 
 
 @dataclass(frozen=True)
 class FrameFiles:
-    """One frame's files. `depth_scale` is in millimetres per unit."""
+    """The files of one frame, which `open` reads.
+
+    Attributes:
+        name: The frame's name in messages and reports.
+        photo: The colour image, if the dataset includes it.
+        lens: The camera, if it is known.
+        depth: The depth image, if there is one.
+        depth_scale: Millimetres per unit of the depth image. None takes its file type's default.
+    """
 
     name: str
     photo: Path | None
@@ -32,81 +49,31 @@ class FrameFiles:
     depth_scale: float | None = None
 
     def open(self, depth: bool = True) -> Photo:
-        """A frame whose photo is absent is grey."""
-        if self.photo is None and self.lens:
-            blank = np.full((self.lens.camera.height, self.lens.camera.width, 3), 90, np.uint8)
-            photo = open_photo(blank, self.lens, self.name)
+        """Read the frame, with its depth unless `depth` is false. A missing photo is plain grey."""
+        if self.photo is not None:
+            photo = open_photo(self.photo, self.lens)
+        elif self.lens is not None:
+            camera = self.lens.camera
+            grey = np.full((camera.height, camera.width, 3), _MISSING_PHOTO_GREY, np.uint8)
+            photo = open_photo(grey, self.lens, name=self.name)
         else:
-            photo = open_photo(self.photo or Path(self.name), self.lens)
+            photo = open_photo(Path(self.name), camera=None)
         if depth and self.depth:
-            return with_depth(photo, read_depth(self.depth, self.depth_scale), str(self.depth))
+            return with_depth(photo, read_depth(self.depth, self.depth_scale), name=str(self.depth))
         return photo
 
 
-class _BopCamera(Struct):
-    cam_K: Matrix
+class _BopImageCamera(Struct):
+    """An image's entry in `scene_camera.json`. Not every dataset gives a depth scale."""
+
+    cam_K: FlatMatrix
     depth_scale: float | None = None
 
 
-class _DepthScale(Struct):
+class _BopDatasetCamera(Struct):
+    """The part of a dataset's `camera.json` that `load_lens` does not read."""
+
     depth_scale: float | None = None
-
-
-def bop_ids(path: Path) -> tuple[int | None, int] | None:
-    """The scene and image in `2/rgb/8.png`, `2/8-color.png` or `2_8.png`, as far as it tells."""
-    if both := re.fullmatch(r"(\d+)_(\d+)", path.stem):
-        return int(both[1]), int(both[2])
-    if not (image := re.fullmatch(r"(\d+)(-color|-meta)?", path.stem)):
-        return None
-    scenes = [parent.name for parent in path.parents[:2] if parent.name.isdecimal()]
-    return int(scenes[0]) if scenes else None, int(image[1])
-
-
-def bop_scenes(folder: Path) -> list[Path]:
-    """The scene folders of a BOP dataset, split or scene. Of a dataset, a test split first."""
-    for pattern in (".", "[0-9]*", "test*/[0-9]*", "val*/[0-9]*", "*/[0-9]*"):
-        places = [folder] if pattern == "." else sorted(folder.glob(pattern))
-        names = ("scene_gt.json", "scene_camera.json")
-        if scenes := [p for p in places if any((p / name).is_file() for name in names)]:
-            return scenes
-    return []
-
-
-def bop_frames(scene: Path, numbers: list[int] | None, lens: Lens | None) -> dict[int, FrameFiles]:
-    """By image id. Cameras come from `scene_camera.json`, else `lens`, else `camera.json`."""
-    file = scene / "scene_camera.json"
-    cameras = read_document(file, dict[int, _BopCamera]) if file.exists() else {}
-    shared = _above(scene, "camera.json")
-    scale = read_document(shared, _DepthScale).depth_scale if shared else None
-    lens = lens or (load_lens(shared) if shared else None)
-    photos, depths = (
-        {int(p.stem): p for p in (scene / kind).glob("*.*") if p.stem.isdecimal()}
-        for kind in ("rgb", "depth")
-    )
-    shots = {}
-    for number in sorted(photos) if numbers is None else numbers:
-        shot = FrameFiles(
-            f"{scene.name}/{number:06d}", photos.get(number), lens, depths.get(number), scale
-        )
-        if entry := cameras.get(number):
-            size = images.size_of(shot.photo) if shot.photo else lens and lens.camera.size
-            own = size and Lens(Camera.from_matrix(np.reshape(entry.cam_K, (3, 3)), *size))
-            shot = replace(shot, lens=own, depth_scale=entry.depth_scale or scale)
-        shots[number] = shot
-    return shots
-
-
-def ycb_metas(folder: Path) -> list[Path]:
-    patterns = ("*-meta.mat", "*/*-meta.mat", "data/*/*-meta.mat")
-    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in patterns)), [])
-
-
-def ycb_frame(meta: Path, camera: Camera, depth_scale: float) -> FrameFiles:
-    stem = meta.name.removesuffix("-meta.mat")
-    photo, depth = (
-        next(iter(meta.parent.glob(f"{stem}-{kind}.*")), None) for kind in ("color", "depth")
-    )
-    return FrameFiles(f"{meta.parent.name}/{stem}", photo, Lens(camera), depth, depth_scale)
 
 
 def open_frames(
@@ -116,36 +83,162 @@ def open_frames(
     if not folder.is_dir():
         raise PlantPoseError(f"Cannot read {folder}: no such folder.")
     lens = None if camera is None else load_lens(camera)
+
+    frames: list[FrameFiles] = []
     if scenes := bop_scenes(folder):
-        shots = [shot for scene in scenes for shot in bop_frames(scene, None, lens).values()]
-    elif metas := ycb_metas(folder):
-        shots = [ycb_frame(meta, *read_ycb_meta(meta)[:2]) for meta in metas]
+        for scene in scenes:
+            frames += bop_frames(scene, numbers=None, lens=lens).values()
+    elif meta_files := ycb_metas(folder):
+        for meta_file in meta_files:
+            meta = read_ycb_meta(meta_file)
+            frames.append(ycb_frame(meta_file, meta.camera, meta.depth_scale))
     else:
-        own = next(filter(Path.is_file, (folder / name for name in _CAMERA_FILES)), None)
-        lens = lens or (load_lens(own) if own else None)
-        places = (folder, *(folder / name for name in ("rgb", "color", "colour")))
-        photos = next(filter(None, map(photos_in, places)), [])
-        shots = [FrameFiles(path.stem, path, lens, depth_beside(path)) for path in photos]
-    if not shots:
+        frames = _plain_frames(folder, lens)
+    if not frames:
         raise PlantPoseError(f"{folder} holds no photos.")
-    return [replace(shot, depth_scale=shot.depth_scale or depth_scale) for shot in shots]
+    return [
+        frame if frame.depth_scale else replace(frame, depth_scale=depth_scale) for frame in frames
+    ]
 
 
-def photos_in(folder: Path) -> list[Path]:
-    """With frame 9 before frame 10, and without the depth images that are named after them."""
+def bop_ids(path: Path) -> tuple[int | None, int] | None:
+    """The scene id and image id in a path such as `2/rgb/8.png`, `2/8-color.png` or `2_8.png`.
 
-    def order(path: Path) -> list[str]:
-        return [
-            part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)
-        ]
+    The scene id is None if the path has none, and the result is None if it has no image id.
+    """
+    scene_and_image = re.fullmatch(r"(\d+)_(\d+)", path.stem)
+    if scene_and_image:
+        return int(scene_and_image[1]), int(scene_and_image[2])
+    image = re.fullmatch(r"(\d+)(-color|-meta)?", path.stem)
+    if not image:
+        return None
+    for parent in path.parents[:2]:
+        if parent.name.isdecimal():
+            return int(parent.name), int(image[1])
+    return None, int(image[1])
 
-    files = [p for p in folder.glob("[!.]*") if p.suffix.lower() in images.SUFFIXES]
-    has_depth = any("depth" in path.stem.lower() for path in files)
-    return sorted(
-        set(files) - {depth_beside(path, folder) for path in files if has_depth}, key=order
+
+def bop_scenes(folder: Path) -> list[Path]:
+    """The scene folders of a BOP scene, split or dataset. A dataset's test split is preferred."""
+    if _is_bop_scene(folder):
+        return [folder]
+    for pattern in _BOP_SCENE_PATTERNS:
+        scenes = [path for path in sorted(folder.glob(pattern)) if _is_bop_scene(path)]
+        if scenes:
+            return scenes
+    return []
+
+
+def bop_frames(scene: Path, numbers: list[int] | None, lens: Lens | None) -> dict[int, FrameFiles]:
+    """A BOP scene's frames by image id: those in `numbers`, or else all that have a photo.
+
+    A frame's camera comes from `scene_camera.json`, or else is `lens`, or else comes from the
+    dataset's `camera.json`.
+    """
+    cameras: dict[int, _BopImageCamera] = {}
+    if (scene / "scene_camera.json").exists():
+        cameras = read_document(scene / "scene_camera.json", dict[int, _BopImageCamera])
+
+    depth_scale = None
+    scene_split_and_dataset = (scene, *scene.absolute().parents[:2])
+    dataset_camera = _first_file(folder / "camera.json" for folder in scene_split_and_dataset)
+    if dataset_camera:
+        depth_scale = read_document(dataset_camera, _BopDatasetCamera).depth_scale
+        if lens is None:
+            lens = load_lens(dataset_camera)
+
+    photos = _files_by_image_id(scene / "rgb")
+    depths = _files_by_image_id(scene / "depth")
+    frames = {}
+    for image_id in sorted(photos) if numbers is None else numbers:
+        frame = FrameFiles(
+            name=f"{scene.name}/{image_id:06d}",
+            photo=photos.get(image_id),
+            lens=lens,
+            depth=depths.get(image_id),
+            depth_scale=depth_scale,
+        )
+        if image_id in cameras:
+            frame = _with_image_camera(frame, cameras[image_id])
+        frames[image_id] = frame
+    return frames
+
+
+def ycb_metas(folder: Path) -> list[Path]:
+    """The `*-meta.mat` files of a YCB-Video sequence or dataset, in order."""
+    for pattern in _YCB_META_PATTERNS:
+        meta_files = sorted(folder.glob(pattern))
+        if meta_files:
+            return meta_files
+    return []
+
+
+def ycb_frame(meta: Path, camera: Camera, depth_scale: float) -> FrameFiles:
+    """The frame that a YCB-Video `*-meta.mat` file describes."""
+    stem = meta.name.removesuffix("-meta.mat")
+    return FrameFiles(
+        name=f"{meta.parent.name}/{stem}",
+        photo=next(meta.parent.glob(f"{stem}-color.*"), None),
+        lens=Lens(camera),
+        depth=next(meta.parent.glob(f"{stem}-depth.*"), None),
+        depth_scale=depth_scale,
     )
 
 
-def _above(folder: Path, name: str) -> Path | None:
-    places = (folder, *folder.absolute().parents[:2])
-    return next(filter(Path.is_file, (place / name for place in places)), None)
+def photos_in(folder: Path) -> list[Path]:
+    """A folder's photos in natural order, without the depth images that are named after them."""
+    files = {path for path in folder.glob("[!.]*") if path.suffix.lower() in images.SUFFIXES}
+    # Looking for each photo's depth is slow, so a folder without any is spared it.
+    if any("depth" in path.stem.lower() for path in files):
+        files -= {depth_beside(path, folder) for path in files}
+    return sorted(files, key=_natural_order)
+
+
+def _plain_frames(folder: Path, lens: Lens | None) -> list[FrameFiles]:
+    """The photos in a folder or its colour subfolder. A camera file there stands in for `lens`."""
+    camera_file = _first_file(folder / name for name in _CAMERA_FILES)
+    if lens is None and camera_file:
+        lens = load_lens(camera_file)
+    for photo_folder in (folder, *(folder / name for name in _PHOTO_FOLDERS)):
+        photos = photos_in(photo_folder)
+        if photos:
+            return [
+                FrameFiles(name=photo.stem, photo=photo, lens=lens, depth=depth_beside(photo))
+                for photo in photos
+            ]
+    return []
+
+
+def _is_bop_scene(folder: Path) -> bool:
+    return (folder / "scene_gt.json").is_file() or (folder / "scene_camera.json").is_file()
+
+
+def _files_by_image_id(folder: Path) -> dict[int, Path]:
+    return {int(path.stem): path for path in folder.glob("*.*") if path.stem.isdecimal()}
+
+
+def _with_image_camera(frame: FrameFiles, entry: _BopImageCamera) -> FrameFiles:
+    """The frame with its own intrinsics, if its photo or its present lens gives the image size."""
+    if entry.depth_scale:
+        frame = replace(frame, depth_scale=entry.depth_scale)
+    if frame.photo:
+        width, height = images.size_of(frame.photo)
+    elif frame.lens:
+        width, height = frame.lens.camera.size
+    else:
+        return frame
+    K = np.reshape(entry.cam_K, (3, 3))
+    return replace(frame, lens=Lens(Camera.from_matrix(K, width, height)))
+
+
+def _natural_order(path: Path) -> list[str]:
+    """A sort key that puts frame 9 before frame 10."""
+    parts = re.split(r"(\d+)", path.name)
+    return [part.zfill(_SORTED_NUMBER_DIGITS) if part.isdecimal() else part for part in parts]
+
+
+def _first_file(candidates: Iterable[Path]) -> Path | None:
+    for path in candidates:
+        if path.is_file():
+            return path
+    return None
