@@ -10,18 +10,25 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
+from plantpose_addon.core.shape.category import Category
 from plantpose_addon.core.texture.skin import STEM_START
 from plantpose_addon.formats.categories import load_category, save_category
 
-# Without the stem, which is the last axis.
-CAD_MM = {"apple": (92, 92, 80), "lime": (40, 39, 52)}
+# The bounding boxes without the stem, which points along the last axis.
+CAD_SIZES_MM = {"apple": (92, 92, 80), "lime": (40, 39, 52)}
+# Enough stretch for the proportions to reach those of the preset.
+STRETCH = 0.14
+
+
+def at_cad_size(preset: Category, size_mm: tuple[int, int, int]) -> Category:
+    """The preset with its body scaled to this box. Its proportions vary, but not its size."""
+    is_body = preset.skin_coordinates[:, 0] <= STEM_START
+    body_extent = np.ptp(preset.mesh.vertices[is_body], axis=0)
+    category = preset.resized(np.divide(size_mm, 1000) / body_extent)
+    bounds = structs.replace(preset.traits.bounds, size=0.0, stretch=STRETCH)
+    return replace(category, traits=structs.replace(category.traits, bounds=bounds))
+
 
 if __name__ == "__main__":
-    for name, size_mm in CAD_MM.items():
-        preset = load_category(name)
-        body = preset.mesh.vertices[preset.skin_coordinates[:, 0] <= STEM_START]
-        cad = preset.resized(np.divide(size_mm, 1000) / np.ptp(body, axis=0))
-        # One size, in proportions that reach those of the preset.
-        bounds = structs.replace(preset.traits.bounds, size=0.0, stretch=0.14)
-        cad = replace(cad, traits=structs.replace(cad.traits, bounds=bounds))
-        save_category(cad, Path(sys.argv[1], name))
+    for name, size_mm in CAD_SIZES_MM.items():
+        save_category(at_cad_size(load_category(name), size_mm), Path(sys.argv[1], name))

@@ -20,9 +20,15 @@ from plantpose_addon.pipeline.generate import generate
 
 pytestmark = needs("bpy")
 
-CLOSE = Recipe(
+CLOSE_UP = Recipe(
     quality="draft", view=ViewRecipe(distance_mm=(300, 400)), fruit=FruitRecipe(count=(2, 2))
 )
+
+
+def mean_target_colour(sample):
+    """The mean RGB of the fruit that the camera was aimed at."""
+    target = next(instance for instance in sample.instances if instance.obj_id == sample.target)
+    return sample.photo()[sample.mask(target)].mean(axis=0)
 
 
 @pytest.mark.parametrize(
@@ -31,14 +37,12 @@ CLOSE = Recipe(
 def test_a_real_scans_labels_are_reproduced_without_the_renderer(tmp_path, camera):
     scan = import_category(shared("scans/ycb-google16k/banana/textured.obj"), tmp_path / "scan")
     assert scan.materials and scan.length == pytest.approx(0.197, abs=0.003)
-    generate(scan, tmp_path / "out", 1, views=2, camera=camera, recipe=CLOSE)
-    found = check(tmp_path / "out")
-    assert not found.problems and found.instances >= 2
-    assert found.mask_iou >= 0.98 and found.depth_error_mm <= 0.3
+    generate(scan, tmp_path / "out", scenes=1, views=2, camera=camera, recipe=CLOSE_UP)
+    result = check(tmp_path / "out")
+    assert not result.problems and result.instances >= 2
+    assert result.mask_iou >= 0.98 and result.depth_error_mm <= 0.3
     sample = next(iter(Dataset(tmp_path / "out")))
-    red, _, blue = sample.photo()[
-        sample.mask(next(i for i in sample.instances if i.obj_id == sample.target))
-    ].mean(axis=0)
+    red, _, blue = mean_target_colour(sample)
     assert red > 1.3 * blue
 
 
@@ -50,7 +54,8 @@ def textured(blender, tmp_path):
 
     blender.ops.mesh.primitive_uv_sphere_add(radius=25)
     obj = blender.context.object
-    obj.scale, obj.location = (1.4, 1.2, 1), (30, 0, 0)
+    obj.scale = (1.4, 1.2, 1)
+    obj.location = (30, 0, 0)
     obj.parent = blender.data.objects.new("Parent", None)
     obj.parent.scale = (0.001,) * 3
     blender.context.collection.objects.link(obj.parent)
@@ -99,20 +104,19 @@ def test_draco_and_usdz_scans_come_in_their_files_frame(blender, textured, tmp_p
 
 def test_a_category_keeps_its_texture_and_resumes(blender, textured, tmp_path):
     EXPORTS["a.obj"](blender.ops, str(tmp_path / "a.obj"))
-    first, again = (import_category(tmp_path / "a.obj", tmp_path / name) for name in "12")
+    first = import_category(tmp_path / "a.obj", tmp_path / "1")
+    again = import_category(tmp_path / "a.obj", tmp_path / "2")
     (tmp_path / "red.png").unlink()
-    options = {"views": 1, "camera": Camera.centred(200, 96, 96), "recipe": CLOSE}
-    generate(first, tmp_path / "out", 1, **options)
-    generate(again, tmp_path / "out", 1, **options)
+    options = {"views": 1, "camera": Camera.centred(200, 96, 96), "recipe": CLOSE_UP}
+    generate(first, tmp_path / "out", scenes=1, **options)
+    generate(again, tmp_path / "out", scenes=1, **options)
     (sample,) = Dataset(tmp_path / "out")
-    red, green, blue = sample.photo()[
-        sample.mask(next(i for i in sample.instances if i.obj_id == sample.target))
-    ].mean(axis=0)
+    red, green, blue = mean_target_colour(sample)
     assert red > 1.5 * max(green, blue)
     assert not import_category(tmp_path / "a.obj", tmp_path / "3").materials
 
 
-def test_vertex_colours_are_kept_and_dense_meshes_thinned(tmp_path):
+def test_vertex_colours_are_kept_and_dense_meshes_decimated(tmp_path):
     ball = trimesh.creation.icosphere(6, radius=35)
     ball.visual.vertex_colors = [200, 30, 30, 255]
     ball.export(tmp_path / "ball.ply")
@@ -123,18 +127,13 @@ def test_vertex_colours_are_kept_and_dense_meshes_thinned(tmp_path):
 def test_a_long_fruit_is_laid_along_x_stem_last(banana, rng):
     for _ in range(4):
         T = from_Rt(random_rotation(rng), rng.normal(size=3))
-        assert (
-            np.degrees(
-                rotation_angle(
-                    category_from_mesh(banana.mesh.moved(T), "b", 1, ()).T_base_source @ T
-                )
-            )
-            < 12
-        )
+        category = category_from_mesh(banana.mesh.moved(T), name="b", scale=1, skins=())
+        assert np.degrees(rotation_angle(category.T_base_source @ T)) < 12
 
 
-def test_units_are_only_guessed_when_there_is_one_answer(banana):
-    assert metres_per_unit(banana.mesh) == 1 and metres_per_unit(banana.mesh.scaled(1000)) == 0.001
+def test_units_are_only_inferred_when_there_is_one_answer(banana):
+    assert metres_per_unit(banana.mesh) == 1
+    assert metres_per_unit(banana.mesh.scaled(1000)) == 0.001
     in_cm = banana.mesh.scaled(100)
     with pytest.raises(PlantPoseError, match="`units`"):
         metres_per_unit(in_cm)
@@ -155,7 +154,9 @@ def test_units_are_only_guessed_when_there_is_one_answer(banana):
     ],
 )
 def test_bad_meshes_are_named(tmp_path, banana, name, content, message):
-    (tmp_path / name).write_bytes(ply_bytes(banana.mesh)[:9000] if content is None else content)
+    if content is None:
+        content = ply_bytes(banana.mesh)[:9000]
+    (tmp_path / name).write_bytes(content)
     with pytest.raises(PlantPoseError, match=message) as error:
         import_category(tmp_path / name, tmp_path / "category")
     assert name in str(error.value)
@@ -168,14 +169,14 @@ def test_a_real_gltf_without_its_textures_gets_a_skin(tmp_path, name):
     assert category.traits.axis == "x"
 
 
-@needs("bpy")
 def test_welded_quads_keep_the_face_order_that_stored_datasets_have(blender):
     """Triangles fill the gaps that welding leaves. In another order a dataset would not resume."""
     import bmesh
 
     from plantpose_addon.scene.importing import merge
 
-    mesh, data = bmesh.new(), blender.data.meshes.new("Doubled")
+    mesh = bmesh.new()
+    data = blender.data.meshes.new("Doubled")
     bmesh.ops.create_uvsphere(mesh, u_segments=12, v_segments=8, radius=0.04)
     bmesh.ops.duplicate(mesh, geom=list(mesh.faces)[20:60:3])
     mesh.to_mesh(data)
