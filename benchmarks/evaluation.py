@@ -24,108 +24,169 @@ from plantpose_addon.core.geometry.surface_samples import QUERIES, TARGETS
 from plantpose_addon.core.synthesis.recipe import Recipe
 from plantpose_addon.formats.categories import save_category
 from plantpose_addon.formats.dataset import Dataset
+from plantpose_addon.formats.files import FORMAT_VERSION
 from plantpose_addon.formats.results import predictions
 from plantpose_addon.formats.results.review import Review
 from plantpose_addon.pipeline.evaluate import evaluate
 from plantpose_addon.pipeline.generate import generate
-from plantpose_addon.pipeline.sessions.review import Layers, show_frame
+from plantpose_addon.pipeline.sessions.overlays import Layers
+from plantpose_addon.pipeline.sessions.review import show_frame
 
+RENDERED_SCENES = 4
 VIEWS = 4
+# The predictions' noise: the rotation in radians, then the position and the offsets in metres.
+POSE_SIGMAS = (0.15, 0.15, 0.15, 0.01, 0.01, 0.01)
+OFFSET_SIGMA = 0.003
+
+PLAIN_LOOP_FRAMES = 500
+REVIEW_STEPS = 400
+WARM_UP_STEPS = 50
+# A prime, so that the steps visit many different frames.
+REVIEW_STRIDE = 23
 
 
 def prepare(folder, frames):
-    generate("banana", folder / "truth", 4, views=VIEWS, recipe=Recipe(quality="draft"))
-    for scene in range(4, frames // VIEWS):
-        (folder / f"truth/train_pbr/{scene:06d}").symlink_to(f"{scene % 4:06d}")
-    rng, images = np.random.default_rng(0), []
+    """Write the dataset `truth` and its noisy copy `predicted`."""
+    recipe = Recipe(quality="draft")
+    generate("banana", folder / "truth", RENDERED_SCENES, views=VIEWS, recipe=recipe)
+    for scene in range(RENDERED_SCENES, frames // VIEWS):
+        (folder / f"truth/train_pbr/{scene:06d}").symlink_to(f"{scene % RENDERED_SCENES:06d}")
+
+    rng = np.random.default_rng(0)
+    images = []
     for sample in Dataset(folder / "truth"):
-        (true,), camera = sample.instances, sample.camera
-        T = perturb_pose(true.T_camera_fruit, rng.normal(0, [0.15] * 3 + [0.01] * 3))
-        said = Estimate(true.category, T, true.offsets + rng.normal(0, 0.003, true.offsets.shape))
-        fruit = [predictions.fruit_record(said, camera, "")]
-        source = str(sample.photo_path.absolute())
-        images.append(
-            predictions.ImageRecord("a", source, None, "", camera, "given", False, 0, fruit)
+        (true,) = sample.instances
+        T = perturb_pose(true.T_camera_fruit, rng.normal(0, POSE_SIGMAS))
+        offsets = true.offsets + rng.normal(0, OFFSET_SIGMA, true.offsets.shape)
+        estimate = Estimate(true.category, T, offsets)
+        image = predictions.ImageRecord(
+            name="a",
+            source=str(sample.photo_path.absolute()),
+            frame=None,
+            photo="",
+            camera=sample.camera,
+            camera_origin="given",
+            distance_is_approximate=False,
+            seconds=0,
+            fruit=[predictions.fruit_record(estimate, sample.camera, mesh="")],
         )
-    save_category(true.category, folder / "said/categories/0")
-    predictions.write_predictions(
-        folder / "said", predictions.Predictions(1, "dense", "", ["banana"], images)
+        images.append(image)
+    save_category(true.category, folder / "predicted/categories/0")
+    document = predictions.Predictions(
+        format_version=FORMAT_VERSION,
+        method="dense",
+        model_sha256="",
+        categories=["banana"],
+        images=images,
     )
+    predictions.write_predictions(folder / "predicted", document)
 
 
-def plain(true, said, camera, rng):
-    T, E, V = true.T_camera_fruit, said.T_camera_fruit, true.shape().vertices
-    a, b = (
-        sample_surface(true.shape(), TARGETS, rng).points,
-        sample_surface(said.shape(), TARGETS, rng).points,
-    )
-
-    def posed(M, points):
-        return Rotation.from_matrix(M[:3, :3]).apply(points) + M[:3, 3]
-
-    def gap(p, q):
-        return KDTree(q).query(p[:QUERIES])[0].mean()
-
-    moves = np.linalg.norm(posed(T, V) - posed(E, V), axis=1)
-    return (
-        Rotation.from_matrix(T[:3, :3].T @ E[:3, :3]).magnitude(),
-        np.linalg.norm(T[:3, 3] - E[:3, 3]),
-        gap(posed(T, a), posed(E, b)) + gap(posed(E, b), posed(T, a)),
-        gap(a, b) + gap(b, a),
-        gap(posed(T, a), posed(E, a)),
-        (moves.mean(), moves.max()),
-        np.linalg.norm(camera.project(posed(T, V)) - camera.project(posed(E, V)), axis=1).max(),
-    )
+def posed(T, points):
+    return Rotation.from_matrix(T[:3, :3]).apply(points) + T[:3, 3]
 
 
-def plain_iou(true, said, camera, rng):
-    meshes = true.shape().moved(true.T_camera_fruit), said.mesh()
-    a, b = (patch.in_frame(patch.mask, camera) for patch in (rasterise(m, camera) for m in meshes))
-    return np.count_nonzero(a & b) / np.count_nonzero(a | b)
+def mean_distance(source, target):
+    return KDTree(target).query(source[:QUERIES])[0].mean()
 
 
-def step_through(folder):
+def chamfer(a, b):
+    return (mean_distance(a, b) + mean_distance(b, a)) / 2
+
+
+def plain_errors(true, estimate, camera, rng):
+    T_true = true.T_camera_fruit
+    T_predicted = estimate.T_camera_fruit
+    true_mesh = true.shape()
+    true_points = sample_surface(true_mesh, TARGETS, rng).points
+    predicted_points = sample_surface(estimate.shape(), TARGETS, rng).points
+
+    at_true_pose = posed(T_true, true_mesh.vertices)
+    at_predicted_pose = posed(T_predicted, true_mesh.vertices)
+    displacements = np.linalg.norm(at_true_pose - at_predicted_pose, axis=1)
+    pixel_shifts = camera.project(at_true_pose) - camera.project(at_predicted_pose)
+    true_surface = posed(T_true, true_points)
+    return {
+        "rotation": Rotation.from_matrix(T_true[:3, :3].T @ T_predicted[:3, :3]).magnitude(),
+        "translation": np.linalg.norm(T_true[:3, 3] - T_predicted[:3, 3]),
+        "chamfer": chamfer(true_surface, posed(T_predicted, predicted_points)),
+        "deformation": chamfer(true_points, predicted_points),
+        "adds": mean_distance(true_surface, posed(T_predicted, true_points)),
+        "add": displacements.mean(),
+        "mssd": displacements.max(),
+        "mspd": np.linalg.norm(pixel_shifts, axis=1).max(),
+    }
+
+
+def plain_iou(true, estimate, camera, rng):
+    def silhouette(mesh):
+        raster = rasterise(mesh, camera)
+        return raster.in_frame(raster.mask, camera)
+
+    true_mask = silhouette(true.shape().moved(true.T_camera_fruit))
+    mask = silhouette(estimate.mesh())
+    return np.count_nonzero(true_mask & mask) / np.count_nonzero(true_mask | mask)
+
+
+def time_evaluation(folder):
+    """Returns the number of matches."""
+    began = time.perf_counter()
+    metrics = evaluate(folder / "predicted", folder / "truth", folder / "out")
+    count = metrics["methods"]["predicted"]["matched"]
+    print(f"{count:,} predictions, from files to report: {time.perf_counter() - began:.1f} s")
+    return count
+
+
+def time_plain_loops(folder, count):
+    images = predictions.read_predictions(folder / "predicted").images[:PLAIN_LOOP_FRAMES]
+    samples = Dataset(folder / "truth")
+    pairs = [(sample.instances[0], image) for image, sample in zip(images, samples, strict=False)]
+    rng = np.random.default_rng(0)
+    for measure in (plain_errors, plain_iou):
+        began = time.perf_counter()
+        for true, image in pairs:
+            measure(true, predictions.estimate_of(image.fruit[0], true.category), image.camera, rng)
+        seconds = (time.perf_counter() - began) * count / len(pairs)
+        print(f"{measure.__name__}, scaled to as many: {seconds:.1f} s")
+
+
+def resident_megabytes():
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return pages * resource.getpagesize() / 1e6
+
+
+def time_review_steps(folder):
     import bpy
 
-    review, times, peaks = Review(folder), [], []
-    for index in range(400):
+    review = Review(folder / "out")
+    seconds = []
+    megabytes = []
+    for step in range(REVIEW_STEPS):
+        index = step * REVIEW_STRIDE % len(review.frame_names)
         began = time.perf_counter()
-        show_frame(bpy.context.scene, review, index * 23 % len(review.names), Layers())
+        show_frame(bpy.context.scene, review, index, Layers())
         bpy.context.view_layer.update()
-        times.append(time.perf_counter() - began)
-        peaks.append(
-            int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
-        )
+        seconds.append(time.perf_counter() - began)
+        megabytes.append(resident_megabytes())
     print(
-        f"A step: {1000 * np.median(times):.0f} ms. "
-        f"Memory: {peaks[50]:.0f} MB at step 50, {peaks[-1]:.0f} at 400"
+        f"A step: {1000 * np.median(seconds):.0f} ms. "
+        f"Memory: {megabytes[WARM_UP_STEPS]:.0f} MB at step {WARM_UP_STEPS}, "
+        f"{megabytes[-1]:.0f} at {REVIEW_STEPS}"
     )
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--frames", type=int, default=10_000)
     arguments = parser.parse_args()
     folder = arguments.folder
-    if not (folder / "said").exists():
+    if not (folder / "predicted").exists():
         prepare(folder, arguments.frames)
-    began = time.perf_counter()
-    count = evaluate(folder / "said", folder / "truth", folder / "out")["methods"]["said"][
-        "matched"
-    ]
-    print(f"{count:,} predictions, from files to report: {time.perf_counter() - began:.1f} s")
-    records, rng = (
-        predictions.read_predictions(folder / "said").images[:500],
-        np.random.default_rng(0),
-    )
-    pairs = [(s.instances[0], r) for r, s in zip(records, Dataset(folder / "truth"), strict=False)]
-    for part in (plain, plain_iou):
-        began = time.perf_counter()
-        for true, record in pairs:
-            part(true, predictions.estimate_of(record.fruit[0], true.category), record.camera, rng)
-        print(
-            f"{part.__name__}, scaled to as many: "
-            f"{(time.perf_counter() - began) * count / len(pairs):.1f} s"
-        )
-    step_through(folder / "out")
+    count = time_evaluation(folder)
+    time_plain_loops(folder, count)
+    time_review_steps(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -8,57 +8,72 @@ import bpy
 from bpy.props import EnumProperty, FloatProperty, StringProperty
 
 from ..core.custom_properties import PHOTO
-from ..core.errors import PlantPoseError
 from . import jobs
 from .align import size_fields
 from .base import FileOperator, absolute, chosen_model, show_scene
 
+_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp")
 
-def _show(context: Any, path: Path, name: str = "") -> str:
-    from ..formats.results.predictions import read_predictions
-    from ..scene.viewport.inspection import show_prediction
 
-    images = read_predictions(path).images
-    record = next((image for image in images if name in ("", image.name)), None)
-    if record is None:
-        raise PlantPoseError(
-            f"{path} has no image {name}. It has: {', '.join(i.name for i in images[:10])}."
-        )
-    scene = show_prediction(path if path.is_dir() else path.parent, record)
-    for key in ("photo_camera", "photo_model", "photo_detector"):
-        setattr(scene.plantpose, key, getattr(context.scene.plantpose, key))
+def _show_prediction(context: Any, path: Path, image_name: str = "") -> str:
+    """Switch to a new scene with the prediction, which keeps the fields that fit the next photo."""
+    from ..pipeline.sessions.prediction import new_prediction_scene
+
+    scene, image = new_prediction_scene(path, image_name)
+    previous = context.scene.plantpose
+    scene.plantpose.photo_camera = previous.photo_camera
+    scene.plantpose.photo_model = previous.photo_model
+    scene.plantpose.photo_detector = previous.photo_detector
     show_scene(context, scene)
-    return f"{len(record.fruit)} fruit in {record.name}."
+    return f"{len(image.fruit)} fruit in {image.name}."
 
 
 class PLANTPOSE_OT_predict(FileOperator):
-    """Find the fruit in a photo, and show them before it in a new scene"""
+    """Find the fruit in a photo, and show them in front of it in a new scene"""
 
-    bl_idname, bl_label, bl_options = "plantpose.predict", "Predict on Photo", set[str]()
+    bl_idname = "plantpose.predict"
+    bl_label = "Predict on Photo"
+    bl_options = set[str]()
+
     filepath: StringProperty(subtype="FILE_PATH", options={"SKIP_SAVE", "HIDDEN"})
     filter_glob: StringProperty(
-        default="*.jpg;*.jpeg;*.png;*.tif;*.tiff;*.webp;*.bmp", options={"HIDDEN"}
+        default=";".join(f"*{suffix}" for suffix in _PHOTO_SUFFIXES), options={"HIDDEN"}
     )
 
     def run(self, context: Any) -> None:
         from ..pipeline.predict import predict
 
         settings = context.scene.plantpose
-        paths = {key: getattr(settings, f"photo_{key}") for key in ("camera", "depth", "detector")}
-        arguments: dict[str, Any] = {
-            key: absolute(path, f"the {key}") for key, path in paths.items() if path
-        }
+        arguments: dict[str, Any] = {}
+        if settings.photo_camera:
+            arguments["camera"] = absolute(settings.photo_camera, "the camera")
+        if settings.photo_depth:
+            arguments["depth"] = absolute(settings.photo_depth, "the depth")
+        if settings.annotate.depth_scale:
+            arguments["depth_scale"] = settings.annotate.depth_scale
+        if settings.photo_detector:
+            arguments["detector"] = absolute(settings.photo_detector, "the detector")
         arguments["model"] = chosen_model(settings.photo_model)
-        arguments["depth_scale"] = settings.annotate.depth_scale or None
         arguments["inputs"] = absolute(self.filepath, "a photo")
-        arguments["out"] = out = Path(tempfile.mkdtemp(prefix="plantpose-"))
-        jobs.start("predict", predict, arguments, lambda _: _show(bpy.context, out), out)
+
+        out = Path(tempfile.mkdtemp(prefix="plantpose-"))
+        arguments["out"] = out
+        jobs.start(
+            "predict",
+            predict,
+            arguments,
+            then=lambda _: _show_prediction(bpy.context, out),
+            scratch=out,
+        )
 
 
 class PLANTPOSE_OT_import_prediction(FileOperator):
-    """Show one photo of a predictions.json in a new scene, with its fruit before it"""
+    """Show one photo of a predictions.json in a new scene, with its fruit in front of it"""
 
-    bl_idname, bl_label, bl_options = "plantpose.import_prediction", "Import Prediction", {"UNDO"}
+    bl_idname = "plantpose.import_prediction"
+    bl_label = "Import Prediction"
+    bl_options = {"UNDO"}
+
     filepath: StringProperty(subtype="FILE_PATH", options={"SKIP_SAVE", "HIDDEN"})
     filter_glob: StringProperty(default="*.json", options={"HIDDEN"})
     image: StringProperty(
@@ -68,18 +83,27 @@ class PLANTPOSE_OT_import_prediction(FileOperator):
     )
 
     def run(self, context: Any) -> str:
-        return _show(context, absolute(self.filepath, "a predictions.json"), self.image)
+        return _show_prediction(context, absolute(self.filepath, "a predictions.json"), self.image)
 
 
 class PLANTPOSE_OT_import_scan(FileOperator):
     """Add a scan in green: at its true pose if you have one, or else beside the prediction"""
 
-    bl_idname, bl_label, bl_options = "plantpose.import_scan", "Add Scan", {"UNDO"}
+    bl_idname = "plantpose.import_scan"
+    bl_label = "Add Scan"
+    bl_options = {"UNDO"}
+
     filepath: StringProperty(subtype="FILE_PATH", options={"SKIP_SAVE", "HIDDEN"})
     filter_glob: StringProperty(default="*.obj;*.ply;*.stl;*.gltf;*.glb", options={"HIDDEN"})
     units: EnumProperty(
         name="Units",
-        items=[("auto", "From Its Size", ""), *((u, u, "") for u in ("m", "cm", "mm", "in"))],
+        items=[
+            ("auto", "From Its Size", ""),
+            ("m", "m", ""),
+            ("cm", "cm", ""),
+            ("mm", "mm", ""),
+            ("in", "in", ""),
+        ],
     )
     length_mm: FloatProperty(
         name="Length (mm)",
@@ -93,31 +117,30 @@ class PLANTPOSE_OT_import_scan(FileOperator):
         return PHOTO in context.scene and context.scene.camera is not None
 
     def run(self, context: Any) -> None:
-        from ..core.shape.canonical_frame import metres_per_unit
-        from ..formats.ground_truth.poses import read_pose
-        from ..formats.meshes import read_mesh
-        from ..scene.viewport.inspection import add_scan
+        from ..pipeline.sessions.prediction import add_scan
 
-        path, settings = absolute(self.filepath, "a scan"), context.scene.plantpose
-        scan = read_mesh(path)
-        scale = metres_per_unit(scan, *size_fields(self))
-        pose = None
-        if settings.true_pose:
-            pose = read_pose(
-                absolute(settings.true_pose, "the pose"), settings.true_id, context.scene[PHOTO]
-            )
-        add_scan(context.scene, f"Scan {path.stem}", scan.scaled(scale), pose)
+        settings = context.scene.plantpose
+        units, length_mm = size_fields(self)
+        add_scan(
+            context.scene,
+            absolute(self.filepath, "a scan"),
+            units=units,
+            length_mm=length_mm,
+            pose_file=absolute(settings.true_pose, "the pose") if settings.true_pose else None,
+            object_id=settings.true_id,
+        )
 
 
 class PLANTPOSE_FH_photo(bpy.types.FileHandler):
-    """A photo that is dropped on our sidebar."""
+    """Predicts on a photo that is dropped on our sidebar."""
 
-    bl_label, bl_import_operator = "Predict on Photo", "plantpose.predict"
-    bl_file_extensions = ".jpg;.jpeg;.png;.tif;.tiff;.webp;.bmp"
+    bl_label = "Predict on Photo"
+    bl_import_operator = "plantpose.predict"
+    bl_file_extensions = ";".join(_PHOTO_SUFFIXES)
 
     @classmethod
     def poll_drop(cls, context: Any) -> bool:
-        return bool(context.region and context.region.active_panel_category == "PLANTPose")
+        return context.region is not None and context.region.active_panel_category == "PLANTPose"
 
 
 CLASSES = [

@@ -1,154 +1,163 @@
-"""Walking through an evaluation, worst first."""
+"""Evaluating predictions, and walking through the results, the worst first."""
 
 import contextlib
 import tempfile
-from dataclasses import fields, replace
-from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import bpy
 from bpy.props import IntProperty, StringProperty
 
-from ..core.custom_properties import FRAME, ITEM, REVIEW
+from ..core.custom_properties import REVIEW
 from ..core.errors import PlantPoseError
-from . import jobs, pictures
-from .annotate import sessions
+from . import annotate, jobs, pictures
 from .base import FileOperator, Operator, SaveOperator, absolute, chosen_model, orbit, show_scene
 
+if TYPE_CHECKING:
+    from ..formats.results.review import Review
+    from ..formats.results.scores import ResultRow
+    from ..pipeline.sessions.overlays import Layers
+
+# The name of the panel's picture of what the network predicts for each pixel.
 MAPS = "maps"
 
 
-def review_of(scene: Any) -> Any:
-    folder = absolute(scene[REVIEW], "the evaluation")
-    path = folder / "review.json"
-    return _read(folder, path.stat().st_mtime_ns if path.exists() else 0)
+def review_of(scene: Any) -> "Review":
+    """The evaluation that a review scene shows."""
+    from ..pipeline.sessions.review import review_in
+
+    return review_in(absolute(scene[REVIEW], "the evaluation"))
 
 
-@lru_cache(maxsize=1)
-def _read(folder: Path, stamp: int) -> Any:
-    from ..formats.results.review import Review
+def listed(scene: Any) -> "list[ResultRow]":
+    """The rows of a review scene's list, filtered and sorted as its fields say."""
+    from ..pipeline.sessions.review import listed_rows
 
-    return Review(folder)
-
-
-def listed(scene: Any) -> list[Any]:
     settings = scene.plantpose.review
-    return _listed(review_of(scene), settings.order, settings.outcome, settings.limit)
-
-
-@lru_cache(maxsize=1)
-def _listed(review: Any, order: str, outcome: str, limit: float) -> list[Any]:
-    from ..pipeline.evaluate.figures import worst_first
-
-    rows = [row for row in review.rows if outcome in ("all", row.outcome)]
-    if limit and order != "frame":
-        rows = [
-            r
-            for r in rows
-            if order not in r.errors or (r.errors[order] < limit) == (order == "iou")
-        ]
-    return rows if order == "frame" else worst_first(rows, order)
+    return listed_rows(
+        review_of(scene), order=settings.order, outcome=settings.outcome, limit=settings.limit
+    )
 
 
 def show(context: Any, scene: Any = None) -> None:
-    """The frame of the list's current row."""
-    import numpy as np
+    """Show the list's current row, in `scene` or else in the context's scene."""
+    from ..pipeline.sessions.review import show_row
 
-    from ..pipeline.sessions import review as viewing
-    from ..scene.viewport.viewer import T_WORLD_CAMERA
-
-    scene = scene or context.scene
+    if scene is None:
+        scene = context.scene
     if REVIEW not in scene:
         return
-    settings, review, rows = scene.plantpose.review, review_of(scene), listed(scene)
+    settings = scene.plantpose.review
+    rows = listed(scene)
     settings.position = max(0, min(settings.position, len(rows) - 1))
     row = rows[settings.position] if rows else None
-    layers = viewing.Layers(
-        **{field.name: getattr(settings, field.name) for field in fields(viewing.Layers)}
-    )
-    photo, items = viewing.show_frame(
-        scene, review, row.frame if row else scene.get(FRAME, 0), layers
-    )
-    own = [
-        item for item in items if row and item.method == row.method and item.errors == row.errors
-    ]
+
+    focus = show_row(scene, review_of(scene), row, _layers(settings))
     pictures.forget(MAPS)
-    for item in (own or items)[:1]:
-        mesh = review.mesh(item.shape)
-        orbit(context, (T_WORLD_CAMERA @ item.T)[:3, 3], mesh.extent.max() if mesh else 0.2)
-        if mesh and settings.maps:
-            model = chosen_model(scene.plantpose.photo_model) or viewing.shipped_for(item.label)
-            pictures.show(
-                MAPS, viewing.network_maps(model, photo, mesh.moved(np.array(item.T))), None
-            )
+    if focus is None:
+        return
+    orbit(context, focus.world_position, focus.length)
+    if settings.maps:
+        maps = focus.network_maps(chosen_model(scene.plantpose.photo_model))
+        if maps is not None:
+            pictures.show(MAPS, maps, stamp=None)
 
 
 def restart(context: Any) -> None:
+    """Go to the top of the list, as is needed when its order or its filter changes."""
     context.scene.plantpose.review.position = 0
     show(context)
 
 
 @bpy.app.handlers.persistent
 def after_load(*_: Any) -> None:
-    """Neither files nor undo steps keep the photo's pixels."""
-    for scene in (scene for scene in bpy.data.scenes if REVIEW in scene and scene.camera):
-        with contextlib.suppress(PlantPoseError):
-            from ..scene.viewport.viewer import show_photo
+    """Show each review's photo again, since neither files nor undo steps keep its pixels."""
+    for scene in bpy.data.scenes:
+        if REVIEW in scene and scene.camera:
+            from ..pipeline.sessions.review import restore_photo
 
-            photo = (
-                review_of(scene).frame(scene.get(FRAME, 0))[0].open(scene.plantpose.review.cloud)
-            )
-            show_photo(scene, photo.pixels, photo.camera, photo.depth)
+            # The panel says what is wrong with an evaluation.
+            with contextlib.suppress(PlantPoseError):
+                cloud = scene.plantpose.review.cloud
+                restore_photo(scene, review_of(scene), with_depth_cloud=cloud)
 
 
-def open_review(context: Any, folder: Path) -> str:
-    home = context.scene
-    _read(folder, (folder / "review.json").stat().st_mtime_ns)
-    scene = bpy.data.scenes.new("PLANTPose Review")
-    scene[REVIEW], scene.plantpose.photo_model = str(folder), home.plantpose.photo_model
-    for name in ("predictions", "truth", "out", "refine"):
-        setattr(scene.plantpose.review, name, getattr(home.plantpose.review, name))
-    scene.plantpose.annotate.folder = home.plantpose.annotate.folder
+def _layers(settings: Any) -> "Layers":
+    from ..pipeline.sessions.overlays import Layers
+
+    return Layers(
+        axes=settings.axes,
+        lattice=settings.cage,
+        base_mesh=settings.base,
+        depth_cloud=settings.cloud,
+        heat_map=settings.heat,
+        unrefined=settings.before,
+        grasps=settings.grasps,
+        at_true_pose=settings.snapped,
+        heat_map_limit_mm=settings.heat_mm,
+    )
+
+
+def _open_review(context: Any, folder: Path) -> str:
+    """Switch to a new scene with the evaluation, which keeps the fields that reviewing uses."""
+    from ..pipeline.sessions.review import new_review_scene
+
+    scene = new_review_scene(folder)
+    previous = context.scene.plantpose
+    scene.plantpose.photo_model = previous.photo_model
+    scene.plantpose.annotate.folder = previous.annotate.folder
+    scene.plantpose.review.predictions = previous.review.predictions
+    scene.plantpose.review.truth = previous.review.truth
+    scene.plantpose.review.out = previous.review.out
+    scene.plantpose.review.refine = previous.review.refine
     show_scene(context, scene)
     show(context, scene)
-    return f"{len(review_of(scene).names):,} frames."
+    return f"{len(review_of(scene).frame_names):,} frames."
 
 
 class PLANTPOSE_OT_evaluate(Operator):
     """Score the predictions against the truth, and show them in a new scene, the worst first"""
 
-    bl_idname, bl_label, bl_options = "plantpose.evaluate", "Evaluate", set[str]()
+    bl_idname = "plantpose.evaluate"
+    bl_label = "Evaluate"
+    bl_options = set[str]()
 
     def run(self, context: Any) -> None:
         from ..pipeline.evaluate import evaluate
 
         settings = context.scene.plantpose.review
-        paths = [path for path in settings.predictions.split(";") if path.strip()] or [""]
+        paths = [path for path in settings.predictions.split(";") if path.strip()]
+        if not paths:
+            raise PlantPoseError("Choose the predictions first.")
+        predictions = [absolute(path, "the predictions") for path in paths]
+        truth = absolute(settings.truth, "the truth") if settings.truth else None
+        if settings.out:
+            out = absolute(settings.out, "the report")
+        else:
+            # Blender removes its temporary folder when it quits.
+            out = Path(tempfile.mkdtemp(dir=bpy.app.tempdir))
+
         arguments = {
-            "predictions": [absolute(path, "the predictions") for path in paths],
-            "truth": absolute(settings.truth, "the truth") if settings.truth else None,
+            "predictions": predictions,
+            "truth": truth,
+            "out": out,
             "refine": settings.refine,
         }
-        # Blender removes its temporary folder when it quits.
-        out = absolute(settings.out or tempfile.mkdtemp(dir=bpy.app.tempdir), "the report")
-        jobs.start(
-            "evaluate",
-            evaluate,
-            arguments | {"out": out},
-            lambda _: open_review(bpy.context, out),
-        )
+        jobs.start("evaluate", evaluate, arguments, then=lambda _: _open_review(bpy.context, out))
 
 
 class PLANTPOSE_OT_open_review(FileOperator):
     """Show an evaluation that has been run already: choose any file in its folder"""
 
-    bl_idname, bl_label, bl_options = "plantpose.open_review", "Open Evaluation", {"UNDO"}
+    bl_idname = "plantpose.open_review"
+    bl_label = "Open Evaluation"
+    bl_options = {"UNDO"}
+
     filepath: StringProperty(subtype="FILE_PATH", options={"SKIP_SAVE", "HIDDEN"})
 
     def run(self, context: Any) -> str:
         path = absolute(self.filepath, "an evaluation")
-        return open_review(context, path if path.is_dir() else path.parent)
+        return _open_review(context, path if path.is_dir() else path.parent)
 
 
 class _ReviewOperator(Operator):
@@ -163,7 +172,9 @@ class _ReviewOperator(Operator):
 class PLANTPOSE_OT_step_review(_ReviewOperator):
     """Show this line of the list. Page Down goes to the next worst, and Page Up back"""
 
-    bl_idname, bl_label = "plantpose.step_review", "Show"
+    bl_idname = "plantpose.step_review"
+    bl_label = "Show"
+
     step: IntProperty(default=1, options={"HIDDEN", "SKIP_SAVE"})
 
     def run(self, context: Any) -> None:
@@ -174,23 +185,25 @@ class PLANTPOSE_OT_step_review(_ReviewOperator):
 class PLANTPOSE_OT_export_figure(_ReviewOperator, SaveOperator):
     """Save the photo with its overlays, beside the fruit as the free view sees it"""
 
-    bl_idname, bl_label = "plantpose.export_figure", "Export Figure"
+    bl_idname = "plantpose.export_figure"
+    bl_label = "Export Figure"
     suffix = ".png"
 
     def run(self, context: Any) -> str:
-        from ..pipeline.evaluate.figures import save_figure
-        from ..scene.viewport.viewer import view_rotation
+        from ..pipeline.sessions.review import export_figure
 
         path = self.path()
         view = getattr(context.space_data, "region_3d", None)
-        save_figure(review_of(context.scene), context.scene[FRAME], path, view_rotation(view))
+        export_figure(context.scene, review_of(context.scene), path, view)
         return f"Saved {path}"
 
 
 class PLANTPOSE_OT_send_to_annotations(_ReviewOperator):
     """Annotate this frame with the selected prediction, where you have moved it to"""
 
-    bl_idname, bl_label = "plantpose.send_to_annotations", "Send to Annotations"
+    bl_idname = "plantpose.send_to_annotations"
+    bl_label = "Send to Annotations"
+
     scan: IntProperty(
         name="Scan", description="The scan to place there. 0 adds the predicted shape", min=0
     )
@@ -199,30 +212,27 @@ class PLANTPOSE_OT_send_to_annotations(_ReviewOperator):
         return context.window_manager.invoke_props_dialog(self)
 
     def run(self, context: Any) -> str:
-        from ..pipeline.sessions import annotation
-        from ..pipeline.sessions import review as viewing
-        from ..scene.viewport.viewer import pose_of
+        from ..pipeline.sessions.review import send_to_annotations
 
-        review, obj = review_of(context.scene), context.object
-        shot, items = review.frame(context.scene[FRAME])
-        item = items[obj[ITEM]] if obj and obj.get(ITEM, -1) >= 0 else None
-        if not (estimate := item and item.method >= 0 and viewing.estimate_of(review, item)):
-            raise PlantPoseError("Select a predicted fruit first.")
+        scene = context.scene
         folder = absolute(
-            context.scene.plantpose.annotate.folder, "the annotations' folder, under Annotate,"
+            scene.plantpose.annotate.folder, "the annotations' folder, under Annotate,"
         )
-        index = annotation.send(
-            replace(estimate, T_camera_fruit=pose_of(obj)), shot.photo, folder, self.scan
+        frame_index = send_to_annotations(
+            scene, review_of(scene), context.object, folder=folder, scan_number=self.scan
         )
-        for desk in sessions():
-            desk.restore()
-        return f"Annotated frame {index + 1}"
+        for session in annotate.sessions():
+            session.restore()
+        return f"Annotated frame {frame_index + 1}"
 
 
 class PLANTPOSE_OT_load_trial(FileOperator):
     """Play a picking trial back in a new scene: choose a file in its run's trials folder"""
 
-    bl_idname, bl_label, bl_options = "plantpose.load_trial", "Load Picking Trial", {"UNDO"}
+    bl_idname = "plantpose.load_trial"
+    bl_label = "Load Picking Trial"
+    bl_options = {"UNDO"}
+
     filepath: StringProperty(subtype="FILE_PATH", options={"SKIP_SAVE", "HIDDEN"})
     filter_glob: StringProperty(default="*.npz", options={"HIDDEN"})
 

@@ -1,4 +1,4 @@
-"""Inspect: predictions before their photo, beside a scan."""
+"""Inspect: predictions in front of their photo, beside a scan."""
 
 from typing import Any
 
@@ -7,10 +7,14 @@ from .widgets import Panel, draw_job, draw_main_button, split
 
 
 class PLANTPOSE_PT_inspect(Panel):
-    bl_label, bl_order, bl_options = "Inspect", 70, {"DEFAULT_CLOSED"}
+    bl_label = "Inspect"
+    bl_order = 70
+    bl_options = {"DEFAULT_CLOSED"}
 
     def draw(self, context: Any) -> None:
-        layout, settings = self.layout, context.scene.plantpose
+        layout = self.layout
+        settings = context.scene.plantpose
+
         column = layout.column(align=True)
         column.prop(settings, "photo_camera", text="", placeholder="Camera file (optional)")
         column.prop(settings, "photo_depth", text="", placeholder="Depth image (optional)")
@@ -18,9 +22,11 @@ class PLANTPOSE_PT_inspect(Panel):
             column.prop(settings.annotate, "depth_scale")
         column.prop(settings, "photo_model", text="", placeholder="Model (banana)")
         column.prop(settings, "photo_detector", text="", placeholder="Detector (shipped)")
+
         draw_main_button(layout, "plantpose.predict", "IMAGE_DATA")
         draw_job(layout, context, "predict")
         layout.operator("plantpose.import_prediction", icon="IMPORT")
+
         if PHOTO in context.scene:
             layout.separator()
             layout.prop(settings, "true_pose", text="", placeholder="True pose (optional)")

@@ -1,7 +1,7 @@
-"""What the methods say about one fruit."""
+"""The one record of a prediction: an object's pose and shape."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Generic, Literal, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -13,20 +13,48 @@ from ..shape.category import Category
 SizeSource = Literal["category", "depth", "length", "table", "views"]
 
 
-@dataclass(frozen=True, eq=False)
-class Estimate:
+class MeshModel(Protocol):
+    """What an estimate is of: a `Category`, or the rigid model of a method that has no shapes."""
+
+    @property
+    def name(self) -> str: ...
+
+    def instance(self, offsets: Array, scale: Array, /) -> Mesh: ...
+
+
+if TYPE_CHECKING:
+    # A bare `Estimate` is of a `Category`. Python's own TypeVar takes a default only from 3.13.
+    import typing_extensions
+
+    Model_co = typing_extensions.TypeVar(
+        "Model_co", bound=MeshModel, covariant=True, default=Category
+    )
+else:
+    Model_co = TypeVar("Model_co", bound=MeshModel, covariant=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(Generic[Model_co]):
     """A fruit's pose and shape.
 
-    `score` says how surely it is there, and `confidence` how surely its rotation is right.
-    `covariance` (6, 6) is over a small rotation about the fruit's origin (radians) and its
-    position (metres), both in the camera's axes. `T_camera_flipped` is the pose end for end.
-    Only the dense method gives the last three.
+    Attributes:
+        category: The category, whose base mesh is deformed.
+        T_camera_fruit: The pose (4, 4), in metres and with OpenCV's camera axes.
+        offsets: How far each lattice point has moved (K, 3), in metres in the fruit's frame.
+        score: How surely the fruit is there, from 0 to 1.
+        confidence: How surely its rotation is right, from 0 to 1.
+        covariance: The pose's covariance (6, 6), over a small rotation about the fruit's origin
+            in radians and then its position in metres, both in the camera's axes.
+        T_camera_flipped: The pose (4, 4) with the fruit end for end.
+        scale: A factor along each of the fruit's axes (3,), applied after the offsets.
+        size_from: What settled the true size.
+        note: Why the evidence for the size that was given could not be used, if so.
+        unrefined: The estimate from the photo alone, if other evidence has changed it.
 
-    `scale` (3,) applies after the offsets. `size_from` says what settled it, `note` why the
-    evidence that was given did not, and `unrefined` is the estimate from the picture alone.
+    Only the dense method gives `confidence`, `covariance` and `T_camera_flipped`.
     """
 
-    category: Category
+    category: Model_co
     T_camera_fruit: Array
     offsets: Array
     score: float = 1.0
@@ -36,38 +64,67 @@ class Estimate:
     scale: Array = field(default_factory=lambda: np.ones(3))
     size_from: SizeSource = "category"
     note: str = ""
-    unrefined: "Estimate | None" = None
+    unrefined: "Estimate[Model_co] | None" = None
+
+    def __repr__(self) -> str:
+        x, y, z = self.T_camera_fruit[:3, 3]
+        return (
+            f"<Estimate of {self.category.name} at ({x:.3f}, {y:.3f}, {z:.3f}) m, "
+            f"score {self.score:.2f}, size from {self.size_from}>"
+        )
 
     def shape(self) -> Mesh:
-        """The deformed mesh in the fruit's own frame."""
+        """The deformed mesh in the fruit's own frame, in metres."""
         return self.category.instance(self.offsets, self.scale)
 
     def mesh(self) -> Mesh:
-        """The deformed mesh in the camera's frame."""
+        """The deformed mesh in the camera's frame, in metres."""
         return self.shape().moved(self.T_camera_fruit)
 
-    def rotated(self, R_new_camera: Array) -> "Estimate":
-        """The same fruit, for a camera that is turned on the spot."""
-        T, both = from_Rt(R_new_camera), np.kron(np.eye(2), R_new_camera)
+    def rotated(self, R_new_camera: Array) -> Self:
+        """The same fruit, in the frame of a camera that is rotated about its own centre."""
+        T_new_camera = from_Rt(R_new_camera)
+
+        covariance = self.covariance
+        if covariance is not None:
+            jacobian = np.kron(np.eye(2), R_new_camera)
+            covariance = jacobian @ covariance @ jacobian.T
+
+        T_flipped = self.T_camera_flipped
+        if T_flipped is not None:
+            T_flipped = T_new_camera @ T_flipped
+
+        unrefined = self.unrefined
+        if unrefined is not None:
+            unrefined = unrefined.rotated(R_new_camera)
+
         return replace(
             self,
-            T_camera_fruit=T @ self.T_camera_fruit,
-            covariance=None if self.covariance is None else both @ self.covariance @ both.T,
-            T_camera_flipped=None if self.T_camera_flipped is None else T @ self.T_camera_flipped,
-            unrefined=self.unrefined and self.unrefined.rotated(R_new_camera),
+            T_camera_fruit=T_new_camera @ self.T_camera_fruit,
+            covariance=covariance,
+            T_camera_flipped=T_flipped,
+            unrefined=unrefined,
         )
 
-    def rescaled_along_ray(self, factor: float, source: SizeSource) -> "Estimate":
-        """The fruit scaled about the camera, which leaves its picture as it is."""
-        farther, both = np.ones((4, 4)), np.repeat([1, factor], 3)
-        farther[:3, 3] = factor
+    def rescaled_along_ray(self, factor: float, source: SizeSource) -> Self:
+        """The fruit with its size and its distance times `factor`, which looks the same."""
+        pose_factors = np.ones((4, 4))
+        pose_factors[:3, 3] = factor
+
+        covariance = self.covariance
+        if covariance is not None:
+            sigma_factors = np.repeat([1, factor], 3)
+            covariance = covariance * np.outer(sigma_factors, sigma_factors)
+
+        T_flipped = self.T_camera_flipped
+        if T_flipped is not None:
+            T_flipped = T_flipped * pose_factors
+
         return replace(
             self,
-            T_camera_fruit=self.T_camera_fruit * farther,
-            covariance=None if self.covariance is None else self.covariance * np.outer(both, both),
-            T_camera_flipped=None
-            if self.T_camera_flipped is None
-            else self.T_camera_flipped * farther,
+            T_camera_fruit=self.T_camera_fruit * pose_factors,
+            covariance=covariance,
+            T_camera_flipped=T_flipped,
             scale=self.scale * factor,
             size_from=source,
             unrefined=self,

@@ -14,3 +14,11 @@ ERRORS = {
     "mspd_px": "MSPD (px)",
     "iou": "Silhouette IoU",
 }
+
+# The errors that need no mesh.
+POSE_ERRORS = ("rotation_deg", "translation_mm", "across_mm", "along_mm")
+
+
+def severity(key: str, value: float) -> float:
+    """An error's value, signed so that more is worse. Only the IoU is better when it is large."""
+    return -value if key == "iou" else value

@@ -1,6 +1,6 @@
-"""The errors between a true and an estimated object, and which estimate belongs to which truth."""
+"""The errors between a true and a predicted object."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,7 +17,10 @@ from ..shape.symmetry import Symmetry
 
 @dataclass(frozen=True, eq=False)
 class SampledMesh:
-    """A mesh's vertices in its own frame, with the proxy of the mesh that it is a copy of."""
+    """A mesh's vertices (N, 3) in its own frame, in metres.
+
+    `proxy` holds the surface samples of the mesh that this one is a deformed or moved copy of.
+    """
 
     vertices: Array
     proxy: SurfaceSamples
@@ -25,19 +28,6 @@ class SampledMesh:
     @cached_property
     def samples(self) -> PointCloud:
         return self.proxy.samples(self.vertices)
-
-
-def pose_errors(T_true: Array, T_said: Array) -> dict[str, float]:
-    shift, ray = (
-        T_said[:3, 3] - T_true[:3, 3],
-        T_true[:3, 3] / max(np.linalg.norm(T_true[:3, 3]), 1e-12),
-    )
-    return {
-        "rotation_deg": float(np.degrees(rotation_angle(invert(T_true) @ T_said))),
-        "translation_mm": 1000 * float(np.linalg.norm(shift)),
-        "across_mm": 1000 * float(np.linalg.norm(shift - (shift @ ray) * ray)),
-        "along_mm": 1000 * abs(float(shift @ ray)),
-    }
 
 
 def errors(
@@ -50,91 +40,112 @@ def errors(
 ) -> tuple[dict[str, float], Array]:
     """Those errors that the meshes and the camera allow, and the true pose that they are against.
 
-    That is the one among the truth's symmetric equals that is turned most like the estimate.
+    That pose is the one among the truth's symmetric equivalents whose rotation is nearest to the
+    predicted one. Poses are (4, 4) in the camera's frame, and the keys are those of `ERRORS`.
     """
-    T_near = T_true @ symmetry.nearest(invert(T_true) @ T_said)
-    found = pose_errors(T_near, T_said)
+    T_nearest = T_true @ symmetry.nearest(invert(T_true) @ T_said)
+    values = pose_errors(T_nearest, T_said)
     if true is None or said is None:
-        return found, T_near
-    own, other = true.samples, said.samples
-    radii = true.proxy.radius, said.proxy.radius
-    here, there = transform(T_near, true.vertices), transform(T_said, true.vertices)
-    moves = np.sqrt(_squares(here - there))
-    found["add_mm"] = 1000 * float(moves.mean())
-    T_said_true = invert(T_said) @ T_true
-    found["chamfer_mm"] = 1000 * chamfer(own, other, T_said_true, radii)
-    found["deformation_mm"] = 1000 * chamfer(own, other, invert(T_near) @ T_true, radii)
-    found["adds_mm"] = 1000 * mean_distance(
-        transform(T_said_true, own.points[:QUERIES]), own, radii[0]
-    )
-    equals = T_near @ symmetry.steps
-    found["mssd_mm"] = 1000 * _least_worst(true.vertices, equals, there, lambda points: points)
-    posed = transform(T_true, true.vertices), transform(T_said, said.vertices)
-    if camera and min(points[:, 2].min() for points in posed) > NEAR:
-        pixels = [camera.project(points) for points in posed]
-        found["mspd_px"] = _least_worst(
-            true.vertices, equals, camera.project(there), camera.project
+        return values, T_nearest
+
+    at_true_pose = transform(T_nearest, true.vertices)
+    at_predicted_pose = transform(T_said, true.vertices)
+    displacements = np.sqrt(_squared_norms(at_true_pose - at_predicted_pose))
+    T_predicted_true = invert(T_said) @ T_true
+    T_equivalents = T_nearest @ symmetry.steps
+
+    values["add_mm"] = 1000 * float(displacements.mean())
+    values["chamfer_mm"] = 1000 * chamfer(true, said, T_predicted_true)
+    values["deformation_mm"] = 1000 * chamfer(true, said, invert(T_nearest) @ T_true)
+    values["adds_mm"] = 1000 * _distance_between(true, true, T_predicted_true)
+    values["mssd_mm"] = 1000 * _min_max_distance(true.vertices, T_equivalents, at_predicted_pose)
+    if camera is None:
+        return values, T_nearest
+
+    true_vertices = transform(T_true, true.vertices)
+    predicted_vertices = transform(T_said, said.vertices)
+    if min(true_vertices[:, 2].min(), predicted_vertices[:, 2].min()) > NEAR:
+        values["mspd_px"] = _min_max_distance(
+            true.vertices, T_equivalents, camera.project(at_predicted_pose), project=camera.project
         )
-        found["iou"] = _iou([true.proxy, said.proxy], pixels, camera)
-    elif camera:
-        found["iou"] = 0.0
-    return found, T_near
+        values["iou"] = _silhouette_iou(
+            camera, (true.proxy, true_vertices), (said.proxy, predicted_vertices)
+        )
+    else:
+        values["iou"] = 0.0
+    return values, T_nearest
 
 
-def chamfer(a: PointCloud, b: PointCloud, T_b_a: Array, radii: tuple[float, float]) -> float:
+def pose_errors(T_true: Array, T_predicted: Array) -> dict[str, float]:
+    """The rotation error and the translation error, with its parts across and along the ray."""
+    position = T_true[:3, 3]
+    ray = position / max(np.linalg.norm(position), 1e-12)
+    shift = T_predicted[:3, 3] - position
+    along = shift @ ray
+    return {
+        "rotation_deg": float(np.degrees(rotation_angle(invert(T_true) @ T_predicted))),
+        "translation_mm": 1000 * float(np.linalg.norm(shift)),
+        "across_mm": 1000 * float(np.linalg.norm(shift - along * ray)),
+        "along_mm": 1000 * abs(float(along)),
+    }
+
+
+def chamfer(a: SampledMesh, b: SampledMesh, T_b_a: Array) -> float:
     """The mean distance from each surface to the other, averaged over both directions."""
-    there = mean_distance(transform(T_b_a, a.points[:QUERIES]), b, radii[1])
-    return (there + mean_distance(transform(invert(T_b_a), b.points[:QUERIES]), a, radii[0])) / 2
+    a_to_b = _distance_between(a, b, T_b_a)
+    b_to_a = _distance_between(b, a, invert(T_b_a))
+    return (a_to_b + b_to_a) / 2
 
 
-def match(true: Array, reaches: Array, said: Array, scores: Sequence[float]) -> list[int | None]:
-    """For each estimated centre (M, 3), the index of its true one (N, 3), if any.
-
-    The best score chooses first. It takes the nearest free truth that lies within that truth's
-    reach across the view ray. Distance along the ray counts a fifth, as a picture hardly tells it.
-    """
-    rays = true / np.linalg.norm(true, axis=1, keepdims=True).clip(1e-12)
-    shifts = said[:, None] - true
-    along = np.einsum("mnd,nd->mn", shifts, rays)
-    across = np.linalg.norm(shifts - along[..., None] * rays, axis=2)
-    costs = np.where(across <= reaches, np.hypot(across, along / 5), np.inf)
-    partners: list[int | None] = [None] * len(said)
-    for index in np.argsort(np.negative(scores), kind="stable") if len(true) else ():
-        if np.isfinite(costs[index].min()):
-            partners[index] = taken = int(costs[index].argmin())
-            costs[:, taken] = np.inf
-    return partners
+def _distance_between(source: SampledMesh, target: SampledMesh, T_target_source: Array) -> float:
+    """The mean distance from one surface to another, in metres."""
+    queries = transform(T_target_source, source.samples.points[:QUERIES])
+    return mean_distance(queries, target.samples, target.proxy.radius)
 
 
-def _least_worst(
-    vertices: Array, poses: Array, said: Array, view: Callable[[Array], Array]
+def _min_max_distance(
+    vertices: Array,
+    poses: Array,
+    targets: Array,
+    project: Callable[[Array], Array] = lambda points: points,
 ) -> float:
-    """The least, over the poses, of the farthest that any vertex lies from its place in `said`.
+    """The least, over the poses (P, 4, 4), of the farthest that a vertex lies from its target.
 
-    Each pose's worst vertex bounds all others from below, so few poses need all the vertices.
+    This is BOP's MSSD, or its MSPD if `project` gives pixels. The worst vertex of one pose gives
+    a lower bound for every other pose, so few poses need all the vertices.
     """
-    bounds, best, index = np.zeros(len(poses)), np.inf, 0
-    while bounds[index] < best:
-        squares = _squares(view(transform(poses[index], vertices)) - said)
-        worst = squares.argmax()
-        best = min(best, squares[worst])
-        others = view(poses[:, :3] @ np.append(vertices[worst], 1)) - said[worst]
-        bounds = np.maximum(bounds, _squares(others))
-        bounds[index] = np.inf
-        index = int(bounds.argmin())
+    lower_bounds = np.zeros(len(poses))
+    best = np.inf
+    index = 0
+    while lower_bounds[index] < best:
+        squared_distances = _squared_norms(project(transform(poses[index], vertices)) - targets)
+        worst = squared_distances.argmax()
+        best = min(best, squared_distances[worst])
+
+        worst_in_each_pose = project(poses[:, :3] @ np.append(vertices[worst], 1))
+        lower_bounds = np.maximum(lower_bounds, _squared_norms(worst_in_each_pose - targets[worst]))
+        lower_bounds[index] = np.inf
+        index = int(lower_bounds.argmin())
     return float(np.sqrt(best))
 
 
-def _squares(vectors: Array) -> Array:
+def _squared_norms(vectors: Array) -> Array:
+    # A matrix product is faster than a sum along so short an axis.
     return vectors**2 @ np.ones(vectors.shape[1])
 
 
-def _iou(proxies: list[SurfaceSamples], pixels: list[Array], camera: Camera) -> float:
-    both = np.concatenate(pixels).T.copy()
-    low = np.floor(both.min(axis=1)).clip(0, camera.size)
-    width, height = (np.ceil(both.max(axis=1) + 1).clip(0, camera.size) - low).astype(int)
-    parts = np.split(both - low[:, None], [len(pixels[0])], axis=1)
-    a, b = (
-        proxy.silhouette(x, y, height, width) for proxy, (x, y) in zip(proxies, parts, strict=True)
-    )
-    return np.count_nonzero(a & b) / max(np.count_nonzero(a | b), 1)
+def _silhouette_iou(camera: Camera, *meshes: tuple[SurfaceSamples, Array]) -> float:
+    """The IoU inside the image of two meshes, each with its vertices in the camera's frame."""
+    # Each is (2, N), since NumPy reduces along rows many times faster than across them.
+    pixels = [camera.project(vertices).T.copy() for _, vertices in meshes]
+    all_pixels = np.concatenate(pixels, axis=1)
+    low = np.floor(all_pixels.min(axis=1)).clip(0, camera.size)
+    high = np.ceil(all_pixels.max(axis=1) + 1).clip(0, camera.size)
+    width, height = (high - low).astype(int)
+
+    masks = []
+    for (samples, _), own_pixels in zip(meshes, pixels, strict=True):
+        x, y = own_pixels - low[:, None]
+        masks.append(samples.silhouette(x, y, height, width))
+    first, second = masks
+    return np.count_nonzero(first & second) / max(np.count_nonzero(first | second), 1)

@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,46 +11,21 @@ from msgspec import Struct
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
 from ...core.geometry.lens import Lens
-from ...core.geometry.mesh import Mesh
-from ...core.shape.category import Category
 from ...core.shape.symmetry import Symmetry
 from .. import bop
 from ..dataset import reader
 from ..files import read_document, reading
 from ..imaging.cameras import CameraSource, load_lens
 from ..imaging.frame_files import FrameFiles, bop_frames, bop_ids, bop_scenes, ycb_frame, ycb_metas
-from ..meshes import read_mesh
 from . import annotations
+from .object_model import ObjectModel
 from .poses import read_ycb_meta
 
 
 @dataclass(frozen=True, eq=False)
-class ObjectModel:
-    """A true object. Things of one `kind` can be mistaken for each other.
-
-    Its mesh is the file `path`, or else its category under `offsets`, or else unknown. One that
-    has a category is in that category's frame.
-    """
-
-    number: int
-    kind: str
-    path: Path | None = None
-    metres_per_unit: float = 1.0
-    category: Category | None = None
-    offsets: Array | None = None
-    symmetry: Symmetry = field(default_factory=Symmetry)
-    ripeness: float | None = None
-
-    @cached_property
-    def _model(self) -> Mesh | None:
-        return read_mesh(self.path).scaled(self.metres_per_unit) if self.path else None
-
-    def mesh(self) -> Mesh | None:
-        return self._model or (self.category.instance(self.offsets) if self.category else None)
-
-
-@dataclass(frozen=True, eq=False)
 class GroundTruthInstance:
+    """An object model at its true pose (4, 4) in one frame, with its visible fraction if known."""
+
     thing: ObjectModel
     T_camera_model: Array
     visible: float | None = None
@@ -59,7 +33,10 @@ class GroundTruthInstance:
 
 @dataclass(frozen=True, eq=False)
 class GroundTruthFrame:
-    """`original` is the photo that an annotated frame was copied from."""
+    """A frame's files, its scene id and image id, and its objects.
+
+    `original` is the photo that an annotated frame was copied from.
+    """
 
     shot: FrameFiles
     ids: tuple[int, int]
@@ -68,49 +45,34 @@ class GroundTruthFrame:
 
 
 class GroundTruth:
-    """`categories` are the names of a generated dataset's, in its order."""
+    """Frames with their true objects, and `notes` for the report on what they lack.
+
+    `categories` are the names of a generated dataset's categories, in its order.
+    """
 
     def __init__(
         self, frames: list[GroundTruthFrame], notes: list[str], categories: Sequence[str] = ()
     ) -> None:
-        self.frames, self.notes, self.categories = frames, notes, categories
-        self._places = defaultdict[object, list[int]](list)
+        self.frames = frames
+        self.notes = notes
+        self.categories = categories
+        self._indices_by_key = defaultdict[object, list[int]](list)
         for index, frame in enumerate(frames):
-            paths = [path.absolute() for path in (frame.shot.photo, frame.original) if path]
-            for key in {frame.ids, frame.ids[1], *paths, *(path.stem for path in paths)}:
-                self._places[key].append(index)
+            for key in _keys_of_frame(frame):
+                self._indices_by_key[key].append(index)
 
     def find(self, image: Path | tuple[int, int]) -> int | None:
-        """The frame that a photo's path, or a scene and an image id, mean beyond doubt."""
-        keys: list[object] = [image]
-        if isinstance(image, Path):
-            scene, number = bop_ids(image) or (None, None)
-            # A scene that is named, and is not here, must not pass for another one.
-            keys = [
-                image.absolute(),
-                *([image.stem, number] if scene is None else [(scene, number)]),
-            ]
-        return next(
-            (found[0] for key in keys if len(found := self._places.get(key, [])) == 1), None
-        )
-
-
-class _Spin(Struct):
-    axis: bop.Vector
-    offset: bop.Vector
-
-
-class _ModelInfo(Struct):
-    symmetries_discrete: list[list[float]] = []
-    symmetries_continuous: list[_Spin] = []
-
-
-class _Visible(Struct):
-    visib_fract: float
+        """The index of the one frame that a photo's path, or a scene and an image id, can mean."""
+        keys = _keys_of_path(image) if isinstance(image, Path) else [image]
+        for key in keys:
+            indices = self._indices_by_key.get(key, [])
+            if len(indices) == 1:
+                return indices[0]
+        return None
 
 
 def open_ground_truth(folder: Path | str, camera: CameraSource | None = None) -> GroundTruth:
-    """`camera` serves a BOP dataset that has no camera file."""
+    """Read a folder of any supported kind. `camera` serves a BOP dataset with no camera file."""
     folder = Path(folder)
     if (folder / reader.MARKER).exists():
         truth = _from_dataset(reader.Dataset(folder))
@@ -130,95 +92,195 @@ def open_ground_truth(folder: Path | str, camera: CameraSource | None = None) ->
     return truth
 
 
-def _from_dataset(data: reader.Dataset) -> GroundTruth:
-    frames, symmetries = [], {name: Symmetry.of(c) for name, c in data.categories.items()}
-    for scene in data.scenes():
-        things: dict[int, ObjectModel] = {}
-        for sample in data.samples(scene):
+def _keys_of_frame(frame: GroundTruthFrame) -> set[object]:
+    """Every way in which results may name a frame."""
+    _, image_id = frame.ids
+    keys: set[object] = {frame.ids, image_id}
+    for path in (frame.shot.photo, frame.original):
+        if path is not None:
+            keys |= {path.absolute(), path.stem}
+    return keys
+
+
+def _keys_of_path(path: Path) -> list[object]:
+    """The keys to look a photo up by, the most specific first."""
+    ids = bop_ids(path)
+    if ids is None:
+        return [path.absolute(), path.stem]
+    scene_id, image_id = ids
+    if scene_id is None:
+        return [path.absolute(), path.stem, image_id]
+    # A scene that is named, and is not here, must not pass for another one.
+    return [path.absolute(), ids]
+
+
+def _from_dataset(dataset: reader.Dataset) -> GroundTruth:
+    symmetries = {name: Symmetry.of(category) for name, category in dataset.categories.items()}
+    frames = []
+    for scene in dataset.scenes():
+        models: dict[int, ObjectModel] = {}
+        for sample in dataset.samples(scene):
             objects = []
-            for i in sample.instances:
-                if i.obj_id not in things:
-                    name = i.category.name
-                    things[i.obj_id] = ObjectModel(
-                        i.obj_id, name, None, 1, i.category, i.offsets, symmetries[name], i.ripeness
+            for instance in sample.instances:
+                if instance.obj_id not in models:
+                    models[instance.obj_id] = ObjectModel(
+                        number=instance.obj_id,
+                        kind=instance.category.name,
+                        category=instance.category,
+                        offsets=instance.offsets,
+                        symmetry=symmetries[instance.category.name],
+                        ripeness=instance.ripeness,
                     )
+                model = models[instance.obj_id]
+                visible = instance.info.visib_fract
+                objects.append(GroundTruthInstance(model, instance.T_camera_fruit, visible))
+            files = FrameFiles(
+                name=f"{scene:06d}/{sample.image:06d}",
+                photo=sample.photo_path,
+                lens=Lens(sample.camera),
+                depth=sample.depth_path,
+                depth_scale=sample.depth_scale,
+            )
+            frames.append(GroundTruthFrame(files, (scene, sample.image), objects))
+    return GroundTruth(frames, notes=[], categories=dataset.manifest.categories)
+
+
+class _ContinuousSymmetry(Struct):
+    axis: bop.Vector
+    offset: bop.Vector
+
+
+class _BopModelInfo(Struct):
+    """An entry of `models_info.json`, in millimetres."""
+
+    symmetries_discrete: list[list[float]] = []
+    symmetries_continuous: list[_ContinuousSymmetry] = []
+
+    def symmetry(self) -> Symmetry:
+        listed = np.reshape(self.symmetries_discrete, (-1, 4, 4))
+        listed[:, :3, 3] /= 1000
+        discrete = np.concatenate([np.eye(4)[None], listed])
+        if not self.symmetries_continuous:
+            return Symmetry(discrete)
+        continuous = self.symmetries_continuous[0]
+        return Symmetry(discrete, np.array(continuous.axis), np.array(continuous.offset) / 1000)
+
+
+class _BopVisibility(Struct):
+    visib_fract: float
+
+
+class _BopDataset:
+    """The BOP dataset in `root`, which may be one that was exported from our annotations."""
+
+    def __init__(self, root: Path) -> None:
+        self._annotations = None
+        if (root / annotations.MARKER).exists():
+            self._annotations = annotations.Annotations(root)
+
+        self._models_folder = root / "models_eval"
+        if not self._models_folder.is_dir():
+            self._models_folder = root / "models"
+        self._info_file = self._models_folder / "models_info.json"
+        self.has_model_info = self._info_file.exists()
+        self._infos: dict[int, _BopModelInfo] = {}
+        if self.has_model_info:
+            self._infos = read_document(self._info_file, dict[int, _BopModelInfo])
+        self._models: dict[int, ObjectModel] = {}
+
+    def frames(self, scene: Path, lens: Lens | None) -> list[GroundTruthFrame]:
+        scene_id = int(scene.name) if scene.name.isdecimal() else 0
+        poses = read_document(scene / "scene_gt.json", dict[int, list[bop.PoseEntry]])
+        info_file = scene / "scene_gt_info.json"
+        visibilities: dict[int, list[_BopVisibility]] = {}
+        if info_file.exists():
+            visibilities = read_document(info_file, dict[int, list[_BopVisibility]])
+
+        frames = []
+        for image_id, files in bop_frames(scene, sorted(poses), lens).items():
+            fractions = [entry.visib_fract for entry in visibilities.get(image_id, [])]
+            objects = []
+            for index, pose in enumerate(poses[image_id]):
+                visible = fractions[index] if index < len(fractions) else None
                 objects.append(
-                    GroundTruthInstance(things[i.obj_id], i.T_camera_fruit, i.info.visib_fract)
+                    GroundTruthInstance(self._model(pose.obj_id), pose.matrix(), visible)
                 )
-            name, lens = f"{scene:06d}/{sample.image:06d}", Lens(sample.camera)
-            shot = FrameFiles(name, sample.photo_path, lens, sample.depth_path, sample.depth_scale)
-            frames.append(GroundTruthFrame(shot, (scene, sample.image), objects))
-    return GroundTruth(frames, [], data.manifest.categories)
+            original = None
+            if self._annotations is not None:
+                original = Path(self._annotations.frames[image_id].photo)
+            frames.append(GroundTruthFrame(files, (scene_id, image_id), objects, original))
+        return frames
+
+    def _model(self, number: int) -> ObjectModel:
+        if number not in self._models:
+            path = self._models_folder / f"obj_{number:06d}.ply"
+            category = None if self._annotations is None else self._annotations.category_of(number)
+            with reading(self._info_file):
+                symmetry = self._infos.get(number, _BopModelInfo()).symmetry()
+            self._models[number] = ObjectModel(
+                number=number,
+                kind=path.stem if category is None else category.name,
+                path=path if path.exists() else None,
+                metres_per_unit=1e-3,
+                category=category,
+                symmetry=symmetry,
+            )
+        return self._models[number]
 
 
 def _from_bop(scenes: list[Path], lens: Lens | None) -> GroundTruth:
-    above = scenes[0].absolute().parents
-    root = above[min(1, len(above) - 1)]
-    ours = annotations.Annotations(root) if (root / annotations.MARKER).exists() else None
-    models = root / ("models_eval" if (root / "models_eval").is_dir() else "models")
-    has_info = (models / "models_info.json").exists()
-    info = read_document(models / "models_info.json", dict[int, _ModelInfo]) if has_info else {}
-    things: dict[int, ObjectModel] = {}
-
-    def thing(number: int) -> ObjectModel:
-        if number not in things:
-            path = models / f"obj_{number:06d}.ply"
-            category = ours.category_of(number) if ours else None
-            with reading(models / "models_info.json"):
-                symmetry = _symmetry(info.get(number, _ModelInfo()))
-            kind = category.name if category else path.stem
-            things[number] = ObjectModel(
-                number, kind, path if path.exists() else None, 1e-3, category, None, symmetry
-            )
-        return things[number]
-
-    frames = []
-    for scene in scenes:
-        poses = read_document(scene / "scene_gt.json", dict[int, list[bop.PoseEntry]])
-        file = scene / "scene_gt_info.json"
-        infos = read_document(file, dict[int, list[_Visible]]) if file.exists() else {}
-        for image, shot in bop_frames(scene, sorted(poses), lens).items():
-            shown = [entry.visib_fract for entry in infos.get(image, [])] + [None] * len(
-                poses[image]
-            )
-            objects = [
-                GroundTruthInstance(thing(p.obj_id), p.matrix(), v)
-                for p, v in zip(poses[image], shown, strict=False)
-            ]
-            original = Path(ours.frames[image].photo) if ours else None
-            number = int(scene.name) if scene.name.isdecimal() else 0
-            frames.append(GroundTruthFrame(shot, (number, image), objects, original))
-    return GroundTruth(
-        frames, [] if has_info else ["There is no models_info.json, so no symmetry is known."]
-    )
-
-
-def _symmetry(info: _ModelInfo) -> Symmetry:
-    discrete = np.reshape(info.symmetries_discrete, (-1, 4, 4))
-    discrete[:, :3, 3] /= 1000
-    spins = [(np.array(s.axis), np.array(s.offset) / 1000) for s in info.symmetries_continuous]
-    return Symmetry(np.concatenate([np.eye(4)[None], discrete]), *(spins[0] if spins else ()))
+    # A scene lies in `<root>/<split>/`.
+    dataset = _BopDataset(scenes[0].absolute().parent.parent)
+    frames = [frame for scene in scenes for frame in dataset.frames(scene, lens)]
+    notes = []
+    if not dataset.has_model_info:
+        notes.append("There is no models_info.json, so no symmetry is known.")
+    return GroundTruth(frames, notes)
 
 
 def _from_ycb(metas: list[Path]) -> GroundTruth:
-    above = metas[0].absolute().parents[:3]
-    root = next((place for place in above if (place / "models").is_dir()), above[-1])
-    lists = [p for p in (root / "classes.txt", root / "image_sets/classes.txt") if p.exists()]
-    names = []
-    for path in lists[:1]:
-        with reading(path):
-            names = path.read_text(encoding="utf-8-sig").split()
-    things: dict[int, ObjectModel] = {}
+    root = _ycb_root(metas[0])
+    class_names = _ycb_class_names(root)
+    models: dict[int, ObjectModel] = {}
     frames: list[GroundTruthFrame] = []
     for meta in metas:
         camera, depth_scale, poses = read_ycb_meta(meta)
-        for number in {number for number, _ in poses} - set(things):
-            name = names[number - 1] if 0 < number <= len(names) else f"obj_{number:06d}"
-            files = (root / "models" / name / f"textured{kind}.obj" for kind in ("_simple", ""))
-            things[number] = ObjectModel(number, name, next(filter(Path.exists, files), None))
-        scene, image = bop_ids(meta) or (0, len(frames))
-        objects = [GroundTruthInstance(things[number], T) for number, T in poses]
-        frames.append(
-            GroundTruthFrame(ycb_frame(meta, camera, depth_scale), (scene or 0, image), objects)
-        )
-    return GroundTruth(frames, [])
+        objects = []
+        for number, T_camera_model in poses:
+            if number not in models:
+                models[number] = _ycb_model(root, number, class_names)
+            objects.append(GroundTruthInstance(models[number], T_camera_model))
+
+        ids = bop_ids(meta)
+        scene_id, image_id = (None, len(frames)) if ids is None else ids
+        if scene_id is None:
+            scene_id = 0
+        files = ycb_frame(meta, camera, depth_scale)
+        frames.append(GroundTruthFrame(files, (scene_id, image_id), objects))
+    return GroundTruth(frames, notes=[])
+
+
+def _ycb_root(meta: Path) -> Path:
+    """The folder that has the models. In the full dataset, frames lie in `data/<scene>/` of it."""
+    parents = meta.absolute().parents[:3]
+    for folder in parents:
+        if (folder / "models").is_dir():
+            return folder
+    return parents[-1]
+
+
+def _ycb_class_names(root: Path) -> list[str]:
+    for path in (root / "classes.txt", root / "image_sets/classes.txt"):
+        if path.exists():
+            with reading(path):
+                return path.read_text(encoding="utf-8-sig").split()
+    return []
+
+
+def _ycb_model(root: Path, number: int, class_names: list[str]) -> ObjectModel:
+    name = class_names[number - 1] if 0 < number <= len(class_names) else f"obj_{number:06d}"
+    for file_name in ("textured_simple.obj", "textured.obj"):
+        path = root / "models" / name / file_name
+        if path.exists():
+            return ObjectModel(number, name, path)
+    return ObjectModel(number, name)

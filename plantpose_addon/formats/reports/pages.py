@@ -9,64 +9,94 @@ import numpy as np
 
 from ...core.arrays import Array
 
+# A line of a chart: its name, its colour, its x values (N,) and its y values (N,).
 Line = tuple[str, tuple[int, int, int], Array, Array]
-_WIDTH, _HEIGHT, _LEFT, _BOTTOM = 330, 210, 38, 36
+
+# A chart's size, and the place and size of its plot, in SVG units.
+_WIDTH = 330
+_HEIGHT = 213
+_PLOT_LEFT = 38
+_PLOT_TOP = 8
+_PLOT_WIDTH = 278
+_PLOT_HEIGHT = 166
+_X_TICK_BASELINE = _PLOT_TOP + _PLOT_HEIGHT + 14
+_X_LABEL_BASELINE = _HEIGHT - 4
+
+_TICKS = 5
+# An axis ends at one of these times a power of ten, so that its ticks are round numbers.
+_ROUND_LIMITS = (1, 1.2, 1.6, 2, 4, 6, 8, 10)
 
 
 def page(title: str, parts: Sequence[str]) -> bytes:
+    """A whole page, whose body is these pieces of HTML."""
     template = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
     return template.substitute(title=escape(title), body="\n".join(parts)).encode()
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """The first row and the first column are headers."""
-    head = "".join(f"<th>{escape(cell)}</th>" for cell in rows[0])
-    body = "".join(
-        f"<tr><th>{escape(row[0])}</th>"
-        f"{''.join(f'<td>{escape(cell)}</td>' for cell in row[1:])}</tr>"
-        for row in rows[1:]
-    )
+    """A table of plain text. The first row and the first column are headers."""
+    head = _elements("th", rows[0])
+    body = ""
+    for row in rows[1:]:
+        body += f"<tr>{_elements('th', row[:1])}{_elements('td', row[1:])}</tr>"
     return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
 
 def bullets(texts: Sequence[str]) -> str:
-    return f"<ul>{''.join(f'<li>{escape(text)}</li>' for text in texts)}</ul>"
+    """A list of plain texts."""
+    return f"<ul>{_elements('li', texts)}</ul>"
 
 
 def swatch(name: str, colour: tuple[int, int, int]) -> str:
+    """An entry of a legend: a coloured square and a name."""
     return f'<span class="key"><i style="background:rgb{colour}"></i>{escape(name)}</span>'
 
 
 def chart(lines: Sequence[Line], x_label: str, y_label: str, y_top: float | None = None) -> str:
-    """Both axes start at 0."""
-    x_top = _round_up(max(float(x.max(initial=0)) for _, _, x, _ in lines))
-    y_top = y_top or _round_up(max(float(y.max(initial=0)) for _, _, _, y in lines))
-    width, height = _WIDTH - _LEFT - 14, _HEIGHT - _BOTTOM - 8
-    parts = []
-    for share in np.linspace(0, 1, 5):
-        x, y = _LEFT + share * width, 8 + (1 - share) * height
-        parts += [
-            f'<path class="grid" d="M{_LEFT} {y:.1f}h{width}M{x:.1f} 8v{height}"/>',
-            f'<text x="{_LEFT - 4}" y="{y + 4:.1f}" text-anchor="end">{share * y_top:g}</text>',
-            f'<text x="{x:.1f}" y="{height + 22}" text-anchor="middle">{share * x_top:g}</text>',
-        ]
+    """A line chart whose axes start at 0. Without `y_top`, the y axis ends above the data."""
+    x_top = _round_up(max(float(xs.max(initial=0)) for _, _, xs, _ in lines))
+    if not y_top:
+        y_top = _round_up(max(float(ys.max(initial=0)) for _, _, _, ys in lines))
+
+    parts = _grid(x_top, y_top)
     for name, colour, xs, ys in lines:
-        places = zip(_LEFT + xs / x_top * width, 8 + (1 - ys / y_top) * height, strict=True)
-        points = " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
+        svg_xs = _PLOT_LEFT + xs / x_top * _PLOT_WIDTH
+        svg_ys = _PLOT_TOP + (1 - ys / y_top) * _PLOT_HEIGHT
+        points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(svg_xs, svg_ys, strict=True))
         parts.append(
             f'<polyline points="{points}" stroke="rgb{colour}">'
             f"<title>{escape(name)}</title></polyline>"
         )
     parts.append(
-        f'<text x="{_LEFT + width / 2}" y="{_HEIGHT - 1}" text-anchor="middle">'
+        f'<text x="{_PLOT_LEFT + _PLOT_WIDTH / 2}" y="{_X_LABEL_BASELINE}" text-anchor="middle">'
         f"{escape(x_label)}</text>"
     )
-    svg = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT + 3}" role="img">{"".join(parts)}</svg>'
+    svg = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img">{"".join(parts)}</svg>'
     return f"<figure><figcaption>{escape(y_label)}</figcaption>{svg}</figure>"
+
+
+def _elements(tag: str, texts: Sequence[str]) -> str:
+    return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
+
+
+def _grid(x_top: float, y_top: float) -> list[str]:
+    """The grid's lines, and the numbers along both axes."""
+    parts = []
+    for fraction in np.linspace(0, 1, _TICKS):
+        x = _PLOT_LEFT + fraction * _PLOT_WIDTH
+        y = _PLOT_TOP + (1 - fraction) * _PLOT_HEIGHT
+        horizontal = f"M{_PLOT_LEFT} {y:.1f}h{_PLOT_WIDTH}"
+        vertical = f"M{x:.1f} {_PLOT_TOP}v{_PLOT_HEIGHT}"
+        x_tick = f"{fraction * x_top:g}"
+        y_tick = f"{fraction * y_top:g}"
+        parts += [
+            f'<path class="grid" d="{horizontal}{vertical}"/>',
+            f'<text x="{_PLOT_LEFT - 4}" y="{y + 4:.1f}" text-anchor="end">{y_tick}</text>',
+            f'<text x="{x:.1f}" y="{_X_TICK_BASELINE}" text-anchor="middle">{x_tick}</text>',
+        ]
+    return parts
 
 
 def _round_up(value: float) -> float:
     power = 10.0 ** np.floor(np.log10(max(value, 1e-9)))
-    return float(
-        power * next(step for step in (1, 1.2, 1.6, 2, 4, 6, 8, 10) if step * power >= value)
-    )
+    return float(min(limit * power for limit in _ROUND_LIMITS if limit * power >= value))

@@ -1,8 +1,10 @@
 """A folder of predictions: `predictions.json`, meshes, overlays, photos and BOP's CSV."""
 
-import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -12,28 +14,37 @@ from ...core.estimation.estimate import Estimate, SizeSource
 from ...core.geometry.camera import Camera
 from ...core.shape.category import Category
 from ..bop import Vector
-from ..files import json_bytes, read_document, write_file
+from ..categories import load_category
+from ..files import json_bytes, read_document, reading, write_file
 
 MARKER = "predictions.json"
 RESULTS = "results.csv"
 
-Row = tuple[float, float, float, float]
-Pose = tuple[Row, Row, Row, Row]
+Vector4 = tuple[float, float, float, float]
+Pose = tuple[Vector4, Vector4, Vector4, Vector4]
 CameraOrigin = Literal["given", "exif", "typical"]
 
+# The scene, in the CSV, of photos that are not from a dataset.
+_DEFAULT_SCENE = 0
 
-class Unrefined(Struct):
+
+class UnrefinedRecord(Struct):
+    """The stored part of `Estimate.unrefined`."""
+
     T_camera_fruit: Pose
     offsets: list[Vector]
 
 
 class FruitRecord(Struct):
-    """Lengths are in metres. See `Estimate` for the meanings."""
+    """An `Estimate` as it is stored, with lengths in metres.
+
+    `box` is (x0, y0, x1, y1) in pixels, and `mesh` the posed mesh's file inside the folder.
+    """
 
     category: str
     score: float
     confidence: float | None
-    box: Row
+    box: Vector4
     T_camera_fruit: Pose
     offsets: list[Vector]
     covariance: list[list[float]] | None
@@ -42,11 +53,15 @@ class FruitRecord(Struct):
     scale: Vector = (1.0, 1.0, 1.0)
     size_from: SizeSource = "category"
     note: str = ""
-    unrefined: Unrefined | None = None
+    unrefined: UnrefinedRecord | None = None
 
 
 class ImageRecord(Struct):
-    """`photo` is the picture that `camera` describes: upright, and free of distortion."""
+    """One photo or video frame, with its fruit.
+
+    `source` is the file that was given, and `frame` the frame's number if that is a video. `photo`
+    is the copy inside the folder that `camera` describes: upright, and free of distortion.
+    """
 
     name: Annotated[str, Meta(pattern=r"^[^/\\]+$")]
     source: str
@@ -58,9 +73,12 @@ class ImageRecord(Struct):
     seconds: float
     fruit: list[FruitRecord]
 
+    def __repr__(self) -> str:
+        return f"<ImageRecord {self.name} with {len(self.fruit)} fruit>"
+
 
 class Predictions(Struct):
-    """Category k lies in `categories/<k>/`, and is object k + 1 in the CSV."""
+    """All of `predictions.json`. Category k lies in `categories/<k>/`, and is k + 1 in the CSV."""
 
     format_version: int
     method: str
@@ -70,65 +88,130 @@ class Predictions(Struct):
 
 
 def fruit_record(estimate: Estimate, camera: Camera, mesh: str) -> FruitRecord:
-    before = estimate.unrefined
-    return FruitRecord(
-        estimate.category.name,
-        estimate.score,
-        estimate.confidence,
-        tuple(camera.box(estimate.mesh().vertices).tolist()),
-        estimate.T_camera_fruit.tolist(),
-        estimate.offsets.tolist(),
-        None if estimate.covariance is None else estimate.covariance.tolist(),
-        None if estimate.T_camera_flipped is None else estimate.T_camera_flipped.tolist(),
-        mesh,
-        estimate.scale.tolist(),
-        estimate.size_from,
-        estimate.note,
-        Unrefined(before.T_camera_fruit.tolist(), before.offsets.tolist()) if before else None,
+    """An estimate as it is stored. `mesh` is its mesh's file inside the folder."""
+    record = FruitRecord(
+        category=estimate.category.name,
+        score=estimate.score,
+        confidence=estimate.confidence,
+        box=tuple(camera.box(estimate.mesh().vertices).tolist()),
+        T_camera_fruit=estimate.T_camera_fruit.tolist(),
+        offsets=estimate.offsets.tolist(),
+        covariance=None,
+        T_camera_flipped=None,
+        mesh=mesh,
+        scale=estimate.scale.tolist(),
+        size_from=estimate.size_from,
+        note=estimate.note,
     )
+    if estimate.covariance is not None:
+        record.covariance = estimate.covariance.tolist()
+    if estimate.T_camera_flipped is not None:
+        record.T_camera_flipped = estimate.T_camera_flipped.tolist()
+    if estimate.unrefined is not None:
+        record.unrefined = UnrefinedRecord(
+            estimate.unrefined.T_camera_fruit.tolist(), estimate.unrefined.offsets.tolist()
+        )
+    return record
 
 
 def estimate_of(record: FruitRecord, category: Category) -> Estimate:
-    def posed(source: FruitRecord | Unrefined, **rest: Any) -> Estimate:
-        offsets = np.reshape(source.offsets, (category.space.lattice.count, 3))
-        return Estimate(category, np.array(source.T_camera_fruit), offsets, record.score, **rest)
-
-    return posed(
-        record,
+    """The estimate that `fruit_record` stored."""
+    offsets_shape = (category.space.lattice.count, 3)
+    unrefined = None
+    if record.unrefined is not None:
+        unrefined = Estimate(
+            category=category,
+            T_camera_fruit=np.array(record.unrefined.T_camera_fruit),
+            offsets=np.array(record.unrefined.offsets).reshape(offsets_shape),
+            score=record.score,
+        )
+    return Estimate(
+        category=category,
+        T_camera_fruit=np.array(record.T_camera_fruit),
+        offsets=np.array(record.offsets).reshape(offsets_shape),
+        score=record.score,
         confidence=record.confidence,
+        covariance=_optional_array(record.covariance, shape=(6, 6)),
+        T_camera_flipped=_optional_array(record.T_camera_flipped, shape=(4, 4)),
         scale=np.array(record.scale),
         size_from=record.size_from,
-        unrefined=record.unrefined and posed(record.unrefined),
+        note=record.note,
+        unrefined=unrefined,
     )
 
 
 def read_predictions(path: Path) -> Predictions:
+    """Read a `predictions.json`, given as itself or as its folder."""
     return read_document(path / MARKER if path.is_dir() else path, Predictions)
 
 
+def read_estimates(
+    folder: Path, predictions: Predictions, images: Sequence[ImageRecord]
+) -> list[list[Estimate]]:
+    """The estimates of each of these images, with the categories that `folder` holds."""
+    categories = {
+        name: load_category(folder / f"categories/{index}")
+        for index, name in enumerate(predictions.categories)
+    }
+    with reading(folder / MARKER, KeyError):
+        return [
+            [estimate_of(fruit, categories[fruit.category]) for fruit in image.fruit]
+            for image in images
+        ]
+
+
 def write_predictions(folder: Path, predictions: Predictions) -> None:
+    """Write `predictions.json`, and the same poses as BOP's results CSV."""
     lines = ["scene_id,im_id,obj_id,score,R,t,time"]
-    for index, image in enumerate(predictions.images):
-        scene, image_id = _bop_ids(Path(image.source)) or (0, index)
+    ids = _csv_ids(predictions.images)
+    for image, (scene_id, image_id) in zip(predictions.images, ids, strict=True):
         for fruit in image.fruit:
-            T = np.array(fruit.T_camera_fruit)
             obj_id = predictions.categories.index(fruit.category) + 1
-            pose = f"{_spaced(T[:3, :3])},{_spaced(T[:3, 3] * 1000)}"
+            T = np.array(fruit.T_camera_fruit)
+            R = _space_separated(T[:3, :3])
+            t_mm = _space_separated(T[:3, 3] * 1000)
             lines.append(
-                f"{scene},{image_id},{obj_id},{fruit.score:.6f},{pose},{image.seconds:.4f}"
+                f"{scene_id},{image_id},{obj_id},{fruit.score:.6f},{R},{t_mm},{image.seconds:.4f}"
             )
-    write_file(folder / MARKER, json_bytes(predictions, 0))
+    write_file(folder / MARKER, json_bytes(predictions, indent=0))
     write_file(folder / RESULTS, "\n".join([*lines, ""]).encode())
 
 
-def _bop_ids(path: Path) -> tuple[int, int] | None:
-    """The scene and image of a path like `000002/rgb/000008.png` or `0002/000008-color.png`."""
-    scene = path.parent.parent.name
-    if ycb := re.fullmatch(r"(\d+)/(\d+)-color", f"{path.parent.name}/{path.stem}"):
-        return int(ycb[1]), int(ycb[2])
-    is_bop = path.parent.name == "rgb" and scene.isdecimal() and path.stem.isdecimal()
-    return (int(scene), int(path.stem)) if is_bop else None
+def _csv_ids(images: Sequence[ImageRecord]) -> list[tuple[int, int]]:
+    """A scene id and an image id for each image. No two images get the same pair.
+
+    An image has the ids in its path, unless another has them too. The rest are in scene 0, each
+    numbered by its place in the list or, if a path has those ids, by a number past the list's end.
+    """
+    path_ids = [_ids_in_path(image) for image in images]
+    unique = {ids for ids, uses in Counter(path_ids).items() if ids is not None and uses == 1}
+    past_the_end = ((_DEFAULT_SCENE, number) for number in count(len(images)))
+    spare = (ids for ids in past_the_end if ids not in unique)
+
+    assigned = []
+    for place, ids in enumerate(path_ids):
+        if ids in unique:
+            assigned.append(ids)
+        elif (_DEFAULT_SCENE, place) not in unique:
+            assigned.append((_DEFAULT_SCENE, place))
+        else:
+            assigned.append(next(spare))
+    return assigned
 
 
-def _spaced(values: Array) -> str:
+def _ids_in_path(image: ImageRecord) -> tuple[int, int] | None:
+    from ..imaging.frame_files import bop_ids
+
+    ids = bop_ids(Path(image.source))
+    if ids is None or image.frame is not None:
+        return None
+    scene_id, image_id = ids
+    return None if scene_id is None else (scene_id, image_id)
+
+
+def _optional_array(rows: Sequence[Sequence[float]] | None, shape: tuple[int, int]) -> Array | None:
+    return None if rows is None else np.array(rows).reshape(shape)
+
+
+def _space_separated(values: Array) -> str:
     return " ".join(f"{value:.9g}" for value in values.ravel())

@@ -1,5 +1,8 @@
 """`review.json`: every frame of an evaluation, ready to show without rereading its inputs."""
 
+import os
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,23 +12,27 @@ from msgspec import Raw, Struct
 
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
+from ...core.estimation.estimate import Estimate
 from ...core.geometry.camera import Camera
 from ...core.geometry.lens import Lens
-from ...core.geometry.mesh import Mesh
 from ...core.shape.category import Category
 from ..bop import Vector
 from ..categories import load_category, save_category
 from ..files import FORMAT_VERSION, json_bytes, reading, write_file
+from ..ground_truth.object_model import ObjectModel
 from ..imaging.frame_files import FrameFiles
-from ..meshes import read_mesh
 from .predictions import Pose
+from .rigid_model import AnyEstimate, RigidModel, rigid_estimate
+from .scores import TRUTH, ResultRow, ScoredEstimate, TruthMatch
 
 MARKER = "review.json"
-TRUTH = -1
+
+_OFFSETS_DTYPE = "<f4"
+_CACHED_MODELS = 16
 
 
-class Shape(Struct, omit_defaults=True):
-    """A model file, or a category under `offsets`: float32 (K, 3) in metres. Then `scale`."""
+class _ShapeRecord(Struct, omit_defaults=True):
+    """A model file, or a category's index with `offsets` (K, 3) in metres. `scale` comes last."""
 
     path: str | None = None
     category: int | None = None
@@ -33,102 +40,186 @@ class Shape(Struct, omit_defaults=True):
     scale: Vector = (1.0, 1.0, 1.0)
 
 
-class Item(Struct, omit_defaults=True):
-    """A true object or an estimate. A matched estimate has its truth's index among the items.
-
-    `T_true` is the true pose in the estimate's own terms, which its errors are against.
-    """
+class _ItemRecord(Struct, omit_defaults=True):
+    """A `ScoredEstimate` as it is stored."""
 
     method: int
     label: str
-    shape: Shape
+    shape: _ShapeRecord
     T: Pose
     score: float = 1.0
     truth: int | None = None
     T_true: Pose | None = None
     errors: dict[str, float] = {}
-    before: "Item | None" = None
+    unrefined: "_ItemRecord | None" = msgspec.field(default=None, name="before")
 
 
-class FrameRecord(Struct):
+class _FrameRecord(Struct):
     photo: str | None
     camera: Camera | None
     distortion: tuple[float, ...]
     depth: str | None
     depth_scale: float | None
-    items: list[Item]
+    items: list[_ItemRecord]
 
 
-class Row(Struct, array_like=True):
-    """One line of the list: a match, a miss or a false detection."""
-
-    frame: int
-    method: int
-    outcome: str
-    label: str
-    errors: dict[str, float]
-    ripeness: float | None = None
-    visible: float | None = None
-    distance_mm: float | None = None
-    has_mesh: bool = False
-
-
-class _Document(Struct):
+class _ReviewRecord(Struct):
     format_version: int
     methods: list[str]
     names: list[str]
-    rows: list[Row]
+    rows: list[ResultRow]
     frames: list[Raw]
 
 
 class Review:
-    """Frames are decoded when they are asked for."""
+    """The review in an evaluation's folder. Each frame is decoded when it is asked for."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
         with reading(folder / MARKER):
-            document = msgspec.json.decode((folder / MARKER).read_bytes(), type=_Document)
-        if document.format_version > FORMAT_VERSION:
+            record = msgspec.json.decode((folder / MARKER).read_bytes(), type=_ReviewRecord)
+        if record.format_version > FORMAT_VERSION:
             raise PlantPoseError(f"{folder / MARKER} needs a newer PLANTPose.")
-        self.methods, self.names, self.rows = document.methods, document.names, document.rows
-        self._frames = document.frames
-        self.category = lru_cache(maxsize=16)(self._category)
-        self._model = lru_cache(maxsize=16)(read_mesh)
+        self.folder = folder
+        self.methods = record.methods
+        self.frame_names = record.names
+        self.rows = record.rows
+        self._frames = record.frames
+        self._category = lru_cache(_CACHED_MODELS)(self._load_category)
+        self._object_model = lru_cache(_CACHED_MODELS)(self._new_object_model)
 
-    def frame(self, index: int) -> tuple[FrameFiles, list[Item]]:
-        with reading(self.folder / MARKER):
-            record = msgspec.json.decode(self._frames[index], type=FrameRecord)
-        photo, depth = (
-            self.folder / path if path else None for path in (record.photo, record.depth)
+    def files(self, index: int) -> FrameFiles:
+        """A frame's photo, lens and depth."""
+        record = self._decode(index)
+        return FrameFiles(
+            name=self.frame_names[index],
+            photo=self.folder / record.photo if record.photo else None,
+            lens=Lens(record.camera, record.distortion) if record.camera else None,
+            depth=self.folder / record.depth if record.depth else None,
+            depth_scale=record.depth_scale,
         )
-        lens = Lens(record.camera, record.distortion) if record.camera else None
-        return FrameFiles(self.names[index], photo, lens, depth, record.depth_scale), record.items
 
-    def mesh(self, shape: Shape) -> Mesh | None:
-        if shape.path:
-            return self._model(self.folder / shape.path).scaled(np.array(shape.scale))
+    def estimates(self, index: int) -> list[ScoredEstimate]:
+        """A frame's true objects, and then each method's estimates."""
+        scored = []
+        for item in self._decode(index).items:
+            match = None
+            if item.truth is not None:
+                match = TruthMatch(item.truth, np.array(item.T_true), item.errors)
+            scored.append(ScoredEstimate(item.method, item.label, self._estimate(item), match))
+        return scored
+
+    def _decode(self, index: int) -> _FrameRecord:
+        with reading(self.folder / MARKER):
+            return msgspec.json.decode(self._frames[index], type=_FrameRecord)
+
+    def _estimate(self, item: _ItemRecord) -> AnyEstimate:
+        shape = item.shape
+        T = np.array(item.T)
+        estimate: AnyEstimate
         if shape.category is None:
-            return None
-        return self.category(shape.category).instance(offsets_of(shape), np.array(shape.scale))
+            object_model = self._object_model(shape.path) if shape.path else None
+            estimate = rigid_estimate(RigidModel(item.label, object_model), T, item.score)
+        else:
+            category = self._category(shape.category)
+            estimate = Estimate(category, T, _stored_offsets(shape, category), item.score)
+        unrefined = None if item.unrefined is None else self._estimate(item.unrefined)
+        return replace(estimate, scale=np.array(shape.scale), unrefined=unrefined)
 
-    def _category(self, index: int) -> Category:
+    def _load_category(self, index: int) -> Category:
         return load_category(self.folder / f"categories/{index}")
 
+    def _new_object_model(self, path: str) -> ObjectModel:
+        """The model in its file's own units, since each stored scale includes them."""
+        return ObjectModel(number=0, kind=Path(path).stem, path=self.folder / path)
 
-def offsets_of(shape: Shape) -> Array | None:
-    return None if shape.offsets is None else np.frombuffer(shape.offsets, "<f4").reshape(-1, 3)
+
+class ReviewWriter:
+    """Writes a review into `folder`. Any process may encode frames, given the same `categories`."""
+
+    def __init__(self, folder: Path, categories: Sequence[Category]) -> None:
+        self.folder = folder
+        self._categories = categories
+        self._parent_prefix = str(folder.absolute().parent) + os.sep
+
+    def encode_frame(self, files: FrameFiles, estimates: Sequence[ScoredEstimate]) -> bytes:
+        """One frame, as `write` takes it."""
+        record = _FrameRecord(
+            photo=self._portable(files.photo),
+            camera=files.lens.camera if files.lens else None,
+            distortion=files.lens.distortion if files.lens else (),
+            depth=self._portable(files.depth),
+            depth_scale=files.depth_scale,
+            items=[self._item(scored) for scored in estimates],
+        )
+        return json_bytes(record, indent=0)
+
+    def write(
+        self,
+        *,
+        methods: list[str],
+        frame_names: list[str],
+        rows: list[ResultRow],
+        encoded_frames: list[bytes],
+    ) -> None:
+        """Write `review.json` and the categories that it refers to."""
+        for index, category in enumerate(self._categories):
+            save_category(category.without_materials(), self.folder / f"categories/{index}")
+        record = _ReviewRecord(
+            format_version=FORMAT_VERSION,
+            methods=methods,
+            names=frame_names,
+            rows=rows,
+            frames=[Raw(frame) for frame in encoded_frames],
+        )
+        write_file(self.folder / MARKER, json_bytes(record, indent=0))
+
+    def _portable(self, path: Path | None) -> str | None:
+        """A file beside the evaluation is named relative to it, so that both can move together."""
+        if path is None:
+            return None
+        text = str(path.absolute())
+        if text.startswith(self._parent_prefix):
+            return f"../{text.removeprefix(self._parent_prefix)}"
+        return text
+
+    def _item(self, scored: ScoredEstimate) -> _ItemRecord:
+        def posed(estimate: AnyEstimate) -> _ItemRecord:
+            T = estimate.T_camera_fruit.tolist()
+            return _ItemRecord(scored.method, scored.label, self._shape(estimate), T)
+
+        item = posed(scored.estimate)
+        if scored.method != TRUTH:
+            item.score = scored.estimate.score
+        if scored.estimate.unrefined is not None:
+            item.unrefined = posed(scored.estimate.unrefined)
+        if scored.match is not None:
+            item.truth = scored.match.truth_index
+            item.T_true = scored.match.T_camera_true.tolist()
+            item.errors = scored.match.errors
+        return item
+
+    def _shape(self, estimate: AnyEstimate) -> _ShapeRecord:
+        if isinstance(estimate.category, Category):
+            return self._category_shape(estimate.category, estimate.offsets, estimate.scale)
+        model = estimate.category.object_model
+        if model is not None and model.path is not None:
+            scale = model.metres_per_unit * estimate.scale
+            return _ShapeRecord(path=str(model.path.absolute()), scale=tuple(scale.tolist()))
+        if model is not None and model.category is not None:
+            return self._category_shape(model.category, model.offsets, estimate.scale)
+        return _ShapeRecord()
+
+    def _category_shape(
+        self, category: Category, offsets: Array | None, scale: Array
+    ) -> _ShapeRecord:
+        return _ShapeRecord(
+            category=self._categories.index(category),
+            offsets=None if offsets is None else offsets.astype(_OFFSETS_DTYPE).tobytes(),
+            scale=tuple(scale.tolist()),
+        )
 
 
-def write_review(
-    folder: Path,
-    methods: list[str],
-    names: list[str],
-    rows: list[Row],
-    frames: list[bytes],
-    categories: list[Category],
-) -> None:
-    """`frames` are encoded `FrameRecord`s."""
-    for index, category in enumerate(categories):
-        save_category(category.without_materials(), folder / f"categories/{index}")
-    document = _Document(FORMAT_VERSION, methods, names, rows, [Raw(frame) for frame in frames])
-    write_file(folder / MARKER, json_bytes(document, 0))
+def _stored_offsets(shape: _ShapeRecord, category: Category) -> Array:
+    if shape.offsets is None:
+        return np.zeros((category.space.lattice.count, 3))
+    return np.frombuffer(shape.offsets, _OFFSETS_DTYPE).reshape(-1, 3)

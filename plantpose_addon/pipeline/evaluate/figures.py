@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -9,87 +10,120 @@ from PIL import Image, ImageDraw
 from ...core.arrays import Array
 from ...core.display.drawing import colour_of, draw_fruit
 from ...core.errors import PlantPoseError
-from ...core.geometry.camera import Camera, look_at
+from ...core.geometry.camera import Camera
 from ...core.geometry.mesh import Mesh
-from ...core.geometry.transforms import invert, rotation_about
+from ...core.geometry.transforms import from_Rt, invert, rotation_about
 from ...formats.files import write_file
+from ...formats.imaging.frame_files import FrameFiles
 from ...formats.imaging.images import jpeg_bytes, png_bytes
-from ...formats.reports.evaluation_report import Card
-from ...formats.results.review import Item, Review, Row
+from ...formats.reports.evaluation_report import GalleryCard
+from ...formats.results.review import Review
+from ...formats.results.rigid_model import shape_if_known
+from ...formats.results.scores import TRUTH, ScoredEstimate, worst_first
 
-GALLERY = 48
-_CARD_PX, _FIGURE_PX = 420, 1200
-_Drawn = tuple[Mesh, Array, int]
+_GALLERY_SIZE = 48
+# Frames with a miss or a false detection take only part of the gallery, so that errors show too.
+_MAX_FAILURES_FIRST = _GALLERY_SIZE // 3
+_CARD_WIDTH = 420
+_CARD_JPEG_QUALITY = 80
+
+_FIGURE_WIDTH = 1200
+_MIN_HEIGHT = 4
+# The side view's default rotation vector, in radians.
+_SIDE_VIEW_ROTATION = (0, 1.1, 0)
+# Its distance in radii of the objects' bounding sphere, and its focal length in image sides.
+_SIDE_VIEW_DISTANCE = 4
+_SIDE_VIEW_FOCAL_LENGTH = 1.8
+_LEGEND_LEFT = _FIGURE_WIDTH + 16
+_LEGEND_TOP = 12
+_LEGEND_LINE_HEIGHT = 28
+_LEGEND_FONT_SIZE = 22
 
 
-def worst_first(rows: Sequence[Row], key: str) -> list[Row]:
-    """Misses come first, then false detections, then matches from the largest error down."""
-
-    def badness(row: Row) -> tuple[int, float]:
-        error = row.errors.get(key, np.nan) * (-1 if key == "iou" else 1)
-        return ("missed", "false", "matched").index(row.outcome), -np.nan_to_num(error, nan=-np.inf)
-
-    return sorted(rows, key=badness)
+class _ColouredMesh(NamedTuple):
+    mesh: Mesh
+    T_camera_mesh: Array
+    colour: tuple[int, int, int]
 
 
-def gallery(review: Review) -> list[Card]:
-    """The worst frames that have a photo. Misses take at most a third, so that errors show too."""
-    order = worst_first(review.rows, "rotation_deg")
-    cards: dict[int, Card] = {}
-    for matched, limit in ((False, GALLERY // 3), (True, GALLERY), (False, GALLERY)):
-        for index in dict.fromkeys(r.frame for r in order if (r.outcome == "matched") == matched):
+def gallery(review: Review) -> list[GalleryCard]:
+    """The worst frames that have a photo: some failures, the worst matches, then more failures."""
+    rows = worst_first(review.rows, "rotation_deg")
+    with_failures = dict.fromkeys(row.frame for row in rows if row.outcome != "matched")
+    with_matches = dict.fromkeys(row.frame for row in rows if row.outcome == "matched")
+    groups = [
+        (with_failures, _MAX_FAILURES_FIRST),
+        (with_matches, _GALLERY_SIZE),
+        (with_failures, _GALLERY_SIZE),
+    ]
+
+    cards: dict[int, GalleryCard] = {}
+    for frame_indices, limit in groups:
+        for index in frame_indices:
             if len(cards) >= limit:
                 break
-            shot = review.frame(index)[0]
-            if index not in cards and shot.photo and shot.photo.exists():
-                picture = jpeg_bytes(camera_view(review, index, _CARD_PX), quality=80)
-                cards[index] = Card(
-                    shot.name, picture, [r for r in review.rows if r.frame == index]
+            files = review.files(index)
+            if index not in cards and files.photo and files.photo.exists():
+                meshes = _coloured_meshes(review.estimates(index))
+                picture = _camera_view(files, meshes, _CARD_WIDTH)
+                cards[index] = GalleryCard(
+                    name=files.name,
+                    jpeg=jpeg_bytes(picture, quality=_CARD_JPEG_QUALITY),
+                    rows=[row for row in review.rows if row.frame == index],
                 )
     return list(cards.values())
 
 
-def camera_view(review: Review, index: int, width: int) -> Array:
-    shot, items = review.frame(index)
-    photo = shot.open(depth=False)
-    camera = photo.camera.resized(
-        width, max(4, round(width * photo.camera.height / photo.camera.width))
-    )
-    return _draw(
-        np.asarray(Image.fromarray(photo.pixels).resize(camera.size)),
-        camera,
-        _meshes(review, items),
-    )
-
-
 def save_figure(review: Review, index: int, path: Path, R_view_camera: Array | None = None) -> None:
-    """The frame as in the paper's third figure: the photo, and the same fruit from another side."""
-    left, drawn = camera_view(review, index, _FIGURE_PX), _meshes(review, review.frame(index)[1])
-    if not drawn:
+    """Save a frame as in the paper's third figure: the photo, and its fruit from another side."""
+    meshes = _coloured_meshes(review.estimates(index))
+    if not meshes:
         raise PlantPoseError("This frame has nothing to draw.")
-    R = rotation_about([0, 1.1, 0]) if R_view_camera is None else R_view_camera
-    points = np.concatenate([mesh.moved(T).vertices for mesh, T, _ in drawn])
-    centre = (points.min(axis=0) + points.max(axis=0)) / 2
-    distance, side = 4 * np.linalg.norm(points - centre, axis=1).max(), len(left)
-    T_camera_view = look_at(centre - distance * R[2], centre)
-    T_camera_view[:3, :3] = R.T
-    moved = [(mesh, invert(T_camera_view) @ T, method) for mesh, T, method in drawn]
-    right = _draw(
-        np.full((side, side, 3), 255, np.uint8), Camera.centred(1.8 * side, side, side), moved
-    )
+    if R_view_camera is None:
+        R_view_camera = rotation_about(_SIDE_VIEW_ROTATION)
+
+    left = _camera_view(review.files(index), meshes, _FIGURE_WIDTH)
+    right = _side_view(meshes, R_view_camera, side=len(left))
     figure = Image.fromarray(np.hstack([left, right]))
-    for line, name in enumerate(["Truth", *review.methods]):
-        place = (_FIGURE_PX + 16, 12 + 28 * line)
-        ImageDraw.Draw(figure).text(place, name, colour_of(line - 1), font_size=22)
+
+    legend = [(TRUTH, "Truth"), *enumerate(review.methods)]
+    for line, (method, name) in enumerate(legend):
+        position = (_LEGEND_LEFT, _LEGEND_TOP + _LEGEND_LINE_HEIGHT * line)
+        ImageDraw.Draw(figure).text(position, name, colour_of(method), font_size=_LEGEND_FONT_SIZE)
     write_file(path, png_bytes(np.asarray(figure)))
 
 
-def _meshes(review: Review, items: list[Item]) -> list[_Drawn]:
-    found = [(review.mesh(item.shape), np.array(item.T), item.method) for item in items]
-    return [(mesh, T, method) for mesh, T, method in found if mesh]
+def _coloured_meshes(estimates: Sequence[ScoredEstimate]) -> list[_ColouredMesh]:
+    meshes = []
+    for scored in estimates:
+        mesh = shape_if_known(scored.estimate)
+        if mesh is not None:
+            colour = colour_of(scored.method)
+            meshes.append(_ColouredMesh(mesh, scored.estimate.T_camera_fruit, colour))
+    return meshes
 
 
-def _draw(pixels: Array, camera: Camera, meshes: list[_Drawn]) -> Array:
-    for mesh, T, method in meshes:
-        pixels = draw_fruit(pixels, camera, mesh, T, colour_of(method))
+def _camera_view(files: FrameFiles, meshes: list[_ColouredMesh], width: int) -> Array:
+    """The photo, scaled to `width` pixels, with the meshes over it."""
+    photo = files.open(depth=False)
+    height = max(_MIN_HEIGHT, round(width * photo.camera.height / photo.camera.width))
+    camera = photo.camera.resized(width, height)
+    pixels = np.asarray(Image.fromarray(photo.pixels).resize(camera.size))
+    for mesh, T_camera_mesh, colour in meshes:
+        pixels = draw_fruit(pixels, camera, mesh, T_camera_mesh, colour)
+    return pixels
+
+
+def _side_view(meshes: list[_ColouredMesh], R_view_camera: Array, side: int) -> Array:
+    """A white square of `side` pixels, with the meshes as a camera of this rotation sees them."""
+    points = np.concatenate([mesh.moved(T).vertices for mesh, T, _ in meshes])
+    centre = (points.min(axis=0) + points.max(axis=0)) / 2
+    distance = _SIDE_VIEW_DISTANCE * np.linalg.norm(points - centre, axis=1).max()
+    forward = R_view_camera[2]
+    T_view_camera = invert(from_Rt(R_view_camera.T, centre - distance * forward))
+
+    camera = Camera.centred(_SIDE_VIEW_FOCAL_LENGTH * side, side, side)
+    pixels = np.full((side, side, 3), 255, np.uint8)
+    for mesh, T_camera_mesh, colour in meshes:
+        pixels = draw_fruit(pixels, camera, mesh, T_view_camera @ T_camera_mesh, colour)
     return pixels

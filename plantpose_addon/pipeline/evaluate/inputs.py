@@ -1,6 +1,7 @@
 """What an evaluation is given, as plain data that each of its processes can open."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,11 +10,18 @@ import msgspec
 from ...core.errors import PlantPoseError
 from ...core.geometry.lens import Lens
 from ...formats.ground_truth.truth import GroundTruth, GroundTruthFrame, open_ground_truth
-from ...formats.results.method_results import MethodResults, read_results
-from .scoring import ScoredMethod, Scorer
+from ...formats.imaging.frame_files import FrameFiles
+from ...formats.results.method_results import ImageKey, MethodResults, read_results
+from .association import Association, ScoredMethod
+from .scoring import Scorer
+
+# The ids of a frame that is from no dataset.
+_NO_IDS = (-1, -1)
 
 
-class Inputs(msgspec.Struct):
+class EvaluationInputs(msgspec.Struct):
+    """The arguments of `evaluate` that decide the scores."""
+
     predictions: list[str]
     truth: str | None
     objects: dict[int, str]
@@ -21,46 +29,67 @@ class Inputs(msgspec.Struct):
     dope_units: str | None
     refine: bool
 
-    def open(self) -> tuple[Scorer, list[ScoredMethod]]:
-        results = _read(self.predictions, self.dope_units)
-        known = (
-            _without_truth(results)
-            if self.truth is None
-            else open_ground_truth(self.truth, self.lens)
-        )
-        scorer = Scorer(known, self.objects)
-        methods = [scorer.method(one) for one in results]
+    def open(self) -> Scorer:
+        """Read the results and the ground truth, and tie the two together."""
+        all_results = self._read_results()
+        if self.truth is None:
+            truth = _frames_without_truth(all_results)
+        else:
+            truth = open_ground_truth(self.truth, self.lens)
+
+        association = Association(truth, self.objects)
+        methods = [association.associate(results) for results in all_results]
         if self.refine:
-            if not any(frame.shot.depth for frame in known.frames):
+            if not any(frame.shot.depth for frame in truth.frames):
                 raise PlantPoseError("The true frames have no depth to refine with.")
-            methods += [
-                replace(m, name=f"{m.name} + depth", refine=True, skipped=Counter())
-                for m in methods
-            ]
-        return scorer, methods
+            methods += [_with_refinement(method) for method in methods]
+        return Scorer(truth, methods)
+
+    def _read_results(self) -> list[MethodResults]:
+        if not self.predictions:
+            raise PlantPoseError("Give the predictions of at least one method.")
+        by_name: dict[str, MethodResults] = {}
+        for source in self.predictions:
+            given_name, path = _name_and_path(source)
+            results = read_results(path, self.dope_units)
+            name = _unused_name(given_name if given_name else results.name, taken=by_name)
+            by_name[name] = replace(results, name=name)
+        return list(by_name.values())
 
 
-def _read(sources: list[str], dope_units: str | None) -> list[MethodResults]:
-    results: list[MethodResults] = []
-    for source in sources:
-        given, _, path = source.partition("=")
-        if not path or Path(source).exists():
-            given, path = "", source
-        one, taken = read_results(Path(path), dope_units), {other.name for other in results}
-        names = (f"{given or one.name} {k}".removesuffix(" 1") for k in range(1, len(taken) + 2))
-        results.append(replace(one, name=next(name for name in names if name not in taken)))
-    if not results:
-        raise PlantPoseError("Give the predictions of at least one method.")
-    return results
+def _name_and_path(source: str) -> tuple[str, Path]:
+    """The parts of `NAME=PATH`. A plain path, even one with `=` in it, has an empty name."""
+    name, _, path = source.partition("=")
+    if not path or Path(source).exists():
+        return "", Path(source)
+    return name, Path(path)
 
 
-def _without_truth(results: list[MethodResults]) -> GroundTruth:
-    shots = {image: shot for one in results for image, shot in one.shots.items()}
-    if not shots:
+def _unused_name(name: str, taken: Collection[str]) -> str:
+    candidate = name
+    number = 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name} {number}"
+    return candidate
+
+
+def _with_refinement(method: ScoredMethod) -> ScoredMethod:
+    return replace(method, name=f"{method.name} + depth", refine=True, not_refined=Counter())
+
+
+def _frames_without_truth(all_results: list[MethodResults]) -> GroundTruth:
+    """The photos that our own results hold, as frames with no objects."""
+    photos: dict[ImageKey, FrameFiles] = {}
+    for results in all_results:
+        photos.update(results.photos)
+    if not photos:
         raise PlantPoseError(
-            "These results do not say which photos they are of. Give the truth too."
+            "These results do not say which photos they are of. Give the truth too.",
+            parameters=["truth"],
         )
     frames = [
-        GroundTruthFrame(shot, (-1, -1), [], Path(str(image))) for image, shot in shots.items()
+        GroundTruthFrame(files, _NO_IDS, objects=[], original=Path(str(image)))
+        for image, files in photos.items()
     ]
-    return GroundTruth(frames, ["There is no ground truth, so nothing is matched."])
+    return GroundTruth(frames, notes=["There is no ground truth, so nothing is matched."])

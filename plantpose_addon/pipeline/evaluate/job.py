@@ -1,36 +1,32 @@
 """Evaluating methods against ground truth, into tables, a report and a review for Blender."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ...core.evaluation import statistics
-from ...core.evaluation.error_names import ERRORS
 from ...core.threads import one_thread
 from ...formats.files import FORMAT_VERSION, claim_folder, exclusive, json_bytes, write_file
 from ...formats.imaging.cameras import CameraSource, load_lens
 from ...formats.reports import tables
 from ...formats.reports.evaluation_report import report_bytes
-from ...formats.results.review import Review, Row, write_review
+from ...formats.results.review import Review, ReviewWriter
+from ...formats.results.scores import ResultRow
 from ..progress import Progress, Report, silent
 from .figures import gallery
-from .inputs import Inputs
+from .inputs import EvaluationInputs
 from .score_frames import score_frames
-from .scoring import ScoredMethod
+from .scoring import Scorer
+from .summary import summarise
 
 MARKER = "metrics.json"
 REPORT = "report.html"
-Source = Path | str
 
 
 @one_thread
 def evaluate(
-    predictions: Source | Sequence[Source],
-    truth: Source | None,
-    out: Source,
+    predictions: Path | str | Sequence[Path | str],
+    truth: Path | str | None,
+    out: Path | str,
     *,
     objects: Mapping[int, str] | None = None,
     camera: CameraSource | None = None,
@@ -38,70 +34,72 @@ def evaluate(
     refine: bool = False,
     report: Report = silent,
 ) -> dict[str, Any]:
-    """Score each method's results, write the folder `out`, and return what `metrics.json` holds.
+    """Score methods against the ground truth, and write tables, a report and a review.
 
-    `NAME=PATH` names a method. `refine` also scores each one after sliding it onto the depth.
-    With no `truth`, our own predictions are only made ready for viewing.
+    Args:
+        predictions: Each method's results: a folder from `predict`, BOP's CSV, or MegaPose's or
+            DOPE's JSON. A string `NAME=PATH` names the method.
+        truth: A dataset of ours, exported annotations, or a BOP or YCB-Video folder. With None,
+            our own predictions are only made ready for viewing.
+        out: The folder to write.
+        objects: The category of each true object whose name does not tell it, by the object's
+            number, as in `{10: "banana"}`.
+        camera: A `Camera`, a camera file or a preset's name, for a BOP dataset that has none.
+        dope_units: `m`, `cm` or `mm`, for DOPE's JSON. By default its distances tell the units.
+        refine: Also score each method after rescaling its estimates along the ray to fit the depth.
+        report: A function that gets each `Progress`.
+
+    Returns:
+        What `metrics.json` holds. Its `methods` has each method's statistics by name, and each
+        error's key ends in its unit.
     """
     report(Progress(0, 1, "Reading"))
-    sources = [predictions] if isinstance(predictions, Source) else predictions
-    named = {int(number): name for number, name in (objects or {}).items()}
-    lens = None if camera is None else load_lens(camera)
-    inputs = Inputs(
-        [str(s) for s in sources],
-        None if truth is None else str(truth),
-        named,
-        lens,
-        dope_units,
-        refine,
+    if isinstance(predictions, Path | str):
+        predictions = [predictions]
+    if objects is None:
+        objects = {}
+    inputs = EvaluationInputs(
+        predictions=[str(source) for source in predictions],
+        truth=None if truth is None else str(truth),
+        objects={int(number): name for number, name in objects.items()},
+        lens=None if camera is None else load_lens(camera),
+        dope_units=dope_units,
+        refine=refine,
     )
-    folder, (scorer, methods) = Path(out), inputs.open()
-    known = scorer.truth
+    scorer = inputs.open()
+
+    folder = Path(out)
     claim_folder(folder, MARKER)
     with exclusive(folder):
-        rows, records = score_frames(inputs, scorer, methods, folder, report)
-        summaries = {
-            m.name: _summary(m, [r for r in rows if r.method == k]) for k, m in enumerate(methods)
-        }
-        metrics = {"format_version": FORMAT_VERSION, "notes": known.notes, "methods": summaries}
+        writer = ReviewWriter(folder, scorer.categories())
+        scored = score_frames(inputs, scorer, writer, report)
+        metrics = _metrics(scorer, scored.rows)
         write_file(folder / MARKER, json_bytes(metrics))
-        names = [frame.shot.name for frame in known.frames]
-        write_review(folder, list(summaries), names, rows, records, scorer.categories)
-        write_file(folder / "table.csv", tables.csv_bytes(tables.flat(summaries)))
-        write_file(folder / "table.md", tables.markdown(metrics).encode())
-        write_file(
-            folder / "errors.csv", tables.csv_bytes(tables.errors(rows, names, list(summaries)))
+
+        frame_names = [frame.shot.name for frame in scorer.truth.frames]
+        writer.write(
+            methods=list(metrics["methods"]),
+            frame_names=frame_names,
+            rows=scored.rows,
+            encoded_frames=scored.encoded_frames,
         )
+        _write_tables(folder, metrics, scored.rows, frame_names)
         report(Progress(0, 1, "Drawing"))
-        write_file(folder / REPORT, report_bytes(metrics, rows, gallery(Review(folder))))
+        write_file(folder / REPORT, report_bytes(metrics, scored.rows, gallery(Review(folder))))
     return metrics
 
 
-def _summary(method: ScoredMethod, rows: list[Row]) -> dict[str, Any]:
-    """Averages are over the matches. Recalls and areas are over all true objects."""
-    counts = Counter(row.outcome for row in rows)
-    true = [row for row in rows if row.outcome != "false"]
-    summary: dict[str, Any] = {"objects": len(true)}
-    summary |= {outcome: counts[outcome] for outcome in ("matched", "missed", "false")}
-    table = {key: np.array([row.errors.get(key, np.inf) for row in true]) for key in ERRORS}
-    notes = [*method.notes, *(f"{n} were not refined: {why}." for why, n in method.skipped.items())]
-    for key, values in table.items():
-        found = values[np.isfinite(values)]
-        summary[key] = (
-            statistics.averages(found) if len(found) else {"mean": None, "median": None, "count": 0}
-        )
-    if counts["missed"]:
-        notes.append(
-            f"Means and medians leave out its {counts['missed']} misses; recalls and areas do not."
-        )
-    has_mesh = np.array([row.has_mesh for row in true], bool)
-    if bare := sorted({row.label for row in true if not row.has_mesh}):
-        notes.append(f"There is no model of {', '.join(bare)}, so only their poses are scored.")
-    if summary["iou"]["count"] < summary["add_mm"]["count"]:
-        notes.append("Some frames have no camera, so MSPD and IoU leave them out.")
-    for degrees, cm in ((5, 2), (10, 10)) if true else ():
-        hits = (table["rotation_deg"] <= degrees) & (table["translation_mm"] <= 10 * cm)
-        summary[f"recall_{degrees}deg_{cm}cm"] = statistics.share(hits)
-    for name in ("add", "adds") if has_mesh.any() else ():
-        summary[f"{name}_auc"] = statistics.area_under_curve(table[f"{name}_mm"][has_mesh])
-    return summary | {"notes": notes}
+def _metrics(scorer: Scorer, rows: list[ResultRow]) -> dict[str, Any]:
+    summaries = {}
+    for index, method in enumerate(scorer.methods):
+        summaries[method.name] = summarise(method, [row for row in rows if row.method == index])
+    return {"format_version": FORMAT_VERSION, "notes": scorer.truth.notes, "methods": summaries}
+
+
+def _write_tables(
+    folder: Path, metrics: dict[str, Any], rows: list[ResultRow], frame_names: list[str]
+) -> None:
+    summaries = metrics["methods"]
+    write_file(folder / "table.csv", tables.statistics_csv(summaries))
+    write_file(folder / "table.md", tables.markdown(metrics).encode())
+    write_file(folder / "errors.csv", tables.errors_csv(rows, frame_names, list(summaries)))

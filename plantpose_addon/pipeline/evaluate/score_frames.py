@@ -1,6 +1,5 @@
 """Scoring all of an evaluation's frames. Many frames are shared out among the cores."""
 
-import os
 import time
 from contextlib import ExitStack
 from itertools import pairwise
@@ -10,69 +9,87 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ...formats.files import json_bytes
-from ...formats.imaging.frame_files import FrameFiles
-from ...formats.results.review import FrameRecord, Item, Row
+from ...formats.results.review import ReviewWriter
+from ...formats.results.scores import ResultRow
 from ..generate.workers import core_count
 from ..process.child import POLL_SECONDS, Child
 from ..progress import Progress, Report
-from .inputs import Inputs
-from .scoring import ScoredMethod, Scorer
+from .inputs import EvaluationInputs
+from .scoring import Scorer
 
-_FRAMES_PER_PROCESS, _MOST_PROCESSES = 2000, 4
-# A helper reads the files for itself, which takes as long as scoring this share of the frames.
+_FRAMES_PER_PROCESS = 2000
+_MAX_PROCESSES = 4
+# A worker reads the files for itself, which takes as long as scoring this fraction of the frames.
 _HEAD_START = 0.15
+_FRAMES_PER_REPORT = 50
+
+
+class ScoredFrames(msgspec.Struct):
+    """The rows of some frames, and each of those frames encoded for the review."""
+
+    rows: list[ResultRow]
+    encoded_frames: list[bytes]
+
+
+class _WorkerResult(msgspec.Struct):
+    """`not_refined` is each method's count of the same name."""
+
+    scored: ScoredFrames
+    not_refined: list[dict[str, int]]
 
 
 def score_frames(
-    inputs: Inputs, scorer: Scorer, methods: list[ScoredMethod], folder: Path, report: Report
-) -> tuple[list[Row], list[bytes]]:
-    """All rows, and each frame's record for the review in `folder`."""
-    total = len(scorer.truth.frames)
-    count = max(1, min(total // _FRAMES_PER_PROCESS, core_count(), _MOST_PROCESSES))
-    ends = (total * np.linspace(_HEAD_START, 1, count + 1)[1:]).astype(int).tolist()
+    inputs: EvaluationInputs, scorer: Scorer, writer: ReviewWriter, report: Report
+) -> ScoredFrames:
+    """Score the first frames here, with `scorer`, and any others in workers that open `inputs`."""
+    ends = _range_ends(len(scorer.truth.frames))
+    own_frames = range(ends[0])
     with ExitStack() as stack:
-        helpers = [
-            stack.enter_context(Child(score_share, inputs=inputs, frames=frames, folder=folder))
-            for frames in pairwise(ends)
-        ]
-        rows, records = _score(scorer, methods, range(ends[0]), folder, report)
-        for helper in helpers:
-            while helper.poll() or not helper.finished:
-                report(Progress(ends[0], ends[0], "Scoring"))
+        workers = []
+        for start, stop in pairwise(ends):
+            worker = Child(
+                score_in_worker, inputs=inputs, start=start, stop=stop, folder=writer.folder
+            )
+            workers.append(stack.enter_context(worker))
+
+        scored = _score(scorer, own_frames, writer, report)
+        for worker in workers:
+            while worker.poll() or not worker.finished:
+                report(Progress(len(own_frames), len(own_frames), "Scoring"))
                 time.sleep(POLL_SECONDS)
-            kind = tuple[list[Row], list[bytes], list[dict[str, int]]]
-            more_rows, more_records, skipped = msgspec.convert(helper.result, kind)
-            rows, records = rows + more_rows, records + more_records
-            for method, counts in zip(methods, skipped, strict=True):
-                method.skipped.update(counts)
-    return rows, records
+            result = msgspec.convert(worker.result, _WorkerResult)
+            scored.rows += result.scored.rows
+            scored.encoded_frames += result.scored.encoded_frames
+            for method, counts in zip(scorer.methods, result.not_refined, strict=True):
+                method.not_refined.update(counts)
+    return scored
 
 
-def score_share(inputs: dict[str, Any], frames: list[int], folder: str, report: Report) -> Any:
-    """A helper's job."""
-    scorer, methods = msgspec.convert(inputs, Inputs, str_keys=True).open()
-    scored = _score(scorer, methods, range(*frames), Path(folder), report)
-    return *scored, [dict(method.skipped) for method in methods]
+def score_in_worker(
+    *, inputs: dict[str, Any], start: int, stop: int, folder: str, report: Report
+) -> _WorkerResult:
+    """A worker's job: score a range of frames. `inputs` are `EvaluationInputs` as JSON."""
+    scorer = msgspec.convert(inputs, EvaluationInputs, str_keys=True).open()
+    writer = ReviewWriter(Path(folder), scorer.categories())
+    scored = _score(scorer, range(start, stop), writer, report)
+    return _WorkerResult(scored, [dict(method.not_refined) for method in scorer.methods])
 
 
-def _score(
-    scorer: Scorer, methods: list[ScoredMethod], frames: range, folder: Path, report: Report
-) -> tuple[list[Row], list[bytes]]:
-    rows, records = list[Row](), list[bytes]()
+def _range_ends(frame_count: int) -> list[int]:
+    """Where each process's frames end. The first process is this one, and takes the most."""
+    process_count = max(1, min(frame_count // _FRAMES_PER_PROCESS, core_count(), _MAX_PROCESSES))
+    fractions = np.linspace(_HEAD_START, 1, process_count + 1)[1:]
+    return (frame_count * fractions).astype(int).tolist()
+
+
+def _score(scorer: Scorer, frames: range, writer: ReviewWriter, report: Report) -> ScoredFrames:
+    scored = ScoredFrames(rows=[], encoded_frames=[])
     for index in frames:
-        items, own = scorer.score(index, methods)
-        rows += own
-        records.append(_record(scorer.truth.frames[index].shot, items, folder))
-        if index % 50 == 0:
+        estimates, rows = scorer.score(index)
+        scored.rows += rows
+        scored.encoded_frames.append(
+            writer.encode_frame(scorer.truth.frames[index].shot, estimates)
+        )
+        if index % _FRAMES_PER_REPORT == 0:
             report(Progress(index - frames.start, len(frames), "Scoring"))
-    return rows, records
-
-
-def _record(shot: FrameFiles, items: list[Item], folder: Path) -> bytes:
-    """Files that lie beside the evaluation are named relative to it, so both can move together."""
-    home = str(folder.absolute().parent) + os.sep
-    paths = (str(path.absolute()) if path else None for path in (shot.photo, shot.depth))
-    photo, depth = (f"../{p[len(home) :]}" if p and p.startswith(home) else p for p in paths)
-    camera, distortion = (shot.lens.camera, shot.lens.distortion) if shot.lens else (None, ())
-    return json_bytes(FrameRecord(photo, camera, distortion, depth, shot.depth_scale, items), 0)
+    return scored

@@ -1,11 +1,8 @@
-"""Scoring methods against the truth, one frame at a time."""
+"""Scoring methods against the ground truth, one frame at a time."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
-from pathlib import Path
 
 import numpy as np
 
@@ -13,315 +10,236 @@ from ...core.alignment.aligner import Aligner
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
 from ...core.estimation import metric_scale
-from ...core.estimation.estimate import Estimate
 from ...core.evaluation import metrics
-from ...core.geometry.camera import Camera
+from ...core.evaluation.matching import match
 from ...core.geometry.mesh import Mesh
 from ...core.geometry.surface_samples import SurfaceSamples
 from ...core.geometry.transforms import from_Rt, invert, transform
 from ...core.shape.category import Category
 from ...core.shape.symmetry import Symmetry
-from ...formats.ground_truth.truth import GroundTruth, GroundTruthFrame, ObjectModel
+from ...formats.ground_truth.object_model import ObjectModel
+from ...formats.ground_truth.truth import GroundTruth, GroundTruthFrame, GroundTruthInstance
 from ...formats.imaging.photos import Photo
-from ...formats.results.method_results import Guess, MethodResults
-from ...formats.results.review import TRUTH, Item, Row, Shape
+from ...formats.results.rigid_model import (
+    AnyEstimate,
+    RigidModel,
+    is_deformable,
+    label_of,
+    rigid_estimate,
+)
+from ...formats.results.scores import TRUTH, ResultRow, ScoredEstimate, TruthMatch
+from .association import ScoredMethod
 
-# As in BOP, an object that shows less is neither missed nor falsely found.
+# As in BOP, an object that is less visible is neither missed nor falsely detected.
 MIN_VISIBLE = 0.1
-_REACH_WITHOUT_MESH = 0.2
 
+# In metres across the view ray. An object with a mesh uses its bounding box's diagonal.
+_MATCH_DISTANCE_WITHOUT_MESH = 0.2
+# Neighbouring frames show the same objects.
+_CACHED_MESHES = 256
 
-@dataclass(eq=False)
-class ScoredMethod:
-    """Its guesses by frame, the kind of object that each label means, and what was left out."""
-
-    name: str
-    guesses: dict[int, list[Guess]]
-    kinds: dict[int | str, str | None]
-    by_instance: bool
-    notes: list[str]
-    refine: bool = False
-    skipped: Counter[str] = field(default_factory=Counter)
-
-
-@dataclass(frozen=True, eq=False)
-class _Said:
-    """A guess with the mesh that it stands for. `source` is that mesh's category or true object."""
-
-    source: Category | ObjectModel
-    mesh: Mesh | None
-    shape: Shape
-    T: Array
-    guess: Guess
+# An estimate with its mesh in its own frame, if that is known, so that each mesh is made once.
+_WithMesh = tuple[AnyEstimate, Mesh | None]
 
 
 class Scorer:
-    """`objects` names the category of true objects whose own names do not."""
+    """Matches each method's estimates to the true objects, and measures their errors."""
 
-    def __init__(self, truth: GroundTruth, objects: Mapping[int, str]) -> None:
-        self.truth, self._objects = truth, objects
-        self._things = {p.thing.number: p.thing for frame in truth.frames for p in frame.objects}
-        # Numbered before any frame is scored, so that processes which share the frames agree.
-        self.categories = list(
-            dict.fromkeys(t.category for t in self._things.values() if t.category)
-        )
-        self._kinds = {thing.kind: thing for thing in self._things.values()}
-        self._proxy, self._fruit_frame = cache(_proxy), cache(_fruit_frame)
-        # Neighbouring frames show the same objects.
-        self._mesh, self._solid = lru_cache(256)(ObjectModel.mesh), lru_cache(256)(self._new_solid)
+    def __init__(self, truth: GroundTruth, methods: Sequence[ScoredMethod]) -> None:
+        self.truth = truth
+        self.methods = methods
+        self._surface_samples = cache(SurfaceSamples)
+        self._T_model_fruit = cache(_align_base_mesh)
+        self._mesh_of = lru_cache(_CACHED_MESHES)(ObjectModel.mesh)
+        self._sampled = lru_cache(_CACHED_MESHES)(self._sample)
 
-    def method(self, results: MethodResults) -> ScoredMethod:
-        guesses: dict[int, list[Guess]] = {}
-        strays = []
-        for image, found in results.images.items():
-            index = self.truth.find(image)
-            if index is None and len(results.images) == len(self.truth.frames) == 1:
-                index = 0 if isinstance(image, Path) else None
-            if index is None:
-                strays.append(image)
-            else:
-                guesses.setdefault(index, []).extend(found)
-        if strays and not guesses:
-            raise PlantPoseError(
-                f"No image of {results.name} is among the true frames: its first is {strays[0]}, "
-                f"and theirs is {self.truth.frames[0].shot.name}."
-            )
-        notes = [f"{len(strays)} of its images have no ground truth and are not scored."] * bool(
-            strays
-        )
-        if absent := len(self.truth.frames) - len(guesses):
-            notes.append(f"It has nothing for {absent} frames, whose objects count as missed.")
-        labels = {guess.label for found in guesses.values() for guess in found} | set(
-            results.categories
-        )
-        # Each fruit of our datasets has a number of its own, but our CSV numbers the categories.
-        by_instance = all(thing.path for thing in self._things.values() if thing.category) or all(
-            any(p.thing.number == guess.label for p in self.truth.frames[index].objects)
-            for index, found in guesses.items()
-            for guess in found
-        )
-        kinds = {label: self._kind(label, by_instance) for label in labels}
-        if labels and self._kinds and not any(kinds.values()):
-            raise PlantPoseError(
-                f"{results.name} finds {_listed(labels)}, "
-                f"but the truth has {_listed(self._kinds)}. "
-                "Say which true object is which fruit.",
-                parameters=["objects"],
-            )
-        if not labels:
-            kinds = {kind: kind for kind in self._kinds}
-        if others := set(self._kinds) - set(kinds.values()):
-            notes.append(f"It never names {_listed(others)}, so those objects are not scored.")
-        said = (g.estimate.category for found in guesses.values() for g in found if g.estimate)
-        self.categories = list(dict.fromkeys([*self.categories, *said]))
-        return ScoredMethod(results.name, guesses, kinds, by_instance, notes)
+    def categories(self) -> list[Category]:
+        """Every category of the truth and the estimates, in an order that all processes share."""
+        categories: list[Category | None] = []
+        for frame in self.truth.frames:
+            categories += [instance.thing.category for instance in frame.objects]
+        for method in self.methods:
+            for estimates in method.estimates.values():
+                categories += [item.category for item in estimates if is_deformable(item)]
+        return [category for category in dict.fromkeys(categories) if category is not None]
 
-    def score(self, index: int, methods: list[ScoredMethod]) -> tuple[list[Item], list[Row]]:
-        frame = self.truth.frames[index]
-        meshes = [self._mesh(placed.thing) for placed in frame.objects]
-        items = [
-            Item(TRUTH, p.thing.kind, self._shape_of(p.thing), p.T_camera_model.tolist())
-            for p in frame.objects
-        ]
-        photo = frame.shot.open() if frame.shot.depth and any(m.refine for m in methods) else None
+    def score(self, frame_index: int) -> tuple[list[ScoredEstimate], list[ResultRow]]:
+        """A frame's true objects followed by all its estimates, and its rows of the tables."""
+        frame = self.truth.frames[frame_index]
+        photo = None
+        if frame.shot.depth and any(method.refine for method in self.methods):
+            photo = frame.shot.open()
+
+        scored = [_true_object(instance) for instance in frame.objects]
         rows = []
-        for number, method in enumerate(methods):
-            guesses = method.guesses.get(index, [])
-            for kind in dict.fromkeys([*sorted(filter(None, method.kinds.values())), None]):
-                said = [
-                    self._said(g, kind, method, photo)
-                    for g in guesses
-                    if method.kinds[g.label] == kind
-                ]
-                true = [k for k, placed in enumerate(frame.objects) if placed.thing.kind == kind]
-                for item, row in self._compare(
-                    frame, meshes, true, said, Row(index, number, "", "", {})
-                ):
-                    items += [item] if item else []
-                    rows += [row] if row else []
-        return items, rows
+        for method_index, method in enumerate(self.methods):
+            estimates = method.estimates.get(frame_index, [])
+            for kind in method.scored_kinds:
+                of_kind = [item for item in estimates if method.kinds[label_of(item)] == kind]
+                predicted = [self._with_mesh(item, method) for item in of_kind]
+                if method.refine:
+                    predicted = [_refined(item, photo, method) for item in predicted]
+                kind_scored, kind_rows = self._score_kind(
+                    frame_index, method_index, kind, predicted
+                )
+                scored += kind_scored
+                rows += kind_rows
+        return scored, rows
 
-    def _compare(
-        self,
-        frame: GroundTruthFrame,
-        meshes: list[Mesh | None],
-        true: list[int],
-        said: list[_Said],
-        blank: Row,
-    ) -> list[tuple[Item | None, Row | None]]:
-        if not true and not said:
-            return []
-        boxes = [mesh.bounds if mesh else None for mesh in (meshes[k] for k in true)]
-        partners = metrics.match(
-            np.reshape(
-                [
-                    _centre(b, frame.objects[k].T_camera_model)
-                    for k, b in zip(true, boxes, strict=True)
-                ],
-                (-1, 3),
-            ),
-            np.array(
-                [_REACH_WITHOUT_MESH if b is None else np.linalg.norm(b[1] - b[0]) for b in boxes]
-            ),
-            np.reshape([_centre(s.mesh.bounds if s.mesh else None, s.T) for s in said], (-1, 3)),
-            [s.guess.score for s in said],
-        )
-        camera = frame.shot.lens.camera if frame.shot.lens else None
-        results: list[tuple[Item | None, Row | None]] = []
+    def _with_mesh(self, estimate: AnyEstimate, method: ScoredMethod) -> _WithMesh:
+        """A rigid estimate gets the model that its label means, and a pose of that model."""
+        rigid = estimate.category
+        if isinstance(rigid, Category):
+            return estimate, estimate.shape()
+        model = method.models[rigid.label]
+        mesh = None if model is None else self._mesh_of(model)
+        T_camera_model = estimate.T_camera_fruit
+        if rigid.origin_is_box_centre and mesh is not None:
+            T_camera_model = T_camera_model @ from_Rt(t=-mesh.bounds.mean(axis=0))
+        return rigid_estimate(RigidModel(rigid.label, model), T_camera_model, estimate.score), mesh
 
-        def row(k: int, outcome: str, errors: dict[str, float]) -> Row | None:
-            placed = frame.objects[k]
-            if placed.visible is not None and placed.visible < MIN_VISIBLE:
-                return None
-            distance = 1000 * float(np.linalg.norm(placed.T_camera_model[:3, 3]))
-            facts = placed.thing.ripeness, placed.visible, distance, meshes[k] is not None
-            return Row(blank.frame, blank.method, outcome, placed.thing.kind, errors, *facts)
+    def _score_kind(
+        self, frame_index: int, method_index: int, kind: str | None, predicted: list[_WithMesh]
+    ) -> tuple[list[ScoredEstimate], list[ResultRow]]:
+        """Score one method's estimates of one kind. The misses' rows come last."""
+        frame = self.truth.frames[frame_index]
+        candidates = [index for index, true in enumerate(frame.objects) if true.thing.kind == kind]
+        truth_indices = self._match(frame, candidates, predicted)
+        scored = []
+        rows = []
 
-        for one, partner in zip(said, partners, strict=True):
-            item = Item(
-                blank.method, str(one.guess.label), one.shape, one.T.tolist(), one.guess.score
+        def add_row(true: GroundTruthInstance, errors: dict[str, float] | None) -> None:
+            if true.visible is not None and true.visible < MIN_VISIBLE:
+                return
+            row = ResultRow(
+                frame=frame_index,
+                method=method_index,
+                outcome="missed" if errors is None else "matched",
+                label=true.thing.kind,
+                errors={} if errors is None else errors,
+                ripeness=true.thing.ripeness,
+                visible=true.visible,
+                distance_mm=1000 * float(np.linalg.norm(true.T_camera_model[:3, 3])),
+                has_mesh=self._mesh_of(true.thing) is not None,
             )
-            if before := one.guess.estimate and one.guess.estimate.unrefined:
-                shape = self._shape(before.category, before.offsets, before.scale)
-                item.before = Item(blank.method, item.label, shape, before.T_camera_fruit.tolist())
-            if partner is None:
-                results.append((item, Row(blank.frame, blank.method, "false", item.label, {})))
-                continue
-            item.truth = k = true[partner]
-            item.errors, T_true = self._errors(frame, k, meshes[k], one, camera)
-            item.T_true = T_true.tolist()
-            results.append((item, row(k, "matched", item.errors)))
-        return results + [
-            (None, row(k, "missed", {})) for n, k in enumerate(true) if n not in partners
-        ]
+            rows.append(row)
 
-    def _errors(
-        self, frame: GroundTruthFrame, k: int, mesh: Mesh | None, said: _Said, camera: Camera | None
-    ) -> tuple[dict[str, float], Array]:
-        thing, T_true = frame.objects[k].thing, frame.objects[k].T_camera_model
-        symmetry = thing.symmetry
-        if isinstance(said.source, Category) and thing.category is None:
-            T_model_fruit = self._fruit_frame(thing, said.source)
-            mesh, T_true = mesh and mesh.moved(invert(T_model_fruit)), T_true @ T_model_fruit
-            symmetry = Symmetry.of(said.source)
-        true = self._solid(mesh, _owner(thing)) if mesh else None
-        other = self._solid(said.mesh, _owner(said.source)) if said.mesh else None
-        return metrics.errors(true, T_true, other, said.T, symmetry, camera)
-
-    def _new_solid(self, mesh: Mesh, owner: Category | ObjectModel) -> metrics.SampledMesh:
-        return metrics.SampledMesh(mesh.vertices, self._proxy(owner))
-
-    def _kind(self, label: int | str, by_instance: bool) -> str | None:
-        if isinstance(label, int) and not by_instance:
-            names = self.truth.categories
-            return names[label - 1] if 0 < label <= len(names) else None
-        if (number := _number(label)) is not None:
-            return self._things[number].kind if number in self._things else None
-        for number, name in self._objects.items():
-            if name == label and number in self._things:
-                return self._things[number].kind
-        named = [kind for kind in self._kinds if _words(str(label)) <= _words(kind)]
-        return str(label) if label in self._kinds else named[0] if len(named) == 1 else None
-
-    def _said(
-        self, guess: Guess, kind: str | None, method: ScoredMethod, photo: Photo | None
-    ) -> _Said:
-        estimate, T, number = guess.estimate, guess.T_camera_model, _number(guess.label)
-        source: Category | ObjectModel
-        mesh: Mesh | None
-        if estimate:
-            source, mesh = estimate.category, estimate.shape()
-            shape = self._shape(source, estimate.offsets, estimate.scale)
-        else:
-            thing = self._kinds.get(kind or "", ObjectModel(0, ""))
-            if number in self._things and method.by_instance:
-                source = thing = self._things[number]
+        for (estimate, mesh), truth_index in zip(predicted, truth_indices, strict=True):
+            label = estimate.category.name
+            if truth_index is None:
+                truth_match = None
+                rows.append(ResultRow(frame_index, method_index, "false", label, errors={}))
             else:
-                source = thing.category or thing
-            mesh = self._mesh(source) if isinstance(source, ObjectModel) else source.mesh
-            shape = (
-                self._shape_of(source) if isinstance(source, ObjectModel) else self._shape(source)
-            )
-        if guess.of_box and mesh:
-            T = T @ from_Rt(t=-mesh.bounds.mean(axis=0))
-        said = _Said(source, mesh, shape, T, guess)
-        return _refined(said, photo, method) if method.refine else said
+                truth_match = self._measure(frame, truth_index, estimate, mesh)
+                add_row(frame.objects[truth_index], truth_match.errors)
+            scored.append(ScoredEstimate(method_index, label, estimate, truth_match))
+        for truth_index in candidates:
+            if truth_index not in truth_indices:
+                add_row(frame.objects[truth_index], errors=None)
+        return scored, rows
 
-    def _shape_of(self, thing: ObjectModel) -> Shape:
-        if thing.path:
-            return Shape(str(thing.path.absolute()), scale=(thing.metres_per_unit,) * 3)
-        return self._shape(thing.category, thing.offsets) if thing.category else Shape()
+    def _match(
+        self, frame: GroundTruthFrame, candidates: list[int], predicted: list[_WithMesh]
+    ) -> list[int | None]:
+        """For each estimate, the index of its true object among the frame's, if it has one."""
+        if not candidates or not predicted:
+            return [None] * len(predicted)
 
-    def _shape(
-        self, category: Category, offsets: Array | None = None, scale: Array | None = None
-    ) -> Shape:
-        packed = None if offsets is None else offsets.astype("<f4").tobytes()
-        sizes = (1.0, 1.0, 1.0) if scale is None else tuple(scale.tolist())
-        return Shape(None, self.categories.index(category), packed, sizes)
+        true_centres = []
+        max_distances = []
+        for index in candidates:
+            true = frame.objects[index]
+            centre, diagonal = _bounding_box(self._mesh_of(true.thing), true.T_camera_model)
+            true_centres.append(centre)
+            max_distances.append(_MATCH_DISTANCE_WITHOUT_MESH if diagonal is None else diagonal)
 
-
-def _refined(said: _Said, photo: Photo | None, method: ScoredMethod) -> _Said:
-    """The fruit-picking paper's refinement, for any method's guess."""
-    if photo is None or photo.depth is None or said.mesh is None:
-        method.skipped["there is no depth or no mesh"] += 1
-        return said
-    try:
-        factor = metric_scale.from_depth(said.mesh.moved(said.T), photo.camera, photo.depth)
-    except metric_scale.UnusableEvidence:
-        method.skipped["the depth is unusable"] += 1
-        return said
-    shape = Shape(
-        said.shape.path,
-        said.shape.category,
-        said.shape.offsets,
-        tuple(np.multiply(said.shape.scale, factor).tolist()),
-    )
-    T = from_Rt(said.T[:3, :3], said.T[:3, 3] * factor)
-    estimate: Estimate | None = said.guess.estimate and said.guess.estimate.rescaled_along_ray(
-        factor, "depth"
-    )
-    return _Said(
-        said.source, said.mesh.scaled(factor), shape, T, replace(said.guess, estimate=estimate)
-    )
-
-
-def _owner(source: Category | ObjectModel) -> Category | ObjectModel:
-    """All of a category's instances share one proxy."""
-    return (
-        source.category
-        if isinstance(source, ObjectModel) and source.category and not source.path
-        else source
-    )
-
-
-def _proxy(source: Category | ObjectModel) -> SurfaceSamples:
-    mesh = source.mesh() if isinstance(source, ObjectModel) else source.mesh
-    assert mesh is not None
-    return SurfaceSamples(mesh)
-
-
-def _fruit_frame(thing: ObjectModel, category: Category) -> Array:
-    """`T_model_fruit`, by rigid ICP between the scan and the base mesh, as in the paper."""
-    if (mesh := thing.mesh()) is None:
-        raise PlantPoseError(
-            f"The truth has no model of {thing.kind} to align the {category.name} to."
+        centres = [_bounding_box(mesh, estimate.T_camera_fruit)[0] for estimate, mesh in predicted]
+        matches = match(
+            true_centres=np.array(true_centres),
+            max_distances=np.array(max_distances),
+            predicted_centres=np.array(centres),
+            scores=[estimate.score for estimate, _ in predicted],
         )
-    return Aligner(mesh, category, 1.0).finish("rigid").T
+        return [None if place is None else candidates[place] for place in matches]
+
+    def _measure(
+        self, frame: GroundTruthFrame, truth_index: int, estimate: AnyEstimate, mesh: Mesh | None
+    ) -> TruthMatch:
+        """The errors of an estimate with this mesh against one of the frame's objects."""
+        model = frame.objects[truth_index].thing
+        T_true = frame.objects[truth_index].T_camera_model
+        true_mesh = self._mesh_of(model)
+        symmetry = model.symmetry
+        if isinstance(estimate.category, Category) and model.category is None:
+            # A scan has a frame of its own, and the estimate is in the base mesh's.
+            if true_mesh is None:
+                raise PlantPoseError(
+                    f"The truth has no model of {model.kind} "
+                    f"to align the {estimate.category.name} to."
+                )
+            T_model_fruit = self._T_model_fruit(true_mesh, estimate.category)
+            true_mesh = true_mesh.moved(invert(T_model_fruit))
+            T_true = T_true @ T_model_fruit
+            symmetry = Symmetry.of(estimate.category)
+
+        errors, T_nearest = metrics.errors(
+            self._sampled(true_mesh, model.base_mesh()),
+            T_true,
+            self._sampled(mesh, _base_mesh(estimate)),
+            estimate.T_camera_fruit,
+            symmetry=symmetry,
+            camera=frame.shot.lens.camera if frame.shot.lens else None,
+        )
+        return TruthMatch(truth_index, T_nearest, errors)
+
+    def _sample(self, mesh: Mesh | None, base_mesh: Mesh | None) -> metrics.SampledMesh | None:
+        if mesh is None or base_mesh is None:
+            return None
+        return metrics.SampledMesh(mesh.vertices, self._surface_samples(base_mesh))
 
 
-def _centre(bounds: Array | None, T: Array) -> Array:
-    return T[:3, 3] if bounds is None else transform(T, bounds.mean(axis=0))
+def _true_object(instance: GroundTruthInstance) -> ScoredEstimate:
+    model = instance.thing
+    estimate = rigid_estimate(RigidModel(model.kind, model), instance.T_camera_model)
+    return ScoredEstimate(TRUTH, model.kind, estimate)
 
 
-def _number(label: int | str) -> int | None:
-    found = re.fullmatch(r"(?:.*obj_)?(\d+)", str(label))
-    return int(found[1]) if found else None
+def _refined(predicted: _WithMesh, photo: Photo | None, method: ScoredMethod) -> _WithMesh:
+    """The fruit-picking paper's refinement, which rescales along the ray to fit the depth."""
+    estimate, mesh = predicted
+    if photo is None or photo.depth is None or mesh is None:
+        method.not_refined["there is no depth or no mesh"] += 1
+        return predicted
+    try:
+        posed = mesh.moved(estimate.T_camera_fruit)
+        factor = metric_scale.from_depth(posed, photo.camera, photo.depth)
+    except metric_scale.UnusableEvidence:
+        method.not_refined["the depth is unusable"] += 1
+        return predicted
+    refined = estimate.rescaled_along_ray(factor, "depth")
+    if not is_deformable(estimate):
+        # A review stores the unrefined estimate of our own methods only.
+        refined = replace(refined, unrefined=None)
+    return refined, mesh.scaled(factor)
 
 
-def _words(name: str) -> set[str]:
-    return set(re.findall(r"[^\W\d_]+", name.casefold())) or {name}
+def _base_mesh(estimate: AnyEstimate) -> Mesh | None:
+    """The mesh that an estimate's own is a deformed or scaled copy of."""
+    if isinstance(estimate.category, Category):
+        return estimate.category.mesh
+    model = estimate.category.object_model
+    return None if model is None else model.base_mesh()
 
 
-def _listed(names: Iterable[object]) -> str:
-    texts = sorted(map(str, names))
-    return ", ".join(texts[:8]) + (" and more" if len(texts) > 8 else "")
+def _align_base_mesh(scan: Mesh, category: Category) -> Array:
+    """`T_model_fruit`, by rigid ICP between the scan and the base mesh, as in the paper."""
+    return Aligner(scan, category, 1.0).finish("rigid").T
+
+
+def _bounding_box(mesh: Mesh | None, T_camera_mesh: Array) -> tuple[Array, float | None]:
+    """Its centre (3,) in the camera's frame and its diagonal. With no mesh, the origin and None."""
+    if mesh is None:
+        return T_camera_mesh[:3, 3], None
+    bounds = mesh.bounds
+    diagonal = float(np.linalg.norm(bounds[1] - bounds[0]))
+    return transform(T_camera_mesh, bounds.mean(axis=0)), diagonal

@@ -8,39 +8,72 @@ from bpy_extras.view3d_utils import location_3d_to_region_2d
 
 from ...core.arrays import Array
 
-Line = tuple[str, tuple[int, int, int]]
+# A line of text with its colour.
+Caption = tuple[str, tuple[int, int, int]]
+
+_DEFAULT_FONT = 0
+# The kind of shadow that Blender draws as an outline.
+_OUTLINE_SHADOW = 6
+_BLACK = (0, 0, 0, 1)
+_BACKGROUND_COLOUR = (0, 0, 0, 0.75)
+_MARK_COLOUR = (255, 230, 40)
+
+# In pixels at an interface scale of 1, from the viewport's bottom left.
+_FONT_SIZE = 14
+_LINE_HEIGHT = 20
+_TEXT_LEFT = 70
+_FIRST_BASELINE = 24
+_BACKGROUND_BOTTOM = 16
+_PADDING = 6
+# From the start of a mark's text to the middle of its plus sign.
+_MARK_OFFSET = 5
 
 
-def draw(context: Any, lines: Sequence[Line], marks: Sequence[Array]) -> None:
-    """Marks come in pairs, and both of a pair get its number."""
+def draw(context: Any, lines: Sequence[Caption], marks: Sequence[Array]) -> None:
+    """Draw lines of text in the corner, and marks at points (3,) of the world.
+
+    Marks come in pairs, and both of a pair get its number.
+    """
     scale = context.preferences.system.ui_scale
-    blf.size(0, 14 * scale)
+    blf.size(_DEFAULT_FONT, _FONT_SIZE * scale)
     if lines:
-        width = max(blf.dimensions(0, text)[0] for text, _ in lines)
-        _backing(64 * scale, 16 * scale, 76 * scale + width, (22 + 20 * len(lines)) * scale)
-    blf.enable(0, blf.SHADOW)
-    blf.shadow(0, 6, 0, 0, 0, 1)
+        _draw_background(lines, scale)
+
+    blf.enable(_DEFAULT_FONT, blf.SHADOW)
+    blf.shadow(_DEFAULT_FONT, _OUTLINE_SHADOW, *_BLACK)
     for row, (text, colour) in enumerate(reversed(lines)):
-        _text(text, 70 * scale, (24 + 20 * row) * scale, colour)
+        baseline = _FIRST_BASELINE + _LINE_HEIGHT * row
+        _draw_text(text, _TEXT_LEFT * scale, baseline * scale, colour)
     for index, point in enumerate(marks):
-        if place := location_3d_to_region_2d(context.region, context.region_data, point):
-            _text(f"+ {index // 2 + 1}", place.x - 5 * scale, place.y - 5 * scale, (255, 230, 40))
-    blf.disable(0, blf.SHADOW)
+        pixel = location_3d_to_region_2d(context.region, context.region_data, point)
+        if pixel is not None:
+            pair_number = index // 2 + 1
+            offset = _MARK_OFFSET * scale
+            _draw_text(f"+ {pair_number}", pixel.x - offset, pixel.y - offset, _MARK_COLOUR)
+    blf.disable(_DEFAULT_FONT, blf.SHADOW)
 
 
-def _backing(left: float, bottom: float, right: float, top: float) -> None:
+def _draw_background(lines: Sequence[Caption], scale: float) -> None:
     import gpu
     from gpu_extras.batch import batch_for_shader
 
-    shader = gpu.shader.from_builtin("UNIFORM_COLOR")
+    text_width = max(blf.dimensions(_DEFAULT_FONT, text)[0] for text, _ in lines)
+    left = (_TEXT_LEFT - _PADDING) * scale
+    right = (_TEXT_LEFT + _PADDING) * scale + text_width
+    bottom = _BACKGROUND_BOTTOM * scale
+    top = (_BACKGROUND_BOTTOM + _PADDING + _LINE_HEIGHT * len(lines)) * scale
     corners = [(left, bottom), (right, bottom), (left, top), (right, top)]
-    shader.uniform_float("color", (0, 0, 0, 0.75))
+
+    shader = gpu.shader.from_builtin("UNIFORM_COLOR")
+    shader.uniform_float("color", _BACKGROUND_COLOUR)
     gpu.state.blend_set("ALPHA")
     batch_for_shader(shader, "TRI_STRIP", {"pos": corners}).draw(shader)
     gpu.state.blend_set("NONE")
 
 
-def _text(text: str, x: float, y: float, colour: tuple[int, int, int]) -> None:
-    blf.position(0, x, y, 0)
-    blf.color(0, *(0.35 + value / 400 for value in colour), 1)
-    blf.draw(0, text)
+def _draw_text(text: str, x: float, y: float, colour: tuple[int, int, int]) -> None:
+    # Lightened, to be legible on the dark background.
+    red, green, blue = (0.35 + value / 400 for value in colour)
+    blf.position(_DEFAULT_FONT, x, y, 0)
+    blf.color(_DEFAULT_FONT, red, green, blue, 1)
+    blf.draw(_DEFAULT_FONT, text)

@@ -1,4 +1,4 @@
-"""A scene that shows one photo at a time behind its camera, with figures before it."""
+"""A scene that shows one photo at a time behind its camera, with overlay meshes in front of it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,92 +17,138 @@ from .. import materials
 from ..objects import matrix, new_mesh, new_object, set_camera
 from . import depth_cloud
 
-_SHOWN = "plantpose_shown"
-_BANDS = 10
-_MAX_SIDE = 1600
-# Looking along +Y from a metre up, so that orbiting the view feels upright.
+# The camera looks along +Y from a metre up, so that orbiting the view feels upright.
 T_WORLD_CAMERA = look_at(np.array([0.0, 0, 1]), np.array([0.0, 1, 1]))
 
+# Marks the objects of `show_overlays`. It holds the object's name, so a user's copy is not marked.
+_SHOWN = "plantpose_shown"
 
-def show_photo(scene: Any, pixels: Array, camera: Camera, depth: Array | None = None) -> Any:
-    """Returns the image, which the next photo takes over. Depth shows as a cloud in free views."""
-    depth_cloud.show(scene, pixels, camera, depth, T_WORLD_CAMERA)
+_HEAT_BANDS = 10
+_MAX_PHOTO_SIDE = 1600
+_CAMERA_DISPLAY_SIZE = 0.1
+
+
+def show_photo(scene: Any, pixels: Array, camera: Camera, depth: Array | None = None) -> None:
+    """Put sRGB bytes (H, W, 3) behind the scene's camera, in place of any earlier photo.
+
+    `depth` (H, W), in metres, shows as a point cloud in views that are not the camera's.
+    """
+    depth_cloud.show(scene, pixels, camera=camera, depth=depth, T_world_camera=T_WORLD_CAMERA)
     if scene.camera is None:
-        scene.camera = new_object(
-            "Photo Camera", bpy.data.cameras.new("Photo Camera"), scene.collection
-        )
-        scene.camera.data.show_background_images, scene.camera.data.display_size = True, 0.1
-        scene.camera.hide_select = True
+        scene.camera = _new_camera(scene)
     set_camera(scene, camera, T_WORLD_CAMERA)
+
+    if max(camera.size) > _MAX_PHOTO_SIDE:
+        max_size = (_MAX_PHOTO_SIDE, _MAX_PHOTO_SIDE)
+        pixels = np.asarray(ImageOps.contain(Image.fromarray(pixels), max_size))
+
     backgrounds = scene.camera.data.background_images
     background = backgrounds[0] if backgrounds else backgrounds.new()
-    background.alpha, background.frame_method = 1.0, "STRETCH"
-    if max(camera.size) > _MAX_SIDE:
-        pixels = np.asarray(ImageOps.contain(Image.fromarray(pixels), (_MAX_SIDE, _MAX_SIDE)))
-    old, background.image = background.image, materials.new_image("Photo", pixels[::-1])
-    if old and not old.users:
-        bpy.data.images.remove(old)
+    background.alpha = 1.0
+    background.frame_method = "STRETCH"
+    previous = background.image
+    background.image = materials.new_image("Photo", pixels[::-1])
+    if previous and not previous.users:
+        bpy.data.images.remove(previous)
+    # The name was taken until the previous image went.
     background.image.name = "Photo"
-    return background.image
 
 
-def show_overlays(scene: Any, figures: Sequence[OverlayMesh]) -> None:
-    """In place of those shown before. What the user has added to the scene stays."""
-    old = [obj for obj in scene.objects if obj.get(_SHOWN) == obj.name]
-    bpy.data.batch_remove([*old, *(obj.data for obj in old if obj.data.users == 1)])
-    owners: dict[bytes, Any] = {}
-    for figure in figures:
-        obj = add_overlay(scene, figure)
-        # What is drawn in a fruit's own frame follows it when the user moves it.
-        if figure.item >= 0:
-            owners[figure.T.tobytes()] = obj
-        elif owner := owners.get(figure.T.tobytes()):
-            obj.parent, obj.matrix_basis = owner, matrix(np.eye(4))
-        # By name, so that a copy which the user makes is theirs.
-        obj[_SHOWN], obj[ITEM], obj.hide_select = obj.name, figure.item, figure.item < 0
+def pack_photo(scene: Any) -> None:
+    """Keep the scene's photo in the .blend file, which otherwise does not save its pixels."""
+    scene.camera.data.background_images[0].image.pack()
+
+
+def show_overlays(scene: Any, overlays: Sequence[OverlayMesh]) -> dict[int, Any]:
+    """Show these in place of the earlier ones, and keep what the user has added to the scene.
+
+    Only overlays that have an `item` can be selected. Their objects are returned, by that index.
+    """
+    previous = [obj for obj in scene.objects if obj.get(_SHOWN) == obj.name]
+    unshared_meshes = [obj.data for obj in previous if obj.data.users == 1]
+    bpy.data.batch_remove([*previous, *unshared_meshes])
+
+    objects_by_item = {}
+    parents_by_pose = {}
+    for overlay in overlays:
+        obj = add_overlay(scene, overlay)
+        is_item = overlay.item >= 0
+        obj[_SHOWN] = obj.name
+        obj[ITEM] = overlay.item
+        obj.hide_select = not is_item
+
+        pose = overlay.T.tobytes()
+        if is_item:
+            objects_by_item[overlay.item] = obj
+            parents_by_pose[pose] = obj
+        elif pose in parents_by_pose:
+            # What is drawn in a fruit's own frame follows the fruit when the user moves it.
+            obj.parent = parents_by_pose[pose]
+            obj.matrix_basis = matrix(np.eye(4))
+    return objects_by_item
 
 
 def add_overlay(scene: Any, figure: OverlayMesh) -> Any:
+    """Add one overlay mesh as an object that stays when others are shown."""
     data = new_mesh(figure.name, figure.mesh)
     if figure.heat is None:
-        data.materials.append(_colour(figure.colour, figure.opacity))
+        data.materials.append(_flat_material(figure.colour, figure.opacity))
     else:
         paint_heat(data, figure.mesh.faces, figure.heat)
     return new_object(figure.name, data, scene.collection, T_WORLD_CAMERA @ figure.T)
 
 
 def paint_heat(data: Any, faces: Array, heat: Array) -> None:
-    """In bands, each a material, since those show under any of the viewport's settings."""
+    """Colour a Blender mesh by a value from 0 to 1 at each vertex (N,).
+
+    Each band of values gets a material, since those show under any of the viewport's settings.
+    """
     data.materials.clear()
-    for colour in 255 * heat_colours(np.linspace(0, 1, _BANDS)):
-        data.materials.append(_colour(tuple(colour.astype(int).tolist()), 1.0))
-    bands = (heat[faces].mean(axis=1) * _BANDS).clip(0, _BANDS - 1)
+    colours = (255 * heat_colours(np.linspace(0, 1, _HEAT_BANDS))).astype(int)
+    for red, green, blue in colours.tolist():
+        data.materials.append(_flat_material((red, green, blue), opacity=1.0))
+    bands = (heat[faces].mean(axis=1) * _HEAT_BANDS).clip(0, _HEAT_BANDS - 1)
     data.polygons.foreach_set("material_index", bands.astype(np.int32))
     data.update()
 
 
 def paint_plain(data: Any, colour: tuple[int, int, int]) -> None:
+    """Give a Blender mesh one translucent colour."""
     data.materials.clear()
-    data.materials.append(_colour(colour, OverlayMesh.opacity))
+    data.materials.append(_flat_material(colour, OverlayMesh.opacity))
 
 
 def pose_of(obj: Any) -> Array:
-    """`T_camera_object`, whatever scale the object has been given."""
+    """An object's `T_camera_object` (4, 4), whatever scale it has been given."""
     T = invert(T_WORLD_CAMERA) @ np.array(obj.matrix_world, float)
     return from_Rt(nearest_rotation(T[:3, :3]), T[:3, 3])
 
 
 def set_pose(obj: Any, T_camera_object: Array) -> None:
+    """Move an object to a pose (4, 4) in the photo's camera frame."""
     obj.matrix_world = matrix(T_WORLD_CAMERA @ T_camera_object)
 
 
 def view_rotation(view: Any) -> Array | None:
-    """`R_view_camera` of a viewport, or None while it looks through the camera."""
+    """`R_view_camera` (3, 3) of a viewport's 3D region, or None if it looks through the camera."""
     if view is None or view.view_perspective == "CAMERA":
         return None
-    return (T_OPENCV_BLENDER @ np.array(view.view_matrix, float) @ T_WORLD_CAMERA)[:3, :3]
+    T_view_camera = T_OPENCV_BLENDER @ np.array(view.view_matrix, float) @ T_WORLD_CAMERA
+    return T_view_camera[:3, :3]
 
 
-def _colour(colour: tuple[int, int, int], opacity: float) -> Any:
+def _new_camera(scene: Any) -> Any:
+    obj = new_object("Photo Camera", bpy.data.cameras.new("Photo Camera"), scene.collection)
+    obj.data.show_background_images = True
+    obj.data.display_size = _CAMERA_DISPLAY_SIZE
+    obj.hide_select = True
+    return obj
+
+
+def _flat_material(colour: tuple[int, int, int], opacity: float) -> Any:
+    """The file's one material of this colour and opacity, which is made on first use."""
     name = f"PLANTPose {bytes(colour).hex()} {opacity:.0%}"
-    return bpy.data.materials.get(name) or materials.flat(name, colour, opacity)
+    material = bpy.data.materials.get(name)
+    if material is None:
+        material = materials.flat(name, colour, opacity)
+    return material
