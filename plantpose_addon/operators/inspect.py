@@ -6,6 +6,7 @@ from typing import Any
 
 import bpy
 from bpy.props import EnumProperty, FloatProperty, StringProperty
+from bpy.types import Context
 
 from ..core.custom_properties import PHOTO
 from . import jobs
@@ -15,7 +16,7 @@ from .base import FileOperator, absolute, chosen_model, show_scene
 _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp")
 
 
-def _show_prediction(context: Any, path: Path, image_name: str = "") -> str:
+def _show_prediction(context: Context, path: Path, image_name: str = "") -> str:
     """Switch to a new scene with the prediction, which keeps the fields that fit the next photo."""
     from ..pipeline.sessions.prediction import new_prediction_scene
 
@@ -40,7 +41,7 @@ class PLANTPOSE_OT_predict(FileOperator):
         default=";".join(f"*{suffix}" for suffix in _PHOTO_SUFFIXES), options={"HIDDEN"}
     )
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..pipeline.predict import predict
 
         settings = context.scene.plantpose
@@ -82,7 +83,7 @@ class PLANTPOSE_OT_import_prediction(FileOperator):
         options={"SKIP_SAVE"},
     )
 
-    def run(self, context: Any) -> str:
+    def run(self, context: Context) -> str:
         return _show_prediction(context, absolute(self.filepath, "a predictions.json"), self.image)
 
 
@@ -112,11 +113,11 @@ class PLANTPOSE_OT_import_scan(FileOperator):
     )
 
     @classmethod
-    def poll(cls, context: Any) -> bool:
+    def poll(cls, context: Context) -> bool:
         cls.poll_message_set("Predict on a photo or import a prediction first")
         return PHOTO in context.scene and context.scene.camera is not None
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..pipeline.sessions.prediction import add_scan
 
         settings = context.scene.plantpose
@@ -139,7 +140,7 @@ class PLANTPOSE_FH_photo(bpy.types.FileHandler):
     bl_file_extensions = ";".join(_PHOTO_SUFFIXES)
 
     @classmethod
-    def poll_drop(cls, context: Any) -> bool:
+    def poll_drop(cls, context: Context) -> bool:
         return context.region is not None and context.region.active_panel_category == "PLANTPose"
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import bpy
 from bpy.props import IntProperty, StringProperty
+from bpy.types import Context, Event, Scene
 
 from ..core.custom_properties import REVIEW
 from ..core.errors import PlantPoseError
@@ -22,14 +23,14 @@ if TYPE_CHECKING:
 MAPS = "maps"
 
 
-def review_of(scene: Any) -> "Review":
+def review_of(scene: Scene) -> "Review":
     """The evaluation that a review scene shows."""
     from ..pipeline.sessions.review import review_in
 
     return review_in(absolute(scene[REVIEW], "the evaluation"))
 
 
-def listed(scene: Any) -> "list[ResultRow]":
+def listed(scene: Scene) -> "list[ResultRow]":
     """The rows of a review scene's list, filtered and sorted as its fields say."""
     from ..pipeline.sessions.review import listed_rows
 
@@ -39,7 +40,7 @@ def listed(scene: Any) -> "list[ResultRow]":
     )
 
 
-def show(context: Any, scene: Any = None) -> None:
+def show(context: Context, scene: Scene | None = None) -> None:
     """Show the list's current row, in `scene` or else in the context's scene."""
     from ..pipeline.sessions.review import show_row
 
@@ -63,7 +64,7 @@ def show(context: Any, scene: Any = None) -> None:
             pictures.show(MAPS, maps, stamp=None)
 
 
-def restart(context: Any) -> None:
+def restart(context: Context) -> None:
     """Go to the top of the list, as is needed when its order or its filter changes."""
     context.scene.plantpose.review.position = 0
     show(context)
@@ -98,7 +99,7 @@ def _layers(settings: Any) -> "Layers":
     )
 
 
-def _open_review(context: Any, folder: Path) -> str:
+def _open_review(context: Context, folder: Path) -> str:
     """Switch to a new scene with the evaluation, which keeps the fields that reviewing uses."""
     from ..pipeline.sessions.review import new_review_scene
 
@@ -122,7 +123,7 @@ class PLANTPOSE_OT_evaluate(Operator):
     bl_label = "Evaluate"
     bl_options = set[str]()
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..pipeline.evaluate import evaluate
 
         settings = context.scene.plantpose.review
@@ -155,7 +156,7 @@ class PLANTPOSE_OT_open_review(FileOperator):
 
     filepath: StringProperty(subtype="FILE_PATH", options={"SKIP_SAVE", "HIDDEN"})
 
-    def run(self, context: Any) -> str:
+    def run(self, context: Context) -> str:
         path = absolute(self.filepath, "an evaluation")
         return _open_review(context, path if path.is_dir() else path.parent)
 
@@ -164,7 +165,7 @@ class _ReviewOperator(Operator):
     bl_options = set[str]()
 
     @classmethod
-    def poll(cls, context: Any) -> bool:
+    def poll(cls, context: Context) -> bool:
         cls.poll_message_set("Evaluate some predictions first")
         return REVIEW in context.scene and context.mode == "OBJECT"
 
@@ -177,7 +178,7 @@ class PLANTPOSE_OT_step_review(_ReviewOperator):
 
     step: IntProperty(default=1, options={"HIDDEN", "SKIP_SAVE"})
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         context.scene.plantpose.review.position += self.step
         show(context)
 
@@ -189,7 +190,7 @@ class PLANTPOSE_OT_export_figure(_ReviewOperator, SaveOperator):
     bl_label = "Export Figure"
     suffix = ".png"
 
-    def run(self, context: Any) -> str:
+    def run(self, context: Context) -> str:
         from ..pipeline.sessions.review import export_figure
 
         path = self.path()
@@ -208,10 +209,10 @@ class PLANTPOSE_OT_send_to_annotations(_ReviewOperator):
         name="Scan", description="The scan to place there. 0 adds the predicted shape", min=0
     )
 
-    def invoke(self, context: Any, event: Any) -> set[str]:
+    def invoke(self, context: Context, event: Event) -> set[str]:
         return context.window_manager.invoke_props_dialog(self)
 
-    def run(self, context: Any) -> str:
+    def run(self, context: Context) -> str:
         from ..pipeline.sessions.review import send_to_annotations
 
         scene = context.scene
@@ -236,7 +237,7 @@ class PLANTPOSE_OT_load_trial(FileOperator):
     filepath: StringProperty(subtype="FILE_PATH", options={"SKIP_SAVE", "HIDDEN"})
     filter_glob: StringProperty(default="*.npz", options={"HIDDEN"})
 
-    def run(self, context: Any) -> None:
+    def run(self, context: Context) -> None:
         from ..formats.results.trials import load_playback
         from ..scene.viewport.playback import new_playback
 

@@ -1,6 +1,6 @@
 """Inspect: predictions in front of their photo, beside a scan."""
 
-from typing import Any
+from bpy.types import Context
 
 from ..core.custom_properties import PHOTO
 from .widgets import Panel, draw_job, draw_main_button, split
@@ -11,7 +11,7 @@ class PLANTPOSE_PT_inspect(Panel):
     bl_order = 70
     bl_options = {"DEFAULT_CLOSED"}
 
-    def draw(self, context: Any) -> None:
+    def draw(self, context: Context) -> None:
         layout = self.layout
         settings = context.scene.plantpose
 

@@ -1,11 +1,14 @@
 """Review: load results with their truth, list them worst first, and choose what is drawn."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from bpy.types import Context, UILayout
 
 from ..core.custom_properties import REVIEW
 from ..core.errors import PlantPoseError
 from ..operators.review import MAPS, listed, review_of
-from .widgets import Panel, draw_job, draw_main_button, draw_picture, draw_text, split
+from ..operators.tool_settings import ReviewSettings
+from .widgets import Panel, draw_error, draw_job, draw_main_button, draw_picture, split
 
 if TYPE_CHECKING:
     from ..formats.results.review import Review
@@ -19,7 +22,7 @@ class PLANTPOSE_PT_evaluate(Panel):
     bl_label = "Evaluate"
     bl_parent_id = "PLANTPOSE_PT_inspect"
 
-    def draw(self, context: Any) -> None:
+    def draw(self, context: Context) -> None:
         layout = self.layout
         settings = context.scene.plantpose.review
 
@@ -40,17 +43,17 @@ class PLANTPOSE_PT_review(Panel):
     bl_order = 5
 
     @classmethod
-    def poll(cls, context: Any) -> bool:
+    def poll(cls, context: Context) -> bool:
         return REVIEW in context.scene
 
-    def draw(self, context: Any) -> None:
+    def draw(self, context: Context) -> None:
         layout = self.layout
         settings = context.scene.plantpose.review
         try:
             review = review_of(context.scene)
             rows = listed(context.scene)
         except PlantPoseError as error:
-            draw_text(layout, context, str(error), "ERROR")
+            draw_error(layout, context, error)
             return
 
         column = split(layout.column())
@@ -65,7 +68,9 @@ class PLANTPOSE_PT_review(Panel):
         layout.operator("plantpose.export_figure", icon="EXPORT")
 
 
-def _draw_page(layout: Any, settings: Any, review: "Review", rows: "list[ResultRow]") -> None:
+def _draw_page(
+    layout: UILayout, settings: ReviewSettings, review: "Review", rows: "list[ResultRow]"
+) -> None:
     """A button for each row on the page of the list that has the current row."""
     column = layout.column(align=True)
     first = settings.position - settings.position % _ROWS_PER_PAGE
@@ -88,7 +93,7 @@ def _row_text(review: "Review", row: "ResultRow", order: str) -> str:
     return text
 
 
-def _draw_page_buttons(layout: Any, position: int, row_count: int) -> None:
+def _draw_page_buttons(layout: UILayout, position: int, row_count: int) -> None:
     line = layout.row(align=True)
     line.operator("plantpose.step_review", text="", icon="TRIA_LEFT").step = -_ROWS_PER_PAGE
     line.operator("plantpose.step_review", text="", icon="TRIA_RIGHT").step = _ROWS_PER_PAGE
@@ -96,7 +101,7 @@ def _draw_page_buttons(layout: Any, position: int, row_count: int) -> None:
     line.operator("plantpose.toggle_view", text="", icon="VIEW_CAMERA")
 
 
-def _draw_layers(layout: Any, settings: Any) -> None:
+def _draw_layers(layout: UILayout, settings: ReviewSettings) -> None:
     grid = layout.grid_flow(columns=2, row_major=True, even_columns=True, align=True)
     for name in _LAYER_PROPERTIES:
         grid.prop(settings, name, toggle=True)
