@@ -17,9 +17,10 @@ from ..dataset import reader
 from ..files import read_document, reading
 from ..imaging.cameras import CameraSource, load_lens
 from ..imaging.frame_files import FrameFiles, bop_frames, bop_ids, bop_scenes, ycb_frame, ycb_metas
+from ..json_arrays import Vector
+from ..ycb_video import read_ycb_meta
 from . import annotations
 from .object_model import ObjectModel
-from .poses import read_ycb_meta
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,8 +147,8 @@ def _from_dataset(dataset: reader.Dataset) -> GroundTruth:
 
 
 class _ContinuousSymmetry(Struct):
-    axis: bop.Vector
-    offset: bop.Vector
+    axis: Vector
+    offset: Vector
 
 
 class _BopModelInfo(Struct):

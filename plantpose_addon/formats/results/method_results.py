@@ -12,9 +12,9 @@ from ...core.arrays import Array
 from ...core.errors import PlantPoseError
 from ...core.geometry.lens import Lens
 from ...core.geometry.transforms import from_Rt
-from ..bop import Vector
 from ..files import read_document, reading
 from ..imaging.frame_files import FrameFiles
+from ..json_arrays import Vector, Vector4
 from . import predictions
 from .bop_results import read_bop_results
 from .rigid_model import AnyEstimate, RigidModel, rigid_estimate
@@ -53,13 +53,13 @@ class _MegaPoseObject(Struct):
     """`TWO` is the pose, as a quaternion (x, y, z, w) and a translation in metres."""
 
     label: str
-    TWO: tuple[predictions.Vector4, Vector]
+    TWO: tuple[Vector4, Vector]
 
 
 class _DopeObject(Struct, rename={"label": "class"}):
     label: str
     location: Vector | None = None
-    quaternion_xyzw: predictions.Vector4 | None = None
+    quaternion_xyzw: Vector4 | None = None
     score: float = 1.0
 
 
@@ -167,5 +167,5 @@ def _infer_dope_units(documents: list[_DopeFile], path: Path) -> str:
     return "cm" if median > _MAX_DISTANCE_IN_METRES else "m"
 
 
-def _pose(quaternion_xyzw: predictions.Vector4, t: ArrayLike) -> Array:
+def _pose(quaternion_xyzw: Vector4, t: ArrayLike) -> Array:
     return from_Rt(Rotation.from_quat(quaternion_xyzw).as_matrix(), t)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -13,16 +13,15 @@ from ...core.arrays import Array
 from ...core.estimation.estimate import Estimate, SizeSource
 from ...core.geometry.camera import Camera
 from ...core.shape.category import Category
-from ..bop import Vector
 from ..categories import load_category
 from ..files import json_bytes, read_document, reading, write_file
+from ..imaging.frame_files import bop_ids
+from ..imaging.photos import CameraOrigin
+from ..json_arrays import Pose as Pose
+from ..json_arrays import Vector, Vector4
 
 MARKER = "predictions.json"
 RESULTS = "results.csv"
-
-Vector4 = tuple[float, float, float, float]
-Pose = tuple[Vector4, Vector4, Vector4, Vector4]
-CameraOrigin = Literal["given", "exif", "typical"]
 
 # The scene, in the CSV, of photos that are not from a dataset.
 _DEFAULT_SCENE = 0
@@ -200,8 +199,6 @@ def _csv_ids(images: Sequence[ImageRecord]) -> list[tuple[int, int]]:
 
 
 def _ids_in_path(image: ImageRecord) -> tuple[int, int] | None:
-    from ..imaging.frame_files import bop_ids
-
     ids = bop_ids(Path(image.source))
     if ids is None or image.frame is not None:
         return None

@@ -16,12 +16,11 @@ from ...core.estimation.estimate import Estimate
 from ...core.geometry.camera import Camera
 from ...core.geometry.lens import Lens
 from ...core.shape.category import Category
-from ..bop import Vector
 from ..categories import load_category, save_category
 from ..files import FORMAT_VERSION, json_bytes, reading, write_file
 from ..ground_truth.object_model import ObjectModel
 from ..imaging.frame_files import FrameFiles
-from .predictions import Pose
+from ..json_arrays import Pose, Vector
 from .rigid_model import AnyEstimate, RigidModel, rigid_estimate
 from .scores import TRUTH, ResultRow, ScoredEstimate, TruthMatch
 
