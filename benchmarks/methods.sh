@@ -12,10 +12,12 @@ mkdir -p "${2:?usage: methods.sh DATA FOLDER}"
 cd "$2"
 
 printf 'format_version = 1\nfruit = { ripeness = [0.4, 0.4] }\n' >one-skin.toml
-seeds() { plantpose generate --preset banana --crops --scenes 3 --views 4 --seed 20 "$@"; }
-seeds --out plain
-seeds --no-correction --out uncorrected
-seeds --recipe one-skin.toml --out one-skin
+small_dataset() {
+  plantpose generate --preset banana --crops --scenes 3 --views 4 --seed 20 "$@"
+}
+small_dataset --out plain
+small_dataset --no-correction --out uncorrected
+small_dataset --recipe one-skin.toml --out one-skin
 
 train() {
   plantpose train --backbone mobilenetv3_large_100.ra_in1k --side 128 --sketches 1 \

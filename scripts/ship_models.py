@@ -12,12 +12,19 @@ from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.models import NETWORK, SHIPPED, Model, save_model
 from plantpose_addon.pipeline.methods import METHODS
 
+
+def ship(name: str, run_folder: str) -> None:
+    """Write the model in `run_folder` as the shipped model of this name."""
+    model = Model(run_folder)
+    description = model.description
+    categories = []
+    if not METHODS[description.method].is_detector:
+        categories = [load_category(preset) for preset in description.categories]
+    network = (model.folder / NETWORK).read_bytes()
+    save_model(SHIPPED / name, description, network, categories)
+
+
 if __name__ == "__main__":
-    for name, _, run in (argument.partition("=") for argument in sys.argv[1:]):
-        model = Model(run)
-        categories = [load_category(fruit) for fruit in model.description.categories]
-        if METHODS[model.description.method].is_detector:
-            categories = []
-        save_model(
-            SHIPPED / name, model.description, (model.folder / NETWORK).read_bytes(), categories
-        )
+    for argument in sys.argv[1:]:
+        name, _, run_folder = argument.partition("=")
+        ship(name, run_folder)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -16,14 +16,25 @@ from ..core.shape.category import Category
 from .categories import load_category, save_category
 from .files import json_bytes, read_document, reading, write_file
 
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
 MARKER = "model.json"
 NETWORK = "network.onnx"
 CHECKPOINT = "checkpoint.safetensors"
 SHIPPED = presets.FOLDER / "models"
 
+# ONNX Runtime uses the first of these that it has.
+_PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
+
 
 class ModelDescription(Struct):
-    """`side` is a crop's width or, for a detector and DOPE, the length of a frame's longer side."""
+    """The contents of `model.json`.
+
+    `side` is a crop's width in pixels or, for a method that sees whole frames, the length of a
+    frame's longer side. `categories` are in the order of the network's outputs, and `training`
+    notes the run's metrics and datasets.
+    """
 
     format_version: int
     method: str
@@ -35,13 +46,17 @@ class ModelDescription(Struct):
 
 def model_folder(source: Path | str) -> Path:
     """A shipped model's folder for its name, unless the user has a model or a run of that name."""
-    own = Path(source)
-    if str(source) not in presets.MODELS or any((own / f).exists() for f in (MARKER, CHECKPOINT)):
-        return own
+    folder = Path(source)
+    if str(source) not in presets.MODELS:
+        return folder
+    if (folder / MARKER).exists() or (folder / CHECKPOINT).exists():
+        return folder
     return SHIPPED / presets.MODELS[str(source)]
 
 
 class Model:
+    """A trained model's folder. Its network runs in ONNX Runtime, which is loaded on first use."""
+
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder)
         if not (self.folder / MARKER).exists():
@@ -50,17 +65,23 @@ class Model:
         with reading(self.folder / NETWORK):
             self._network = (self.folder / NETWORK).read_bytes()
 
+    def __repr__(self) -> str:
+        names = ", ".join(self.description.categories)
+        return f"<Model of {names} by the {self.description.method} method, in {self.folder}>"
+
     @cached_property
     def digest(self) -> str:
+        """The SHA-256 of the network's file, in hexadecimal."""
         return hashlib.sha256(self._network).hexdigest()
 
     @cached_property
     def categories(self) -> list[Category]:
+        """The categories of a pose model. A detector has only their names, in its description."""
         count = len(self.description.categories)
-        return [load_category(self.folder / f"categories/{index}") for index in range(count)]
+        return [load_category(_category_folder(self.folder, index)) for index in range(count)]
 
     @cached_property
-    def _session(self) -> Any:
+    def _session(self) -> "InferenceSession":
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()
@@ -68,25 +89,33 @@ class Model:
         # Waiting threads would take the cores from the solver that runs between two networks.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         available = onnxruntime.get_available_providers()
-        providers = [p for p in ("CUDAExecutionProvider", "CPUExecutionProvider") if p in available]
+        providers = [provider for provider in _PROVIDERS if provider in available]
         with reading(self.folder / NETWORK, Exception):
             return onnxruntime.InferenceSession(self._network, options, providers=providers)
 
     def run(self, image: Array, points: Array | None = None) -> list[Array]:
-        """The outputs for sRGB bytes (H, W, 3) and, for DenseFusion, each pixel's point."""
+        """The network's outputs for sRGB bytes (H, W, 3), without their batch axis.
+
+        A method that needs depth also takes each pixel's point (H, W, 3), in metres.
+        """
         planes = image.astype(np.float32) / 255
         if points is not None:
             planes = np.dstack([planes, points.astype(np.float32)])
         batch = planes.transpose(2, 0, 1)[None]
-        outputs = self._session.run(None, {self._session.get_inputs()[0].name: batch})
+        input_name = self._session.get_inputs()[0].name
+        outputs = self._session.run(None, {input_name: batch})
         return [output[0] for output in outputs]
 
 
 def save_model(
     folder: Path, description: ModelDescription, network: bytes, categories: Sequence[Category]
 ) -> None:
-    """A detector needs no `categories`, only their names in its description."""
+    """Write a model. A detector needs no `categories`, only their names in its description."""
     for index, category in enumerate(categories):
-        save_category(category.without_materials(), folder / f"categories/{index}")
+        save_category(category.without_materials(), _category_folder(folder, index))
     write_file(folder / NETWORK, network)
     write_file(folder / MARKER, json_bytes(description))
+
+
+def _category_folder(folder: Path, index: int) -> Path:
+    return folder / "categories" / str(index)

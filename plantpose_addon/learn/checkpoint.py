@@ -1,72 +1,69 @@
 """A run's whole state in one safetensors file, which holds no code."""
 
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 import torch
 from google.protobuf.message import DecodeError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
-from torch import nn
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from ..core.errors import PlantPoseError
 from ..formats.files import reading, write_file
 from ..formats.models import CHECKPOINT, NETWORK
-from .export import weights_in
+from .export import onnx_weights
+
+# The file's keys: "network.NAME", "optimiser.INDEX.NAME", and "clock" for the steps and seconds.
+_NETWORK_PREFIX = "network."
+_OPTIMISER_PREFIX = "optimiser."
+_CLOCK = "clock"
 
 
 def save_checkpoint(
-    folder: Path, network: nn.Module, optimiser: Any, step: int, seconds: float
+    folder: Path, network: nn.Module, optimiser: Optimizer, *, step: int, seconds: float
 ) -> None:
-    tensors = {f"network.{name}": value for name, value in network.state_dict().items()}
+    """Write the state of a run that has trained for this many steps and seconds."""
+    tensors = {_NETWORK_PREFIX + name: value for name, value in network.state_dict().items()}
     for index, state in optimiser.state_dict()["state"].items():
-        tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
-    tensors["clock"] = torch.tensor([step, seconds], dtype=torch.float64)
-    write_file(
-        folder / CHECKPOINT, save({k: v.detach().cpu().contiguous() for k, v in tensors.items()})
-    )
+        for name, value in state.items():
+            tensors[f"{_OPTIMISER_PREFIX}{index}.{name}"] = value
+    tensors[_CLOCK] = torch.tensor([step, seconds], dtype=torch.float64)
+    on_cpu = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
+    write_file(folder / CHECKPOINT, save(on_cpu))
 
 
-def load_checkpoint(folder: Path, network: nn.Module, optimiser: Any) -> tuple[int, float]:
-    """Restore a run, and return its steps and seconds so far. Zeros if it has no checkpoint.
-
-    Parts that the network has gained since keep their first weights, and the optimiser starts anew.
-    """
-    if not (folder / CHECKPOINT).exists():
+def load_checkpoint(folder: Path, network: nn.Module, optimiser: Optimizer) -> tuple[int, float]:
+    """Restore a run, and return its steps and seconds so far, which are 0 without a checkpoint."""
+    path = folder / CHECKPOINT
+    if not path.exists():
         return 0, 0.0
-    with reading(folder / CHECKPOINT, SafetensorError, RuntimeError, KeyError):
-        tensors = load_file(folder / CHECKPOINT)
-        step, seconds = tensors.pop("clock").tolist()
-        weights, stored = network.state_dict(), _part(tensors, "network.")
-        network.load_state_dict(weights | stored)
-        if len(stored) < len(weights):
-            return int(step), seconds
-        state = dict[int, dict[str, Any]]()
-        parameters = [p for group in optimiser.param_groups for p in group["params"]]
-        for key, value in _part(tensors, "optimiser.").items():
-            index, name = key.split(".")
-            if value.dim():
-                # The fused optimiser pairs values by their place in memory, not by their index.
-                value = torch.empty_like(parameters[int(index)]).copy_(value)
-            state.setdefault(int(index), {})[name] = value
-        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+    with reading(path, SafetensorError, RuntimeError, KeyError):
+        tensors = load_file(path)
+        step, seconds = tensors[_CLOCK].tolist()
+        weights = _with_prefix(tensors, _NETWORK_PREFIX)
+        missing = [name for name in network.state_dict() if name not in weights]
+        if missing:
+            raise PlantPoseError(
+                f"The run cannot resume, because {path} lacks {len(missing)} of the network's "
+                f"weights, such as {missing[0]}. Start a new run from it in another folder.",
+                parameters=["start_from"],
+            )
+        network.load_state_dict(weights)
+        _restore_optimiser(optimiser, _with_prefix(tensors, _OPTIMISER_PREFIX))
     return int(step), seconds
 
 
 def load_weights(folder: Path, network: nn.Module) -> None:
-    """Take over those weights of another model that fit the network. Its whole backbone must."""
-    if (folder / CHECKPOINT).exists():
-        with reading(folder / CHECKPOINT, SafetensorError):
-            stored = _part(load_file(folder / CHECKPOINT), "network.")
-    else:
-        with reading(folder / NETWORK, DecodeError, ValueError, TypeError):
-            stored = weights_in((folder / NETWORK).read_bytes())
+    """Copy the weights of another model that fit the network. Its whole backbone must fit."""
+    stored = _stored_weights(folder)
     weights = network.state_dict()
     for name, value in weights.items():
-        other = stored.get(name)
-        if other is not None and other.shape == value.shape:
-            weights[name] = other
-        elif "backbone." in name and value.dim():
+        if name in stored and stored[name].shape == value.shape:
+            weights[name] = stored[name]
+        # The scalars are the batch norms' counters, which an exported network does not keep.
+        elif "backbone." in name and value.dim() > 0:
             raise PlantPoseError(
                 f"The model in {folder} has another backbone, or was made for prediction alone. "
                 "Give its backbone, or start from a folder with a checkpoint.",
@@ -75,5 +72,29 @@ def load_weights(folder: Path, network: nn.Module) -> None:
     network.load_state_dict(weights)
 
 
-def _part(tensors: dict[str, Any], prefix: str) -> dict[str, Any]:
-    return {key.removeprefix(prefix): v for key, v in tensors.items() if key.startswith(prefix)}
+def _stored_weights(folder: Path) -> dict[str, Tensor]:
+    """A model's weights, from its checkpoint or else from its exported network."""
+    if (folder / CHECKPOINT).exists():
+        with reading(folder / CHECKPOINT, SafetensorError):
+            return _with_prefix(load_file(folder / CHECKPOINT), _NETWORK_PREFIX)
+    with reading(folder / NETWORK, DecodeError, ValueError, TypeError):
+        return onnx_weights((folder / NETWORK).read_bytes())
+
+
+def _restore_optimiser(optimiser: Optimizer, tensors: dict[str, Tensor]) -> None:
+    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for key, value in tensors.items():
+        index, name = key.split(".")
+        if value.dim() > 0:
+            # The fused optimiser pairs values by their place in memory, not by their index.
+            value = torch.empty_like(parameters[int(index)]).copy_(value)
+        state[int(index)][name] = value
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(state)})
+
+
+def _with_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors whose keys start with `prefix`, by the rest of their keys."""
+    return {
+        key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)
+    }

@@ -16,8 +16,24 @@ _PACKAGE = __name__.rsplit(".", 2)[0]
 class Method:
     """One way to find fruit or their poses. Its `name` is stored in models, so it never changes.
 
-    `estimator` and `task` name its classes for predicting and for training, as "module:Class".
-    They are loaded on first use, because training needs torch and predicting must not.
+    Attributes:
+        name: What the command, Python and a model's file call it.
+        label: What the panels and messages call it.
+        description: Its tooltip.
+        estimator: Its class for predicting, as "module:Class". The classes are loaded on first
+            use, because training needs torch and predicting must not.
+        task: Its class for training, in the same form.
+        backbone: The default backbone.
+        side: The default width in pixels of a crop, or of a whole frame's longer side.
+        learning_rate: The default peak learning rate.
+        is_detector: It gives boxes, and no poses.
+        sees_whole_frames: Its network takes frames, and not crops.
+        needs_depth: Its network takes each pixel's point as well as its colour.
+        trains_on_sketches: Sketches have the labels that it needs.
+        has_own_loop: Its task is an `OwnLoopTask`, and not a `TrainingTask` for the shared loop.
+        resumes: A run can go on from its checkpoint, and start from another run's weights.
+        package: The package that its training imports, which is checked for first.
+        extra: The extra that installs that package, as in `pip install ".[train]"`.
     """
 
     name: str
@@ -34,13 +50,17 @@ class Method:
     sees_whole_frames: bool = False
     needs_depth: bool = False
     trains_on_sketches: bool = False
-    # The package's optional dependencies that training it needs, as in `pip install ".[train]"`.
+    has_own_loop: bool = False
+    resumes: bool = True
+    package: str = "timm"
     extra: str = "train"
 
     def estimator_class(self) -> Any:
+        """Import the class that predicts, which is a `PoseEstimator` or a `Detector`."""
         return _load(self.estimator)
 
     def task_class(self) -> Any:
+        """Import the class that trains, which is a `TrainingTask` or an `OwnLoopTask`."""
         return _load(self.task)
 
 
@@ -111,12 +131,15 @@ _TABLE = (
         label="YOLO",
         description="Ultralytics' YOLO11, the paper's detector",
         estimator="pipeline.estimators.detectors:YoloDetector",
-        task="learn.methods.yolo:train_yolo",
+        task="learn.methods.yolo:YoloTask",
         backbone="yolo11n",
         side=640,
         learning_rate=1e-3,
         is_detector=True,
         sees_whole_frames=True,
+        has_own_loop=True,
+        resumes=False,
+        package="ultralytics",
         extra="yolo",
     ),
 )
@@ -126,6 +149,7 @@ DEFAULT_METHOD = _TABLE[0].name
 
 
 def method_named(name: str) -> Method:
+    """The table's row for a name that came from a user or a file."""
     if name not in METHODS:
         raise PlantPoseError(f"The method must be one of {', '.join(METHODS)}, not {name!r}.")
     return METHODS[name]

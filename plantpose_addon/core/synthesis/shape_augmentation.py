@@ -1,7 +1,7 @@
-"""What real fruit have and a lattice lacks: their own ridges, stems and curl, and odd skins.
+"""Shape augmentation: the ridges, stems, curl and odd skins that real fruit have beyond a lattice.
 
 A network that only sees the base mesh's details reads a fruit's roll from them, and real fruit
-then mislead it.
+then mislead it. Skin coordinates run from 0 to 1, `along` the fruit to its stem and `around` it.
 """
 
 from dataclasses import dataclass
@@ -20,12 +20,40 @@ from ..texture.skin import SHAPE, STEM_START, paint_skin
 from .recipe import FruitRecipe
 
 _MAX_FACES = 12_000
+_DECIMATION_CELLS = 40
+# The least-squares fit of the offsets ignores singular values below this share of the largest.
+_FIT_RCOND = 3e-3
+
+# The mesh is cut into this many bands along its length, and each has a centre and a radius.
 _BANDS = 48
+# Only a mesh that was grown in rings has bands even enough to tell its own ridges from.
+_MIN_VERTICES_PER_RING = 10
+# In units of the band's radius.
+_MAX_BASE_RELIEF = 0.1
+
+# The higher this is, the more even are the gaps between ridges.
+_RIDGE_EVENNESS = 9.0
+# As a share of the way around. A wider face is as flat as one of this width.
+_MAX_FACE_WIDTH = 0.33
+# On most fruit, the skin's dark lines follow the ridges.
+_LINES_OFF_RIDGES_PROBABILITY = 0.3
+
+_STEM_ROOT_VERTICES = 60
+_STEM_BLEND_WIDTH = 0.05
+
+_RIPE_PROBABILITY = 0.5
+_SKIN_MARKS = ("bruises", "freckles", "late_ends", "tip")
+_OWN_STEM_COLOUR_PROBABILITY = 0.7
+_ONE_STEM_COLOUR_PROBABILITY = 0.4
+_STICKER_PROBABILITY = 0.15
 
 
 @dataclass(frozen=True, eq=False)
 class AugmentedShape:
-    """`offsets` (K, 3) come as near to `vertices` (N, 3) as the lattice can."""
+    """One fruit's `vertices` (N, 3) in metres, and their `skin_coordinates` (N, 2).
+
+    The lattice `offsets` (K, 3) come as near to the vertices as the lattice can.
+    """
 
     vertices: Array
     skin_coordinates: Array
@@ -33,116 +61,186 @@ class AugmentedShape:
 
 
 class ShapeAugmentation:
-    """`mesh` is the category's, thinned if it is fine. Individuals have its vertices."""
+    """Samples a category's shapes and skins.
+
+    The shapes have the vertices and faces of `mesh`, the base mesh, which is decimated if fine.
+    """
 
     def __init__(self, category: Category) -> None:
-        self.category, self.mesh = category, category.mesh
+        self.category = category
+        self.mesh = category.mesh
         if len(self.mesh.faces) > _MAX_FACES:
-            self.mesh = self.mesh.decimated(40)
+            self.mesh = self.mesh.decimated(_DECIMATION_CELLS)
         vertices = self.mesh.vertices
-        nearest = KDTree(category.mesh.vertices).query(vertices)[1]
+        _, nearest = KDTree(category.mesh.vertices).query(vertices)
         self._along, self._around = category.skin_coordinates[nearest].T
-        self._basis = category.space.lattice.basis(vertices)
-        self._refit = np.linalg.pinv(self._basis, rcond=3e-3)
-        self._order = np.roll(np.arange(3), -int(category.axis.argmax()))
-        self._is_long = is_elongated(category.mesh.extent)
-        self._ridges = max(skin.ridges for skin in category.traits.skins) * self._is_long
-
-        band = np.unique(np.rint(self._along * _BANDS), return_inverse=True)[1]
-
-        def by_band(values: Array) -> Array:
-            return (np.bincount(band, values) / np.bincount(band))[band]
-
         self._normals = self.mesh.vertex_normals()
-        spokes = vertices - np.column_stack([by_band(axis) for axis in vertices.T])
-        reach = np.sum(spokes * self._normals, axis=1)
-        self._radius = by_band(reach).clip(0)
-        # Only a mesh that was grown in rings has bands even enough to tell its ridges from.
-        depth = 0.1 * self._radius * (len(np.unique(self._along)) < len(vertices) / 10)
-        self._own_relief = (reach - self._radius).clip(-depth, depth)
-        x, y = vertices[:, self._order[:2]].T
-        self._curvature = 2 * np.polyfit(x, y, 2)[0] * self._is_long
+        self._radius, self._base_relief = self._radius_and_relief()
 
-    def individual(self, recipe: FruitRecipe, rng: np.random.Generator) -> AugmentedShape:
-        amount, rest = recipe.deformation, self.mesh.vertices
-        relief, around = self._relief(rng)
-        vertices = self._with_other_stem(rest + relief[:, None] * self._normals, rng)
+        self._basis = category.space.lattice.basis(vertices)
+        self._basis_inverse = np.linalg.pinv(self._basis, rcond=_FIT_RCOND)
+
+        # The order of the axes in which the fruit's long one is first.
+        self._axis_order = np.roll(np.arange(3), -int(category.axis.argmax()))
+        self._ridge_count = 0
+        self._curvature = 0.0
+        if is_elongated(category.mesh.extent):
+            self._ridge_count = max(skin.ridges for skin in category.traits.skins)
+            x, y = vertices[:, self._axis_order[:2]].T
+            parabola = np.polyfit(x, y, deg=2)
+            self._curvature = 2 * parabola[0]
+
+    def sample_shape(self, recipe: FruitRecipe, rng: np.random.Generator) -> AugmentedShape:
+        """A fruit with its own relief, stem, lattice deformation and curl."""
+        base = self.mesh.vertices
+        amount = recipe.deformation
+        relief, around = self._sample_relief(rng)
+        vertices = self._with_other_stem(base + relief[:, None] * self._normals, rng)
         vertices += self._basis @ self.category.variation.sample(rng, amount, correct=False)
-        vertices = self._curled(vertices, self._curvature * amount * rng.uniform(-0.1, 0.6))
+        added_curvature = self._curvature * amount * rng.uniform(-0.1, 0.6)
+        vertices = self._curled(vertices, added_curvature)
         if recipe.correct_pose:
-            vertices = transform(umeyama(vertices, rest), vertices)
-        along = self._along + 0.02 * np.sin(np.pi * self._along) * _wave(self._along, 4, rng)
+            vertices = transform(umeyama(vertices, base), vertices)
+
+        wobble = _smooth_noise(self._along, rng, half_waves=4)
+        along = self._along + 0.02 * np.sin(np.pi * self._along) * wobble
         # On some, the stem's colour runs down the neck.
-        along += np.sin(np.pi * self._along**3) * max(0, rng.uniform(-0.25, 0.1))
+        stem_colour_reach = max(0, rng.uniform(-0.25, 0.1))
+        along += np.sin(np.pi * self._along**3) * stem_colour_reach
         return AugmentedShape(
-            vertices, np.column_stack([along, around]), self._refit @ (vertices - rest)
+            vertices=vertices,
+            skin_coordinates=np.column_stack([along, around]),
+            offsets=self._basis_inverse @ (vertices - base),
         )
 
-    def skin(self, recipe: FruitRecipe, rng: np.random.Generator) -> Array:
-        """More often ripe than not, from spotless to battered, and now and then with a sticker."""
-        skin = self.category.traits.skins[rng.integers(len(self.category.traits.skins))]
-        low, high = recipe.ripeness
-        ripeness = np.clip(rng.normal(0.38, 0.12), low, high)
-        ripeness = ripeness if rng.random() < 0.5 else rng.uniform(low, high)
-        marks = ("bruises", "freckles", "late_ends", "tip")
-        changes = {name: getattr(skin, name) * rng.uniform(-0.2, 1.5) for name in marks}
-        stem = skin.stem[rng.integers(len(skin.stem))] if rng.random() < 0.7 else skin.ramp[1]
-        skin = structs.replace(
-            skin,
-            stem=(stem,) if rng.random() < 0.4 else skin.stem,
-            **{name: float(np.clip(value, 0, 1)) for name, value in changes.items()},
-        )
+    def sample_skin(self, recipe: FruitRecipe, rng: np.random.Generator) -> Array:
+        """A texture as sRGB bytes (H, W, 3).
+
+        It is more often ripe than not, from spotless to battered, and now and then has a sticker.
+        """
+        skins = self.category.traits.skins
+        skin = skins[rng.integers(len(skins))]
+        least_ripe, most_ripe = recipe.ripeness
+        ripeness = np.clip(rng.normal(0.38, 0.12), least_ripe, most_ripe)
+        if rng.random() >= _RIPE_PROBABILITY:
+            ripeness = rng.uniform(least_ripe, most_ripe)
+
+        marks = {}
+        for name in _SKIN_MARKS:
+            strength = getattr(skin, name) * rng.uniform(-0.2, 1.5)
+            marks[name] = float(np.clip(strength, 0, 1))
+        if rng.random() < _OWN_STEM_COLOUR_PROBABILITY:
+            stem_colour = skin.stem[rng.integers(len(skin.stem))]
+        else:
+            stem_colour = skin.ramp[1]
+        stem = (stem_colour,) if rng.random() < _ONE_STEM_COLOUR_PROBABILITY else skin.stem
+        skin = structs.replace(skin, stem=stem, **marks)
+
         canvas = Canvas(SHAPE, (0, 0, 0))
         canvas.planes[:] = paint_skin(skin, float(ripeness), rng).transpose(2, 0, 1)
-        canvas.shade(rng.normal(1, (0.04, 0.055, 0.3))[:, None, None].astype(np.float32))
-        if rng.random() < 0.15:
-            centre = rng.uniform(0.2, 0.8, 2) * SHAPE
-            rows, columns = np.indices(SHAPE) - centre[:, None, None]
-            distance = np.hypot(rows, columns * rng.uniform(0.7, 1)) / rng.uniform(12, 22)
-            for edge in (1, rng.uniform(0.3, 0.8)):
-                canvas.paint(random_colour(rng, 0.9), 1 - step(distance, edge, 0.1))
+        channel_gains = rng.normal(1, (0.04, 0.055, 0.3))
+        canvas.shade(channel_gains[:, None, None].astype(np.float32))
+        if rng.random() < _STICKER_PROBABILITY:
+            _paint_sticker(canvas, rng)
         return canvas.pixels()
 
-    def _relief(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Each vertex's move along its normal, and where round the skin it lies."""
-        ends = np.abs(2 * self._along / STEM_START - 1).clip(0, 1) ** 4
-        girth = 0.025 * _wave(self._along, 9, rng) + 0.15 * ends * _wave(self._along, 9, rng)
-        oval = 0.03 * rng.normal() * np.cos(4 * np.pi * (self._around - rng.random()))
-        around = (self._around + rng.random() + 0.015 * _wave(self._along, 4, rng)) % 1
-        if not self._ridges:
+    def _radius_and_relief(self) -> tuple[Array, Array]:
+        """For each vertex, its band's radius (N,) and its own height over that (N,), in metres."""
+        vertices = self.mesh.vertices
+        _, band = np.unique(np.rint(self._along * _BANDS), return_inverse=True)
+
+        def band_mean(values: Array) -> Array:
+            return (np.bincount(band, values) / np.bincount(band))[band]
+
+        band_centres = np.column_stack([band_mean(axis) for axis in vertices.T])
+        vertex_radius = np.sum((vertices - band_centres) * self._normals, axis=1)
+        radius = band_mean(vertex_radius).clip(0)
+        has_rings = len(np.unique(self._along)) < len(vertices) / _MIN_VERTICES_PER_RING
+        if not has_rings:
+            return radius, np.zeros_like(radius)
+        limit = _MAX_BASE_RELIEF * radius
+        return radius, (vertex_radius - radius).clip(-limit, limit)
+
+    def _sample_relief(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Each vertex's displacement (N,) along its normal, and its new `around` (N,)."""
+        near_ends = np.abs(2 * self._along / STEM_START - 1).clip(0, 1) ** 4
+        body_girth = 0.025 * _smooth_noise(self._along, rng, half_waves=9)
+        end_girth = 0.15 * near_ends * _smooth_noise(self._along, rng, half_waves=9)
+        girth = body_girth + end_girth
+
+        ovality = 0.03 * rng.normal()
+        oval = ovality * np.cos(4 * np.pi * (self._around - rng.random()))
+
+        spin = rng.random()
+        twist = 0.015 * _smooth_noise(self._along, rng, half_waves=4)
+        around = (self._around + spin + twist) % 1
+        if self._ridge_count == 0:
             return self._radius * (girth / 3 + oval / 2), around
-        gaps = rng.dirichlet(np.full(self._ridges, 9.0))
-        corners = np.append(0, gaps.cumsum())
-        side = np.searchsorted(corners, around, "right").clip(1, self._ridges) - 1
-        half = np.pi * gaps[side].clip(max=0.33)
-        between = 2 * (around - corners[side]) / gaps[side] - 1
-        polygon = np.cos(half) / np.cos(between * half)
-        ribbing = rng.uniform(0, 0.8) * (polygon - polygon.mean())
-        # On most, the skin's dark lines follow the ridges.
-        on_skin = np.interp(around, corners, np.linspace(0, 1, len(corners)))
-        on_skin += rng.random() * (rng.random() < 0.3)
-        return self._radius * (girth + oval + ribbing) - self._own_relief, on_skin
+        ridges, around = self._sample_ridges(around, rng)
+        return self._radius * (girth + oval + ridges) - self._base_relief, around
+
+    def _sample_ridges(self, around: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """A polygonal section's relief (N,) in radii, and an `around` (N,) that follows it."""
+        face_widths = rng.dirichlet(np.full(self._ridge_count, _RIDGE_EVENNESS))
+        corners = np.append(0, face_widths.cumsum())
+        face = np.searchsorted(corners, around, side="right").clip(1, self._ridge_count) - 1
+        half_angle = np.pi * face_widths[face].clip(max=_MAX_FACE_WIDTH)
+        # This runs from -1 at one corner of a face to 1 at the next.
+        across_face = 2 * (around - corners[face]) / face_widths[face] - 1
+        polygon_radius = np.cos(half_angle) / np.cos(across_face * half_angle)
+        sharpness = rng.uniform(0, 0.8)
+        relief = sharpness * (polygon_radius - polygon_radius.mean())
+
+        skin_around = np.interp(around, corners, np.linspace(0, 1, len(corners)))
+        shift = rng.random()
+        if rng.random() < _LINES_OFF_RIDGES_PROBABILITY:
+            skin_around += shift
+        return relief, skin_around
 
     def _with_other_stem(self, vertices: Array, rng: np.random.Generator) -> Array:
-        """Cut shorter or left longer, and turned a little."""
-        root = vertices[np.argsort(np.abs(self._along - STEM_START))[:60]].mean(axis=0)
-        outwards = vertices[self._along.argmax()] - root
-        outwards /= np.linalg.norm(outwards).clip(1e-9)
-        longer = np.expm1(rng.uniform(-1.0, 0.75)) * np.outer(outwards, outwards)
-        change = rotation_about(rng.normal(0, 0.15, 3)) @ (np.eye(3) + longer) - np.eye(3)
-        share = step(self._along, STEM_START, 0.05)[:, None]
-        return vertices + share * (vertices - root) @ change.T
+        """The vertices with the stem cut shorter or left longer, and rotated a little."""
+        nearest_to_root = np.argsort(np.abs(self._along - STEM_START))[:_STEM_ROOT_VERTICES]
+        root = vertices[nearest_to_root].mean(axis=0)
+        stem_axis = vertices[self._along.argmax()] - root
+        stem_axis /= np.linalg.norm(stem_axis).clip(1e-9)
+
+        lengthening = np.expm1(rng.uniform(-1.0, 0.75))
+        stretch = np.eye(3) + lengthening * np.outer(stem_axis, stem_axis)
+        tilt = rotation_about(rng.normal(0, 0.15, size=3))
+        displacement = tilt @ stretch - np.eye(3)
+        stem_weight = step(self._along, STEM_START, _STEM_BLEND_WIDTH)[:, None]
+        return vertices + stem_weight * (vertices - root) @ displacement.T
 
     def _curled(self, vertices: Array, curvature: float) -> Array:
-        """Bent round a circle, which keeps lengths where the lattice's linear bend stretches."""
-        x, y, z = (vertices - vertices.mean(axis=0))[:, self._order].T
-        turn = curvature * x
-        sag = x * turn / 2 * np.sinc(turn / (2 * np.pi)) ** 2
-        bent = [x * np.sinc(turn / np.pi) - y * np.sin(turn), sag + y * np.cos(turn), z]
-        return np.column_stack(bent)[:, np.argsort(self._order)] + vertices.mean(axis=0)
+        """The vertices bent around a circle of this curvature, in 1/m.
+
+        That keeps lengths, where the lattice's linear bend would stretch them.
+        """
+        centre = vertices.mean(axis=0)
+        x, y, z = (vertices - centre)[:, self._axis_order].T
+        angle = curvature * x
+        # Written with sinc, the arc holds at a curvature of zero too.
+        arc_x = x * np.sinc(angle / np.pi)
+        arc_y = x * angle / 2 * np.sinc(angle / (2 * np.pi)) ** 2
+        bent = np.column_stack([arc_x - y * np.sin(angle), arc_y + y * np.cos(angle), z])
+        return bent[:, np.argsort(self._axis_order)] + centre
 
 
-def _wave(along: Array, count: int, rng: np.random.Generator) -> Array:
-    """A smooth function of about unit spread, with up to `count` half waves from 0 to 1."""
-    phases = np.outer(along, np.pi * np.arange(1, count + 1)) + rng.uniform(0, 2 * np.pi, count)
-    return np.sin(phases) @ rng.normal(0, np.sqrt(2 / count), count)
+def _paint_sticker(canvas: Canvas, rng: np.random.Generator) -> None:
+    """Paint an oval of one colour, with a smaller one of another inside it."""
+    centre = rng.uniform(0.2, 0.8, size=2) * SHAPE
+    rows, columns = np.indices(SHAPE) - centre[:, None, None]
+    aspect = rng.uniform(0.7, 1)
+    radius_px = rng.uniform(12, 22)
+    distance = np.hypot(rows, columns * aspect) / radius_px
+    inner_edge = rng.uniform(0.3, 0.8)
+    for edge in (1, inner_edge):
+        canvas.paint(random_colour(rng, 0.9), 1 - step(distance, edge, 0.1))
+
+
+def _smooth_noise(along: Array, rng: np.random.Generator, *, half_waves: int) -> Array:
+    """A random function with a sigma of about 1, and up to this many half waves from 0 to 1."""
+    frequencies = np.pi * np.arange(1, half_waves + 1)
+    phases = rng.uniform(0, 2 * np.pi, size=half_waves)
+    amplitudes = rng.normal(0, np.sqrt(2 / half_waves), size=half_waves)
+    return np.sin(np.outer(along, frequencies) + phases) @ amplitudes

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Generic, TypeVar
 
 import torch
 from torch.utils.data import DataLoader
@@ -10,27 +10,36 @@ from torch.utils.data import DataLoader
 from ...core.threads import one_thread
 
 _MAX_WORKERS = 16
-_ITEMS_A_TASK = 32
+_CHUNK_SIZE = 32
+# This is about a second's work, and less is not worth starting a worker for.
+_MIN_ITEMS_PER_WORKER = 64
+
+_Result = TypeVar("_Result")
 
 
-class _Calls:
-    def __init__(self, function: Callable[[int], Any]) -> None:
+def in_parallel(function: Callable[[int], _Result], count: int) -> Iterator[_Result]:
+    """Yield `function(0)`, `function(1)` and so on, from workers if the machine has CUDA."""
+    workers = 0
+    if torch.cuda.is_available():
+        cores = os.cpu_count() or 1
+        workers = min(cores, _MAX_WORKERS, count // _MIN_ITEMS_PER_WORKER)
+    chunks = DataLoader(
+        _FunctionDataset(function),
+        batch_size=_CHUNK_SIZE,
+        sampler=range(count),
+        num_workers=workers,
+        collate_fn=list,
+    )
+    for chunk in chunks:
+        yield from chunk
+
+
+class _FunctionDataset(Generic[_Result]):
+    """A function of an index, in the form that torch's `DataLoader` takes."""
+
+    def __init__(self, function: Callable[[int], _Result]) -> None:
         self.function = function
 
     @one_thread
-    def __getitems__(self, indices: list[int]) -> list[Any]:
+    def __getitems__(self, indices: list[int]) -> list[_Result]:
         return [self.function(index) for index in indices]
-
-
-def in_parallel(function: Callable[[int], Any], count: int) -> Iterator[Any]:
-    """`function(0)`, `function(1)` and so on. A worker is only started for a second's work."""
-    cores = min(os.cpu_count() or 1, _MAX_WORKERS) if torch.cuda.is_available() else 0
-    tasks = DataLoader(
-        _Calls(function),
-        _ITEMS_A_TASK,
-        sampler=range(count),
-        num_workers=min(cores, count // 64),
-        collate_fn=list,
-    )
-    for results in tasks:
-        yield from results

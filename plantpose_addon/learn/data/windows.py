@@ -1,4 +1,4 @@
-"""Square windows on whole pictures, for the methods that look at a frame and not at a crop."""
+"""The data of the methods that look at a whole frame: square windows on it, at many zooms."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,113 +11,193 @@ from torch.utils.data import default_collate
 from ...core.arrays import Array
 from ...core.geometry.crop import GREY
 from ...formats.dataset import Instance, Sample
-from ..methods.task import Batch
 from .augment import photometric, replace_background
-from .training_set import TrainingSet
+from .source import Batch, OnProgress
+from .training_set import NO_CATEGORY, TrainingSet
+
+_MIN_SIDE_PX = 64
+# A backbone's coarsest stride.
+_SIDE_MULTIPLE_PX = 32
+# A frame holds several windows, so it is used this many times for each use of a crop.
+_USES_PER_FRAME = 8
+
+_MAX_LOG_ZOOM = 0.55
+# In units of the room that the window has. Above a half, it may run over the image's edge.
+_MAX_SHIFT = 0.55
+# In units of the window's width.
+_MAX_SHIFT_FROM_FRUIT = 0.3
+_ANY_ROLL_PROBABILITY = 0.3
+_UPRIGHT_ROLL_SIGMA_RAD = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class WindowFruit:
+    """A fruit of one of the model's categories, and its visible mask (S, S) in a window."""
+
+    category_index: int
+    instance: Instance
+    mask: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """`fruit` has each fruit of the model that shows: its category's index, itself and its mask.
+    """A square part of a sample's image, `side` pixels wide, and the fruit that show in it.
 
-    `affine` (2, 3) maps the window into the picture, both with pixel centres on halves.
+    `affine` (2, 3) maps the window into the image. Both have their pixel centres on halves.
     """
 
     sample: Sample
     side: int
     affine: Array
-    fruit: list[tuple[int, Instance, Array]]
+    fruit: list[WindowFruit]
 
     def project(self, points: Array) -> Array:
-        """Where points (N, 3) of the camera's frame lie in the window."""
+        """The window's pixels (N, 2) of points (N, 3) in the camera's frame."""
         pixels = self.sample.camera.project(points) + 0.5
-        return np.linalg.solve(self.affine[:, :2], (pixels - self.affine[:, 2]).T).T
+        linear = self.affine[:, :2]
+        shift = self.affine[:, 2]
+        return np.linalg.solve(linear, (pixels - shift).T).T
 
 
-@dataclass(frozen=True)
-class Framing:
-    """A window's share of a frame's width, the range of its share of a crop's, and how often it
-    is aimed at a fruit.
+@dataclass(frozen=True, kw_only=True)
+class WindowSettings:
+    """How a method's windows are placed.
+
+    A window's width is about `frame_share` of a frame's longer side, or within `crop_share_range`
+    of a crop's width. In a frame, it is centred near a fruit with `aim_probability`. With `mirror`,
+    half of the windows are flipped.
     """
 
-    frame: float
-    crop: tuple[float, float]
-    aimed: float
+    frame_share: float
+    crop_share_range: tuple[float, float]
+    aim_probability: float
     mirror: bool
 
 
 class Windows:
-    """Parts of frames, to train fast, at many zooms. `label` makes their targets."""
+    """Windows on the samples, which train faster than whole frames.
+
+    `frame_side` is the length in pixels of a frame's longer side in prediction, and `label` makes
+    a window's targets.
+    """
 
     def __init__(
         self,
-        corpus: TrainingSet,
-        side: int,
+        training_set: TrainingSet,
+        frame_side: int,
+        *,
         label: Callable[[Window], dict[str, Array]],
-        framing: Framing,
+        settings: WindowSettings,
     ) -> None:
-        self.corpus, self.frame_side, self._label, self._framing = corpus, side, label, framing
-        self._handedness = [-1, 1] if framing.mirror else [1]
-        self.side = max(64, round(side * framing.frame) // 32 * 32)
-        # Frames are worth several crops each, because they hold several windows.
-        repeats = np.where(corpus.from_crops, 1, 8)
-        self.items = np.repeat(np.arange(len(repeats)), repeats)
-        self.held_out = np.array([corpus.samples[item].held_out for item in self.items])
+        self.training_set = training_set
+        self.frame_side = frame_side
+        self._label = label
+        self._settings = settings
+        cells = round(frame_side * settings.frame_share) // _SIDE_MULTIPLE_PX
+        self.side = max(_MIN_SIDE_PX, cells * _SIDE_MULTIPLE_PX)
 
-    def prepare(self, path: Path, tick: Callable[[int, int], None]) -> None:
-        """Windows are cut from the dataset's own files as they are needed."""
+        uses = np.where(training_set.is_crop, 1, _USES_PER_FRAME)
+        self._sample_indices = np.repeat(np.arange(len(uses)), uses)
+        samples = training_set.samples
+        self.held_out = np.array([samples[index].held_out for index in self._sample_indices])
+
+    def prepare(self, cache: Path, on_progress: OnProgress | None = None) -> None:
+        """Nothing is cached. Windows are cut from the datasets' own files as they are needed."""
 
     def load(self, indices: Array, rng: np.random.Generator | None) -> Batch:
-        rng = rng or np.random.default_rng(indices)
-        rows = [self._window(int(item), rng) for item in self.items[indices]]
-        return default_collate(rows) if rows else {}
+        """Cut a random window for each item. Without a generator, the indices are the seed.
 
-    def view(self, batch: Batch, augment: bool) -> Batch:
+        The batch has `image` (B, S, S, 3) as sRGB bytes, `foreground` (B, 1, S, S), which marks
+        all fruit, and the method's labels.
+        """
+        if len(indices) == 0:
+            return {}
+        if rng is None:
+            rng = np.random.default_rng(indices)
+        windows = [self._cut(int(index), rng) for index in self._sample_indices[indices]]
+        return default_collate(windows)
+
+    def transform(self, batch: Batch, *, augment: bool) -> Batch:
+        """Turn the batch's `image` into sRGB (B, 3, S, S) from 0 to 1."""
         image = batch["image"].permute(0, 3, 1, 2).contiguous().float() / 255
         if augment:
             foreground = batch["foreground"].float()
-            image = photometric(
-                replace_background(image, foreground, foreground.flatten(1).any(dim=1))
-            )
+            has_fruit = foreground.flatten(1).any(dim=1)
+            image = photometric(replace_background(image, foreground, has_fruit))
         return batch | {"image": image}
 
-    def _place(self, item: int, fruit: list[Instance], rng: np.random.Generator) -> Array:
-        camera, side = self.corpus.samples[item].camera, self.side
-        size = np.array([camera.width, camera.height])
-        if self.corpus.from_crops[item]:
-            span = size[0] * rng.uniform(*self._framing.crop)
-        else:
-            span = side * size.max() / self.frame_side * np.exp(rng.uniform(-0.55, 0.55))
-        centre = size / 2 + np.abs(size - span) * rng.uniform(-0.55, 0.55, 2)
-        if fruit and not self.corpus.from_crops[item] and rng.random() < self._framing.aimed:
-            x, y, width, height = fruit[rng.integers(len(fruit))].info.bbox_visib
-            centre = np.array([x + width / 2, y + height / 2]) + span * rng.uniform(-0.3, 0.3, 2)
-        turn = rng.uniform(-np.pi, np.pi) if rng.random() < 0.3 else rng.normal(0, 0.1)
-        linear = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
-        linear = linear * [rng.choice(self._handedness), 1] * span / side
-        return np.column_stack([linear, centre - linear @ [side / 2, side / 2]])
+    def _cut(self, sample_index: int, rng: np.random.Generator) -> dict[str, Array]:
+        sample = self.training_set.samples[sample_index]
+        visible = [instance for instance in sample.instances if instance.info.px_count_visib > 0]
+        centre, width = self._place(sample_index, visible, rng)
+        affine = self._random_affine(centre, width, rng)
 
-    def _window(self, item: int, rng: np.random.Generator) -> dict[str, Array]:
-        sample, side = self.corpus.samples[item], self.side
-        shown = [instance for instance in sample.instances if instance.info.px_count_visib]
-        affine = self._place(item, shown, rng)
-
-        def cut(image: Image.Image, how: Image.Resampling, fill: int | tuple[int, ...]) -> Array:
-            data = affine.ravel().tolist()
-            return np.asarray(
-                image.transform((side, side), Image.Transform.AFFINE, data, how, fillcolor=fill)
-            )
+        foreground = np.zeros((1, self.side, self.side), bool)
+        fruit = []
+        for instance in visible:
+            mask_image = Image.fromarray(sample.mask(instance).view(np.uint8))
+            mask = self._warp(mask_image, affine, Image.Resampling.NEAREST, fill=0) > 0
+            foreground |= mask
+            category_index = self.training_set.index_of(instance.category)
+            if category_index != NO_CATEGORY and mask.any():
+                fruit.append(WindowFruit(category_index, instance, mask))
 
         photo = Image.fromarray(sample.photo())
-        if (factor := int(np.linalg.norm(affine[:, 0]))) > 1:
-            photo = photo.reduce(factor).resize(photo.size)
-        foreground, fruit = np.zeros((1, side, side), bool), []
-        for instance in shown:
-            whole = Image.fromarray(sample.mask(instance).view(np.uint8))
-            mask = cut(whole, Image.Resampling.NEAREST, 0) > 0
-            foreground |= mask
-            if (category := self.corpus.index_of(instance.category)) >= 0 and mask.any():
-                fruit.append((category, instance, mask))
-        image = cut(photo, Image.Resampling.BILINEAR, GREY)
-        labels = self._label(Window(sample, side, affine, fruit))
+        reduction = int(np.linalg.norm(affine[:, 0]))
+        if reduction > 1:
+            # Pillow's affine warp does not filter, so the photo is blurred against aliasing.
+            photo = photo.reduce(reduction).resize(photo.size)
+        image = self._warp(photo, affine, Image.Resampling.BILINEAR, fill=GREY)
+        labels = self._label(Window(sample=sample, side=self.side, affine=affine, fruit=fruit))
         return {"image": image.copy(), "foreground": foreground} | labels
+
+    def _place(
+        self, sample_index: int, visible: list[Instance], rng: np.random.Generator
+    ) -> tuple[Array, float]:
+        """A window's centre (2,) and width, in the pixels of the sample's image."""
+        camera = self.training_set.samples[sample_index].camera
+        is_crop = self.training_set.is_crop[sample_index]
+        image_size = np.array([camera.width, camera.height])
+        if is_crop:
+            width = image_size[0] * rng.uniform(*self._settings.crop_share_range)
+        else:
+            zoom = np.exp(rng.uniform(-_MAX_LOG_ZOOM, _MAX_LOG_ZOOM))
+            width = self.side * image_size.max() / self.frame_side * zoom
+
+        room = np.abs(image_size - width)
+        centre = image_size / 2 + room * rng.uniform(-_MAX_SHIFT, _MAX_SHIFT, size=2)
+        if visible and not is_crop and rng.random() < self._settings.aim_probability:
+            x, y, box_width, box_height = visible[rng.integers(len(visible))].info.bbox_visib
+            box_centre = np.array([x + box_width / 2, y + box_height / 2])
+            shift = rng.uniform(-_MAX_SHIFT_FROM_FRUIT, _MAX_SHIFT_FROM_FRUIT, size=2)
+            centre = box_centre + width * shift
+        return centre, width
+
+    def _random_affine(self, centre: Array, width: float, rng: np.random.Generator) -> Array:
+        """The map (2, 3) into the image of a window that is rolled, and perhaps mirrored."""
+        if rng.random() < _ANY_ROLL_PROBABILITY:
+            roll = rng.uniform(-np.pi, np.pi)
+        else:
+            roll = rng.normal(0, _UPRIGHT_ROLL_SIGMA_RAD)
+        x_sign = rng.choice([-1, 1] if self._settings.mirror else [1])
+        rotation = np.array([[np.cos(roll), -np.sin(roll)], [np.sin(roll), np.cos(roll)]])
+        linear = rotation * [x_sign, 1] * width / self.side
+        shift = centre - linear @ [self.side / 2, self.side / 2]
+        return np.column_stack([linear, shift])
+
+    def _warp(
+        self,
+        image: Image.Image,
+        affine: Array,
+        resampling: Image.Resampling,
+        *,
+        fill: int | tuple[int, ...],
+    ) -> Array:
+        window = image.transform(
+            size=(self.side, self.side),
+            method=Image.Transform.AFFINE,
+            data=affine.ravel().tolist(),
+            resample=resampling,
+            fillcolor=fill,
+        )
+        return np.asarray(window)

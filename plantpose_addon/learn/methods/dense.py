@@ -1,4 +1,4 @@
-"""The dense method: masks and base-mesh coordinates for each pixel, and the fruit's rotation."""
+"""The dense method: masks and base-mesh coordinates (NOCS) for each pixel, and a rotation head."""
 
 import math
 
@@ -9,147 +9,221 @@ from torch.nn import functional
 from ...core.arrays import Array
 from ...core.estimation.dense_prediction import FAR_OFF, DensePrediction
 from ...core.estimation.solver import Solver
-from ..batched import rotation_from_6d, unit
 from ..data.crops import Crops
-from ..data.training_set import TrainingSet
-from .networks import Pyramid, block
-from .task import Batch
+from ..data.source import Batch
+from ..data.training_set import NO_CATEGORY, TrainingSet
+from ..geometry import rotation_from_6d, unit
+from .masks import AMODAL, FINEST_STRIDE, MASKS_PER_CATEGORY, PYRAMID_WIDTHS, mask_head, mask_loss
+from .networks import FeaturePyramid, conv_block
 
-WIDTHS = (128, 96, 64, 32)
-STRIDE = 4
-_CONTEXT, _CONTEXT_BLOCKS = 192, 4
-_COORDINATES, _MASKS, _ROTATION, _SPREAD = 5.0, 4.0, 4.0, 0.08
+_WIDTH_32, _WIDTH_16, _WIDTH_8, _WIDTH_4 = PYRAMID_WIDTHS
+_CONTEXT_STRIDE = 16
+_CONTEXT_WIDTH = 192
+_CONTEXT_BLOCKS = 4
+_ROTATION_HEAD_WIDTH = 384
+# A pixel shuffle that doubles a map's size takes this many channels for each that it gives.
+_SUBPIXELS = 4
 
+# For each category, a pixel has three coordinates and the logarithms of their three sigmas.
+_PIXEL_OUTPUTS = 6
+# For each category, the rotation head gives two axes, their log sigmas and a confidence logit.
+_ROTATION_OUTPUTS = 9
+_AXES = slice(0, 6)
+_AXIS_LOG_SIGMAS = slice(6, 8)
+_CONFIDENCE_LOGIT = 8
 
-def mask_head(categories: int) -> nn.Module:
-    """From the pyramid's finest map to logits of each category's visible and whole mask."""
-    last = nn.Conv2d(WIDTHS[3], categories * 2 * STRIDE**2, 1)
-    nn.init.constant_(last.bias, -2.0)
-    return nn.Sequential(block(WIDTHS[3], WIDTHS[3]), last, nn.PixelShuffle(STRIDE))
+_INITIAL_WEIGHT_SCALE = 0.1
+_INITIAL_LOG_SIGMA = -1.5
+# It is added to the fruit's area in cells, which is zero in an empty crop.
+_AREA_EPSILON = 0.1
 
-
-def mask_loss(masks: Tensor, batch: Batch) -> Tensor:
-    own = batch["category"][:, None] == torch.arange(masks.shape[1], device=masks.device)
-    truth = batch["masks"][:, None] * own[:, :, None, None, None]
-    return functional.binary_cross_entropy_with_logits(masks, truth) * masks.shape[1]
+_COORDINATE_WEIGHT = 5.0
+_MASK_WEIGHT = 4.0
+_ROTATION_WEIGHT = 4.0
+_UNCERTAINTY_WEIGHT = 0.08
+_CONFIDENCE_WEIGHT = 2
+# The losses are sqrt(error + epsilon) - sqrt(epsilon). The root keeps crops that cannot be read
+# from drowning those that can be read exactly.
+_COORDINATE_EPSILON = 0.01
+_AXIS_EPSILON = 0.04
+# It has no gradient, and only lifts the logged likelihood terms above zero.
+_LIKELIHOOD_OFFSET = 4
 
 
 class _Context(nn.Module):
-    """A wide, coarse map in which each cell sees the whole crop. Tilt shows only in the whole."""
+    """A wide map at stride 16 in which each cell sees the whole crop, as judging tilt needs."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.entry = block(WIDTHS[0] + WIDTHS[1], _CONTEXT, 1)
-        self.blocks = nn.ModuleList(
-            nn.Sequential(block(_CONTEXT, _CONTEXT), block(_CONTEXT, _CONTEXT)[:2])
-            for _ in range(_CONTEXT_BLOCKS)
-        )
-        for residual in self.blocks:
-            nn.init.constant_(residual[1][1].weight, 0.1)
+        self.entry = conv_block(_WIDTH_32 + _WIDTH_16, _CONTEXT_WIDTH, kernel=1)
+        self.blocks = nn.ModuleList(self._residual_branch() for _ in range(_CONTEXT_BLOCKS))
 
-    def forward(self, top: Tensor, second: Tensor) -> Tensor:
-        features = self.entry(torch.cat([functional.interpolate(top, scale_factor=2.0), second], 1))
+    @staticmethod
+    def _residual_branch() -> nn.Module:
+        first = conv_block(_CONTEXT_WIDTH, _CONTEXT_WIDTH)
+        second = conv_block(_CONTEXT_WIDTH, _CONTEXT_WIDTH, relu=False)
+        last_norm = second[-1]
+        nn.init.constant_(last_norm.weight, _INITIAL_WEIGHT_SCALE)
+        return nn.Sequential(first, second)
+
+    def forward(self, stride_32: Tensor, stride_16: Tensor) -> Tensor:
+        upsampled = functional.interpolate(stride_32, scale_factor=2.0)
+        features = self.entry(torch.cat([upsampled, stride_16], dim=1))
         for residual in self.blocks:
             features = functional.relu(features + residual(features))
         return features
 
 
 class DenseNetwork(nn.Module):
-    """For each of C categories: mask logits (C, 2, S, S), for the visible and the whole fruit, and
-    at a quarter of that size the coordinates (C, 3, …), from -1 to 1 over the base mesh's box, and
-    the logarithm of their expected error, and the rotation (C, 9) that `Turn` reads.
+    """For crops (B, 3, S, S) and C categories, it gives four outputs:
+
+    - The logits (B, C, 2, S, S) of the visible and the amodal mask.
+    - The coordinates (B, C, 3, S/4, S/4), from -1 to 1 over the base mesh's box.
+    - The logarithms of their expected errors, in the same shape.
+    - The rotation head's values (B, C, 9), which `RotationPrediction` reads.
     """
 
-    def __init__(self, backbone: str, pretrained: bool, categories: int) -> None:
+    def __init__(self, backbone: str, *, pretrained: bool, category_count: int) -> None:
         super().__init__()
-        self.categories = categories
-        self.pyramid = Pyramid(backbone, pretrained, WIDTHS)
+        self.category_count = category_count
+        self.pyramid = FeaturePyramid(backbone, pretrained=pretrained, widths=PYRAMID_WIDTHS)
+        pixel_outputs = category_count * _PIXEL_OUTPUTS
         # Coordinates vary slowly and need context, so the wider, coarser map gives most of them.
         self.coarse = nn.Sequential(
-            block(WIDTHS[2], WIDTHS[2]),
-            nn.Conv2d(WIDTHS[2], categories * 24, 1),
+            conv_block(_WIDTH_8, _WIDTH_8),
+            nn.Conv2d(_WIDTH_8, pixel_outputs * _SUBPIXELS, kernel_size=1),
             nn.PixelShuffle(2),
         )
-        self.fine = nn.Conv2d(WIDTHS[3], categories * 6, 1)
-        self.masks = mask_head(categories)
+        self.fine = nn.Conv2d(_WIDTH_4, pixel_outputs, kernel_size=1)
+        self.masks = mask_head(category_count)
         self.context = _Context()
-        self.informed = nn.Sequential(nn.Conv2d(_CONTEXT, 4 * WIDTHS[2], 1), nn.PixelShuffle(2))
-        self.rotation = nn.Sequential(
-            nn.Linear(2 * _CONTEXT, 384), nn.ReLU(), nn.Linear(384, categories * 9)
+        # This brings the context to stride 8, where it is added to the pyramid's map.
+        self.informed = nn.Sequential(
+            nn.Conv2d(_CONTEXT_WIDTH, _WIDTH_8 * _SUBPIXELS, kernel_size=1), nn.PixelShuffle(2)
         )
-        for layer in (self.coarse[1], self.fine):
-            layer.weight.data *= 0.1
-        # From zero, so that weights without these parts give the same maps, and no rotation.
-        for parameter in (*self.informed.parameters(), *self.rotation[2].parameters()):
+        self.rotation = nn.Sequential(
+            nn.Linear(2 * _CONTEXT_WIDTH, _ROTATION_HEAD_WIDTH),
+            nn.ReLU(),
+            nn.Linear(_ROTATION_HEAD_WIDTH, category_count * _ROTATION_OUTPUTS),
+        )
+        for output_layer in (self.coarse[1], self.fine):
+            output_layer.weight.data *= _INITIAL_WEIGHT_SCALE
+        # These start from zero, so that a run that starts from a model without them, such as the
+        # shipped apple and lime, begins with that model's maps and with no rotation.
+        for parameter in (*self.informed.parameters(), *self.rotation[-1].parameters()):
             nn.init.zeros_(parameter)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        top, second, coarse, fine = self.pyramid(images)
-        context = self.context(top, second)
-        coarse = coarse + self.informed(context)
-        dense = (self.coarse(coarse) + self.fine(fine)).float().unflatten(1, (self.categories, 6))
-        masks = self.masks(fine).float().unflatten(1, (self.categories, 2))
-        cover = functional.avg_pool2d(masks[:, :, 1].detach().amax(1, keepdim=True).sigmoid(), 16)
-        on_fruit = (context * cover).sum(dim=(2, 3)) / (cover.sum(dim=(2, 3)) + 0.1)
-        pooled = torch.cat([on_fruit, context.mean(dim=(2, 3))], dim=1)
+        stride_32, stride_16, stride_8, stride_4 = self.pyramid(images)
+        context = self.context(stride_32, stride_16)
+        stride_8 = stride_8 + self.informed(context)
+        maps = self._by_category(self.coarse(stride_8) + self.fine(stride_4), _PIXEL_OUTPUTS)
+        masks = self._by_category(self.masks(stride_4), MASKS_PER_CATEGORY)
+        pooled = _pool_context(context, masks)
         with torch.autocast(images.device.type, enabled=False):
-            rotation = self.rotation(pooled.float()).unflatten(1, (self.categories, 9))
-        return [masks, dense[:, :, :3], dense[:, :, 3:] - 1.5, rotation]
+            rotation = self._by_category(self.rotation(pooled.float()), _ROTATION_OUTPUTS)
+        coordinates = maps[:, :, :3]
+        log_sigma = maps[:, :, 3:] + _INITIAL_LOG_SIGMA
+        return [masks, coordinates, log_sigma, rotation]
+
+    def _by_category(self, output: Tensor, channels: int) -> Tensor:
+        return output.float().unflatten(1, (self.category_count, channels))
+
+
+def _pool_context(context: Tensor, mask_logits: Tensor) -> Tensor:
+    """The context's mean over the amodal mask, and then its mean over the whole crop."""
+    amodal = mask_logits[:, :, AMODAL].detach().amax(dim=1, keepdim=True).sigmoid()
+    coverage = functional.avg_pool2d(amodal, _CONTEXT_STRIDE)
+    fruit_mean = (context * coverage).sum(dim=(2, 3)) / (coverage.sum(dim=(2, 3)) + _AREA_EPSILON)
+    return torch.cat([fruit_mean, context.mean(dim=(2, 3))], dim=1)
 
 
 class DenseTask:
-    graphable = True
+    """Trains a `DenseNetwork` on crops, some of which show no fruit."""
 
-    def __init__(self, corpus: TrainingSet, backbone: str, pretrained: bool, side: int) -> None:
-        self.source = Crops(corpus, side, negatives=True)
-        self.network = DenseNetwork(backbone, pretrained, len(corpus.categories))
-        self._solvers = [Solver(category) for category in corpus.categories]
+    supports_cuda_graph = True
+
+    def __init__(
+        self, training_set: TrainingSet, *, backbone: str, pretrained: bool, side: int
+    ) -> None:
+        categories = training_set.categories
+        self.source = Crops(training_set, side, negatives=True)
+        self.network = DenseNetwork(backbone, pretrained=pretrained, category_count=len(categories))
+        self._solvers = [Solver(category) for category in categories]
 
     def losses(self, outputs: list[Tensor], batch: Batch) -> dict[str, Tensor]:
-        masks, coordinates, log_spread, rotation = outputs
+        """All terms but the masks' look only at the outputs for each crop's own category."""
+        masks, coordinates, log_sigma, rotation = outputs
         category = batch["category"]
-        cover = functional.avg_pool2d(batch["masks"], STRIDE)
-        truth = functional.avg_pool2d(batch["coordinates"], STRIDE) / cover[:, 1:].clamp(min=1e-3)
-        # Hidden parts count half, and each fruit counts the same, whatever its area.
-        weight = cover.mean(dim=1, keepdim=True)
-        weight = weight / weight.sum(dim=(2, 3), keepdim=True).clamp(min=1) / (3 * len(weight))
         rows = torch.arange(len(category), device=masks.device)
-        said = coordinates[rows, category]
-        # A mirror-symmetric fruit may be given as its mirror image. Handedness is slow to learn,
-        # and the solver gets it from which side faces the camera.
-        errors = torch.stack([said - truth, said - truth * batch["mirror"][..., None, None]]).abs()
-        error = errors[(weight * errors).sum(dim=(2, 3, 4)).argmin(dim=0), rows]
-        # The root keeps crops that cannot be read from drowning those that can be read exactly.
-        each = (weight * error).sum(dim=(1, 2, 3)) * len(error)
-        spread = log_spread[rows, category]
-        # The uncertainty watches the error without steering it, or hard crops would be given up on.
-        surprise = error.detach() * torch.exp(-spread) + spread + 4
-        turn, doubt = _rotation_losses(rotation[rows, category], batch["pose"])
+        has_fruit = category != NO_CATEGORY
+        coordinate_loss, coordinate_uncertainty = _coordinate_losses(
+            coordinates[rows, category], log_sigma[rows, category], batch
+        )
+        rotation_loss, rotation_uncertainty = _rotation_losses(
+            rotation[rows, category], batch["pose"]
+        )
+        uncertainty_loss = coordinate_uncertainty + (rotation_uncertainty * has_fruit).mean()
         return {
-            "coordinates": _COORDINATES * ((each + 0.01).sqrt() - 0.1).mean(),
-            "masks": _MASKS * mask_loss(masks, batch),
-            "rotation": _ROTATION * (turn * (category >= 0)).mean(),
-            "uncertainty": _SPREAD * ((weight * surprise).sum() + (doubt * (category >= 0)).mean()),
+            "coordinates": _COORDINATE_WEIGHT * coordinate_loss,
+            "masks": _MASK_WEIGHT * mask_loss(masks, batch),
+            "rotation": _ROTATION_WEIGHT * (rotation_loss * has_fruit).mean(),
+            "uncertainty": _UNCERTAINTY_WEIGHT * uncertainty_loss,
         }
 
-    def review(
+    def evaluate(
         self, outputs: list[Array], batch: Batch, index: int
     ) -> tuple[Array, dict[str, float]]:
+        """Solve for the pose and shape, as prediction does, and compare the rotation."""
         category = int(batch["category"][index])
-        maps = DensePrediction.read(outputs, category)
-        crop = self.source.camera(float(batch["focal"][index]))
-        solution = self._solvers[category].solve(maps, crop)
-        return self.source.review(solution.estimate if solution else None, batch, index)
+        prediction = DensePrediction.read(outputs, category)
+        solution = self._solvers[category].solve(prediction, self.source.camera(batch, index))
+        estimate = solution.estimate if solution else None
+        return self.source.evaluate(estimate, batch, index)
 
 
-def _rotation_losses(said: Tensor, pose: Tensor) -> tuple[Tensor, Tensor]:
-    """For each crop: how far off the two axes are, and how badly the network judged that."""
-    axes, log_spread, right = said[:, :6].unflatten(1, (2, 3)), said[:, 6:8], said[:, 8]
-    misses = ((axes - pose[:, :, :2].mT).square().sum(dim=2) + 1e-6).sqrt()
+def _coordinate_losses(predicted: Tensor, log_sigma: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """The batch's loss for the coordinates (B, 3, s, s), and that for their uncertainty."""
+    count = len(predicted)
+    coverage = functional.avg_pool2d(batch["masks"], FINEST_STRIDE)
+    amodal_coverage = coverage[:, AMODAL:].clamp(min=1e-3)
+    target = functional.avg_pool2d(batch["coordinates"], FINEST_STRIDE) / amodal_coverage
+    # Occluded parts count half, and each fruit counts the same, whatever its area.
+    weight = coverage.mean(dim=1, keepdim=True)
+    weight = weight / weight.sum(dim=(2, 3), keepdim=True).clamp(min=1) / (3 * count)
+
+    # A mirror-symmetric fruit may be predicted as its mirror image. Handedness is slow to learn,
+    # and the solver gets it from which side faces the camera.
+    mirrored_target = target * batch["mirror_signs"][..., None, None]
+    both_errors = torch.stack([predicted - target, predicted - mirrored_target]).abs()
+    nearer = (weight * both_errors).sum(dim=(2, 3, 4)).argmin(dim=0)
+    error = both_errors[nearer, torch.arange(count, device=predicted.device)]
+
+    crop_error = (weight * error).sum(dim=(1, 2, 3)) * count
+    rooted = (crop_error + _COORDINATE_EPSILON).sqrt() - math.sqrt(_COORDINATE_EPSILON)
+    # The uncertainty follows the error without steering it, or hard crops would be given up on.
+    uncertainty_loss = (weight * _laplace_nll(error.detach(), log_sigma)).sum()
+    return rooted.mean(), uncertainty_loss
+
+
+def _rotation_losses(predicted: Tensor, pose: Tensor) -> tuple[Tensor, Tensor]:
+    """Each crop's loss (B,) for the rotation head's axes, and that (B,) for their uncertainty."""
+    axes = predicted[:, _AXES].unflatten(1, (2, 3))
+    true_axes = pose[:, :, :2].mT
+    distances = ((axes - true_axes).square().sum(dim=2) + 1e-6).sqrt()
+    axis_loss = (distances + _AXIS_EPSILON).sqrt().mean(dim=1) - math.sqrt(_AXIS_EPSILON)
+
     with torch.no_grad():
-        errors = (unit(axes) - pose[:, :, :2].mT).norm(dim=2)
-        trace = (rotation_from_6d(said[:, :6]) * pose[:, :, :3]).sum(dim=(1, 2))
-        near = (trace > 1 + 2 * math.cos(FAR_OFF)).float()
-    surprise = (errors * torch.exp(-log_spread) + log_spread + 4).mean(dim=1)
-    misjudged = functional.binary_cross_entropy_with_logits(right, near, reduction="none")
-    return (misses + 0.04).sqrt().mean(dim=1) - 0.2, surprise + 2 * misjudged
+        axis_errors = (unit(axes) - true_axes).norm(dim=2)
+        trace = (rotation_from_6d(predicted[:, _AXES]) * pose[:, :, :3]).sum(dim=(1, 2))
+        is_near = trace > 1 + 2 * math.cos(FAR_OFF)
+    sigma_loss = _laplace_nll(axis_errors, predicted[:, _AXIS_LOG_SIGMAS]).mean(dim=1)
+    confidence_loss = functional.binary_cross_entropy_with_logits(
+        predicted[:, _CONFIDENCE_LOGIT], is_near.float(), reduction="none"
+    )
+    return axis_loss, sigma_loss + _CONFIDENCE_WEIGHT * confidence_loss
+
+
+def _laplace_nll(error: Tensor, log_sigma: Tensor) -> Tensor:
+    """The negative log-likelihood of absolute errors under Laplace's law, up to a constant."""
+    return error * torch.exp(-log_sigma) + log_sigma + _LIKELIHOOD_OFFSET

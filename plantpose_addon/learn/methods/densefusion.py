@@ -1,4 +1,4 @@
-"""DenseFusion: colour and geometry fused at each point, a pose from each, and a refiner."""
+"""DenseFusion: colour and geometry fused at each point, a pose from each point, and a refiner."""
 
 import numpy as np
 import torch
@@ -9,126 +9,215 @@ from ...core.arrays import Array
 from ...core.estimation.estimate import Estimate
 from ...core.geometry.pointcloud import sample_surface
 from ...core.geometry.transforms import from_Rt
-from ..batched import rotation_from_6d
+from ...core.shape.category import Category
 from ..data.crops import Crops
-from ..data.training_set import TrainingSet
-from .dense import STRIDE, WIDTHS, mask_head, mask_loss
-from .networks import Pyramid
-from .task import Batch
+from ..data.source import Batch
+from ..data.training_set import NO_CATEGORY, TrainingSet
+from ..geometry import rotation_from_6d
+from .masks import (
+    FINEST_STRIDE,
+    FINEST_WIDTH,
+    MASKS_PER_CATEGORY,
+    PYRAMID_WIDTHS,
+    VISIBLE,
+    mask_head,
+    mask_loss,
+)
+from .networks import FeaturePyramid
 
-_POINTS, _MODEL_POINTS, _ITERATIONS = 128, 32, 2
-# Geometry enters the network in this unit, and the losses are in it too.
-_UNIT = 0.05
-_CONFIDENCE = 0.3
-_MASKS = 4.0
+_INPUT_POINTS = 128
+_MODEL_POINTS = 32
+_REFINEMENTS = 2
+
+# Geometry enters the network in this unit, and the losses and the next three values are in it.
+_UNIT_M = 0.05
+_MAX_COORDINATE = 3
+_MAX_DISTANCE = 4
+_REFINER_TRANSLATION_SCALE = 0.2
+
+# Mask logits are clamped, so that the jitter chooses among the cells that surely show the fruit.
+_LOGIT_LIMITS = (-3, 2)
+_NO_DEPTH_PENALTY = 10.0
+
+_POINT_FEATURES = 192
+_GLOBAL_FEATURES = 256
+# The heads give a 6D rotation and a translation, and each point's also a confidence logit.
+_ROTATION = slice(0, 6)
+_TRANSLATION = slice(6, 9)
+_CONFIDENCE_LOGIT = 9
+_IDENTITY_UPDATE = (1.0, 0, 0, 0, 1, 0, 0, 0, 0)
+
+_MASK_WEIGHT = 4.0
+_POSE_WEIGHT = 2
+_CONFIDENCE_WEIGHT = 0.3
 
 
-def _layer(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.ReLU())
+def _dense_layer(in_features: int, out_features: int) -> nn.Module:
+    linear = nn.Linear(in_features, out_features)
+    return nn.Sequential(linear, nn.LayerNorm(out_features), nn.ReLU())
 
 
 class _Fusion(nn.Module):
-    """Each point's own feature (B, N, 192), and one for the whole cloud (B, 1, 256)."""
+    """Fuses points (B, N, 3) with their colour features (B, N, 32).
+
+    It gives each point's feature (B, N, 192), and a global feature (B, 1, 256).
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.geometry = nn.ModuleList([_layer(3, 32), _layer(32, 64)])
-        self.colour = nn.ModuleList([_layer(WIDTHS[-1], 32), _layer(32, 64)])
-        self.whole = nn.Sequential(_layer(128, 128), _layer(128, 256))
+        self.geometry = nn.ModuleList([_dense_layer(3, 32), _dense_layer(32, 64)])
+        self.colour = nn.ModuleList([_dense_layer(FINEST_WIDTH, 32), _dense_layer(32, 64)])
+        # These give the global feature.
+        self.whole = nn.Sequential(_dense_layer(128, 128), _dense_layer(128, _GLOBAL_FEATURES))
 
     def forward(self, points: Tensor, colours: Tensor) -> tuple[Tensor, Tensor]:
         levels = []
-        for geometry, colour in zip(self.geometry, self.colour, strict=True):
-            points, colours = geometry(points), colour(colours)
+        for geometry_layer, colour_layer in zip(self.geometry, self.colour, strict=True):
+            points = geometry_layer(points)
+            colours = colour_layer(colours)
             levels.append(torch.cat([points, colours], dim=2))
-        return torch.cat(levels, dim=2), self.whole(levels[-1]).mean(dim=1, keepdim=True)
+        point_features = torch.cat(levels, dim=2)
+        global_feature = self.whole(levels[-1]).mean(dim=1, keepdim=True)
+        return point_features, global_feature
 
 
 class DenseFusionNetwork(nn.Module):
-    """Takes sRGB and each pixel's point in metres, (6, S, S), with zeros where there is no depth.
+    """It takes sRGB and each pixel's point in metres (B, 6, S, S), with zeros for no depth.
 
-    It gives mask logits as the dense network does, the pose (3, 4) after each round of refinement,
-    each point's own pose, and each point's confidence logit.
+    Poses are the top of `T_crop_fruit`, in metres. It gives four outputs:
+
+    - Mask logits (B, C, 2, S, S), as the dense network does.
+    - The most confident point's pose, and that pose after each refinement (B, 3, 3, 4).
+    - The pose (B, N, 3, 4) of each of the N points that it chose.
+    - Those points' confidence logits (B, N).
     """
 
-    def __init__(self, backbone: str, pretrained: bool, categories: int, side: int) -> None:
+    def __init__(self, backbone: str, *, pretrained: bool, category_count: int, side: int) -> None:
         super().__init__()
-        self.pyramid = Pyramid(backbone, pretrained, WIDTHS)
-        self.masks = mask_head(categories)
-        self.fusion, self.refiner_fusion = _Fusion(), _Fusion()
-        self.own, self.shared = nn.Linear(192, 192), nn.Linear(256, 192)
-        self.heads = nn.Sequential(nn.LayerNorm(192), nn.ReLU(), _layer(192, 96), nn.Linear(96, 10))
-        self.refiner = nn.Sequential(_layer(256, 128), nn.Linear(128, 9))
+        self.pyramid = FeaturePyramid(backbone, pretrained=pretrained, widths=PYRAMID_WIDTHS)
+        self.masks = mask_head(category_count)
+        self.fusion = _Fusion()
+        self.refiner_fusion = _Fusion()
+        # Together, these two are one layer on a point's own feature and the global one.
+        self.own = nn.Linear(_POINT_FEATURES, 192)
+        self.shared = nn.Linear(_GLOBAL_FEATURES, 192)
+        self.heads = nn.Sequential(
+            nn.LayerNorm(192), nn.ReLU(), _dense_layer(192, 96), nn.Linear(96, 10)
+        )
+        self.refiner = nn.Sequential(_dense_layer(_GLOBAL_FEATURES, 128), nn.Linear(128, 9))
         nn.init.zeros_(self.refiner[-1].weight)
-        self.refiner[-1].bias.data = torch.tensor([1.0, 0, 0, 0, 1, 0, 0, 0, 0])
-        self.register_buffer("shuffle", torch.rand((side // STRIDE) ** 2))
+        self.refiner[-1].bias.data = torch.tensor(_IDENTITY_UPDATE)
+        # A fixed jitter for each cell stands in for random sampling of the points.
+        self.register_buffer("shuffle", torch.rand((side // FINEST_STRIDE) ** 2))
 
     def forward(self, inputs: Tensor) -> list[Tensor]:
         features = self.pyramid(inputs[:, :3])[-1]
-        masks = self.masks(features).float().unflatten(1, (-1, 2))
+        masks = self.masks(features).float().unflatten(1, (-1, MASKS_PER_CATEGORY))
         with torch.autocast(inputs.device.type, enabled=False):
-            return [masks, *self._poses(inputs[:, 3:], features.float(), masks.detach())]
+            points, colours = self._choose_points(inputs[:, 3:], features.float(), masks.detach())
+            point_poses, confidence = self._point_poses(points, colours)
+            best = confidence.argmax(dim=1).view(-1, 1, 1, 1).expand(-1, 1, 3, 4)
+            poses = [point_poses.gather(1, best)[:, 0]]
+            for _ in range(_REFINEMENTS):
+                poses.append(self._refine(poses[-1].detach(), points, colours.detach()))
+            return [masks, torch.stack(poses, dim=1), point_poses, confidence]
 
-    def _poses(self, cloud: Tensor, features: Tensor, masks: Tensor) -> list[Tensor]:
-        cells = (..., slice(STRIDE // 2, None, STRIDE), slice(STRIDE // 2, None, STRIDE))
-        cloud, logits = cloud[cells].flatten(2), masks[:, :, 0].amax(dim=1)[cells].flatten(1)
-        worth = logits.clamp(-3, 2) + self.shuffle - 10.0 * (cloud[:, 2] <= 0)
-        chosen = worth.topk(_POINTS).indices[:, None]
-        points = cloud.gather(2, chosen.expand(-1, 3, -1)).transpose(1, 2)
-        colours = features.flatten(2).gather(2, chosen.expand(-1, WIDTHS[-1], -1)).transpose(1, 2)
-        # The median, because a few points always land on the background.
-        centre = points.topk(_POINTS // 2, dim=1).values[:, -1:]
-        local = ((points - centre) / _UNIT).clamp(-3, 3)
-        own, shared = self.fusion(local, colours)
-        said = self.heads(self.own(own) + self.shared(shared))
-        R = rotation_from_6d(said[..., :6].flatten(0, 1)).unflatten(0, said.shape[:2])
-        each = torch.cat([R, (centre + _UNIT * (local + said[..., 6:9]))[..., None]], dim=3)
-        best = said[..., 9].argmax(dim=1).view(-1, 1, 1, 1).expand(-1, 1, 3, 4)
-        poses = [each.gather(1, best)[:, 0]]
-        for _ in range(_ITERATIONS):
-            R, t = poses[-1].detach()[..., :3], poses[-1].detach()[..., 3]
-            inside = ((points - t[:, None]) @ R / _UNIT).clamp(-3, 3)
-            step = self.refiner(self.refiner_fusion(inside, colours.detach())[1][:, 0])
-            moved = t[..., None] + R @ step[:, 6:, None] * (0.2 * _UNIT)
-            poses.append(torch.cat([R @ rotation_from_6d(step[:, :6]), moved], dim=2))
-        return [torch.stack(poses, dim=1), each, said[..., 9]]
+    def _choose_points(
+        self, cloud: Tensor, features: Tensor, masks: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Points (B, N, 3) with depth on the visible mask, and their colour features (B, N, 32)."""
+        centres = slice(FINEST_STRIDE // 2, None, FINEST_STRIDE)
+        cloud = cloud[..., centres, centres].flatten(2)
+        logits = masks[:, :, VISIBLE].amax(dim=1)[..., centres, centres].flatten(1)
+        lacks_depth = cloud[:, 2] <= 0
+        priority = logits.clamp(*_LOGIT_LIMITS) + self.shuffle - _NO_DEPTH_PENALTY * lacks_depth
+        chosen = priority.topk(_INPUT_POINTS).indices[:, None]
+        points = cloud.gather(2, chosen.expand(-1, 3, -1))
+        colours = features.flatten(2).gather(2, chosen.expand(-1, FINEST_WIDTH, -1))
+        return points.transpose(1, 2), colours.transpose(1, 2)
+
+    def _point_poses(self, points: Tensor, colours: Tensor) -> tuple[Tensor, Tensor]:
+        """Each point's pose (B, N, 3, 4) and confidence logit (B, N)."""
+        # The centre is the median, because a few points always land on the background.
+        centre = points.topk(_INPUT_POINTS // 2, dim=1).values[:, -1:]
+        centred = ((points - centre) / _UNIT_M).clamp(-_MAX_COORDINATE, _MAX_COORDINATE)
+        point_features, global_feature = self.fusion(centred, colours)
+        predicted = self.heads(self.own(point_features) + self.shared(global_feature))
+        R = rotation_from_6d(predicted[..., _ROTATION].flatten(0, 1))
+        R = R.unflatten(0, predicted.shape[:2])
+        t = centre + _UNIT_M * (centred + predicted[..., _TRANSLATION])
+        return torch.cat([R, t[..., None]], dim=3), predicted[..., _CONFIDENCE_LOGIT]
+
+    def _refine(self, pose: Tensor, points: Tensor, colours: Tensor) -> Tensor:
+        """A better pose (B, 3, 4), from the points as they lie in the frame of this one."""
+        R = pose[..., :3]
+        t = pose[..., 3]
+        in_fruit_frame = (points - t[:, None]) @ R / _UNIT_M
+        in_fruit_frame = in_fruit_frame.clamp(-_MAX_COORDINATE, _MAX_COORDINATE)
+        _, global_feature = self.refiner_fusion(in_fruit_frame, colours)
+        update = self.refiner(global_feature[:, 0])
+        shift = R @ update[:, _TRANSLATION, None] * (_REFINER_TRANSLATION_SCALE * _UNIT_M)
+        refined_t = t[..., None] + shift
+        refined_R = R @ rotation_from_6d(update[:, _ROTATION])
+        return torch.cat([refined_R, refined_t], dim=2)
 
 
 class DenseFusionTask:
-    graphable = False
+    """Trains a `DenseFusionNetwork` on crops with depth."""
 
-    def __init__(self, corpus: TrainingSet, backbone: str, pretrained: bool, side: int) -> None:
-        self.source = Crops(corpus, side, negatives=True, depth=True)
-        self.network = DenseFusionNetwork(backbone, pretrained, len(corpus.categories), side)
-        points = []
-        for category in corpus.categories:
-            sample = sample_surface(category.mesh, _MODEL_POINTS, np.random.default_rng(0)).points
-            # Points on the axis do not mind a symmetric fruit's turn about it.
-            axial = category.traits.symmetry == "axial"
-            points.append(sample * category.axis if axial else sample)
-        self._points = torch.tensor(np.array(points)).float()
+    supports_cuda_graph = False
+
+    def __init__(
+        self, training_set: TrainingSet, *, backbone: str, pretrained: bool, side: int
+    ) -> None:
+        categories = training_set.categories
+        self.source = Crops(training_set, side, negatives=True, depth=True)
+        self.network = DenseFusionNetwork(
+            backbone, pretrained=pretrained, category_count=len(categories), side=side
+        )
+        model_points = np.array([_model_points(category) for category in categories])
+        self._model_points = torch.tensor(model_points).float()
 
     def losses(self, outputs: list[Tensor], batch: Batch) -> dict[str, Tensor]:
-        masks, refined, each, logits = outputs
-        points = self._points.to(masks.device)[batch["category"]].transpose(1, 2)[:, None]
-        counts = (batch["category"] >= 0) / len(masks)
+        """The ADD of each point's pose times its confidence, and that of the refined poses."""
+        masks, poses, point_poses, confidence = outputs
+        model_points = self._model_points.to(masks.device)[batch["category"]]
+        crop_weight = (batch["category"] != NO_CATEGORY) / len(masks)
 
-        def distance(poses: Tensor) -> Tensor:
-            gap = poses - batch["pose"][:, None]
-            moves = (gap[..., :3] @ points + gap[..., 3:]) / _UNIT
-            return (moves.square().sum(dim=2) + 1e-6).sqrt().mean(dim=2).clamp(max=4)
-
-        weighed = logits.sigmoid() * distance(each) - _CONFIDENCE * functional.logsigmoid(logits)
+        weighted_add = confidence.sigmoid() * _add(point_poses, batch["pose"], model_points)
+        point_losses = weighted_add - _CONFIDENCE_WEIGHT * functional.logsigmoid(confidence)
+        refined_add = _add(poses[:, 1:], batch["pose"], model_points)
         return {
-            "masks": _MASKS * mask_loss(masks, batch),
-            "poses": 2 * (weighed.mean(dim=1) * counts).sum(),
-            "refiner": (distance(refined[:, 1:]).mean(dim=1) * counts).sum(),
+            "masks": _MASK_WEIGHT * mask_loss(masks, batch),
+            "poses": _POSE_WEIGHT * (point_losses.mean(dim=1) * crop_weight).sum(),
+            "refiner": (refined_add.mean(dim=1) * crop_weight).sum(),
         }
 
-    def review(
+    def evaluate(
         self, outputs: list[Array], batch: Batch, index: int
     ) -> tuple[Array, dict[str, float]]:
-        category, pose = self.source.corpus.categories[batch["category"][index]], outputs[1][-1]
+        """Draw the base mesh in the last refinement's pose, and compare the rotation."""
+        _, poses, _, _ = outputs
+        pose = poses[-1]
+        category = self.source.training_set.categories[batch["category"][index]]
         offsets = np.zeros((category.space.lattice.count, 3))
         estimate = Estimate(category, from_Rt(pose[:, :3], pose[:, 3]), offsets)
-        return self.source.review(estimate, batch, index)
+        return self.source.evaluate(estimate, batch, index)
+
+
+def _model_points(category: Category) -> Array:
+    """The points (M, 3) of the base mesh at which poses are compared."""
+    points = sample_surface(category.mesh, _MODEL_POINTS, np.random.default_rng(0)).points
+    if category.traits.symmetry == "axial":
+        # Points on the axis stay where they are when the fruit rotates about it.
+        return points * category.axis
+    return points
+
+
+def _add(poses: Tensor, true_pose: Tensor, model_points: Tensor) -> Tensor:
+    """The ADD (B, N): how far poses (B, N, 3, 4) put points (B, M, 3) from their true places."""
+    difference = poses - true_pose[:, None]
+    points = model_points.transpose(1, 2)[:, None]
+    displacements = (difference[..., :3] @ points + difference[..., 3:]) / _UNIT_M
+    distances = (displacements.square().sum(dim=2) + 1e-6).sqrt()
+    return distances.mean(dim=2).clamp(max=_MAX_DISTANCE)

@@ -1,4 +1,6 @@
-"""The detector: every cell that lies on a fruit votes for that fruit's box."""
+"""The detector, in which every cell that lies on a fruit votes for that fruit's box."""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,99 +10,183 @@ from torch.nn import functional
 from ...core.arrays import Array
 from ...core.display.drawing import draw_boxes
 from ...core.estimation.detection import STRIDE, boxes_from_votes
+from ..data.source import Batch, srgb_image
 from ..data.training_set import TrainingSet
-from ..data.windows import Framing, Window, Windows
-from .networks import Pyramid, block
-from .task import Batch, picture
+from ..data.windows import Window, Windows, WindowSettings
+from .networks import FeaturePyramid, conv_block
 
-WIDTHS = (96, 80, 48)
+# The channels of a frame's feature pyramid, at the strides 32, 16 and 8.
+PYRAMID_WIDTHS = (96, 80, 48)
+
+_WINDOWS = WindowSettings(
+    frame_share=1 / 2, crop_share_range=(0.75, 1.2), aim_probability=0.5, mirror=True
+)
+_BOX_SIDES = 4
+_DISTANCE_UNIT_PX = 48
+# Most cells are background.
+_INITIAL_LOGIT = -3.0
+
+_CLASSIFICATION_WEIGHT = 10
+# It keeps the logarithm of a poor box's IoU from growing without bound.
+_IOU_EPSILON = 0.05
+# A cell votes if fruit cover more than the first share of it, and is all fruit from the second.
+_MIN_VOTING_COVERAGE = 0.25
+_FULL_COVERAGE = 0.5
+_MIN_DISTANCE_PX = 0.5
+# Instance ids are bytes.
+_INSTANCE_IDS = 256
 
 
 class DetectorNetwork(nn.Module):
-    """At stride 8: a logit for each category, and the distances to the box's four sides."""
+    """For images (B, 3, H, W), it gives two maps of cells at stride 8.
 
-    def __init__(self, backbone: str, pretrained: bool, categories: int) -> None:
+    They are a logit (B, C, h, w) for each category, and the distances (B, 4, h, w) in pixels from
+    the cell's centre to the left, top, right and bottom of its fruit's box.
+    """
+
+    def __init__(self, backbone: str, *, pretrained: bool, category_count: int) -> None:
         super().__init__()
-        self.pyramid = Pyramid(backbone, pretrained, WIDTHS)
+        self.pyramid = FeaturePyramid(backbone, pretrained=pretrained, widths=PYRAMID_WIDTHS)
+        width = PYRAMID_WIDTHS[-1]
         self.head = nn.Sequential(
-            block(WIDTHS[2], WIDTHS[2]), nn.Conv2d(WIDTHS[2], categories + 4, 1)
+            conv_block(width, width), nn.Conv2d(width, category_count + _BOX_SIDES, kernel_size=1)
         )
-        nn.init.constant_(self.head[1].bias[:categories], -3.0)
+        nn.init.constant_(self.head[-1].bias[:category_count], _INITIAL_LOGIT)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        votes = self.head(self.pyramid(images)[-1]).float()
-        return [votes[:, :-4], 48 * functional.softplus(votes[:, -4:])]
+        finest = self.pyramid(images)[-1]
+        votes = self.head(finest).float()
+        logits = votes[:, :-_BOX_SIDES]
+        distances = _DISTANCE_UNIT_PX * functional.softplus(votes[:, -_BOX_SIDES:])
+        return [logits, distances]
 
 
 class DetectorTask:
-    graphable = True
+    """Trains a `DetectorNetwork` on windows of frames and crops."""
 
-    def __init__(self, corpus: TrainingSet, backbone: str, pretrained: bool, side: int) -> None:
-        self.source = Windows(corpus, side, _label, Framing(1 / 2, (0.75, 1.2), 0.5, True))
-        self.network = DetectorNetwork(backbone, pretrained, len(corpus.categories))
+    supports_cuda_graph = True
+
+    def __init__(
+        self, training_set: TrainingSet, *, backbone: str, pretrained: bool, side: int
+    ) -> None:
+        self.source = Windows(training_set, side, label=_label, settings=_WINDOWS)
+        self.network = DetectorNetwork(
+            backbone, pretrained=pretrained, category_count=len(training_set.categories)
+        )
 
     def losses(self, outputs: list[Tensor], batch: Batch) -> dict[str, Tensor]:
+        """The cross-entropy of all cells' categories, and an IoU loss for the voting cells."""
         logits, distances = outputs
-        cover, truth, weight = _targets(batch["owners"], logits.shape[1])
-
-        def area(sides: Tensor) -> Tensor:
-            return (sides[:, 0] + sides[:, 2]) * (sides[:, 1] + sides[:, 3])
-
-        shared = area(torch.minimum(distances, truth))
-        iou = shared / (area(distances) + area(truth) - shared)
-        cells = functional.binary_cross_entropy_with_logits(logits, cover)
+        category_count = logits.shape[1]
+        targets = cell_targets(batch["segmentation"], category_count)
+        intersection = _box_area(torch.minimum(distances, targets.distances))
+        union = _box_area(distances) + _box_area(targets.distances) - intersection
+        iou = intersection / union
+        cell_loss = functional.binary_cross_entropy_with_logits(logits, targets.scores)
+        box_losses = -targets.weight * torch.log(iou + _IOU_EPSILON)
         return {
-            "cells": 10 * logits.shape[1] * cells,
-            "boxes": (-weight * torch.log(iou + 0.05)).sum() / weight.sum().clamp(min=1),
+            "cells": _CLASSIFICATION_WEIGHT * category_count * cell_loss,
+            "boxes": box_losses.sum() / targets.weight.sum().clamp(min=1),
         }
 
-    def review(
+    def evaluate(
         self, outputs: list[Array], batch: Batch, index: int
     ) -> tuple[Array, dict[str, float]]:
-        names = [category.name for category in self.source.corpus.categories]
-        found = boxes_from_votes(outputs[0], outputs[1], names)
-        cover = _targets(batch["owners"][index, None], len(names))[0]
-        said, true = outputs[0] > 0, cover[0].numpy() > 0.5
-        errors = (
-            {"cell_iou": float((said & true).sum() / (said | true).sum())} if true.any() else {}
-        )
-        return draw_boxes(picture(batch, index), [detection.box for detection in found]), errors
+        """Draw the boxes, and compare the cells that are taken for fruit with the true ones."""
+        logits, distances = outputs
+        names = self.source.training_set.category_names
+        boxes = [detection.box for detection in boxes_from_votes(logits, distances, names)]
+        targets = cell_targets(batch["segmentation"][index, None], len(names))
+        predicted = logits > 0
+        true = targets.scores[0].numpy() > 0.5
+        errors = {}
+        if true.any():
+            errors["cell_iou"] = float((predicted & true).sum() / (predicted | true).sum())
+        return draw_boxes(srgb_image(batch, index), boxes), errors
+
+
+class CellTargets(NamedTuple):
+    """What the detector should give for each cell.
+
+    `scores` (B, C, h, w) run from 0 to 1, and `distances` (B, 4, h, w) are as the network's.
+    `weight` (B, h, w) is 0 for a cell that does not vote, and its squares sum to 1 over a fruit.
+    """
+
+    scores: Tensor
+    distances: Tensor
+    weight: Tensor
+
+
+def cell_targets(segmentation: Tensor, category_count: int) -> CellTargets:
+    """The targets for bytes (B, 2, S, S) that hold each pixel's instance id and class id.
+
+    Both count from 1, and are 0 on the background.
+    """
+    device = segmentation.device
+    side = segmentation.shape[-1]
+    instance_ids, class_ids = segmentation.long().split(1, dim=1)
+    is_class = class_ids == torch.arange(1, category_count + 1, device=device).view(-1, 1, 1)
+    coverage = functional.avg_pool2d(is_class.float(), STRIDE)
+    cell_ids = _cell_instance_ids(instance_ids, coverage)
+
+    boxes = _signed_boxes(instance_ids)
+    cell_boxes = boxes.gather(2, cell_ids[:, None].expand(-1, _BOX_SIDES, -1))
+    distances = _signed_centres(side // STRIDE, STRIDE, device) - cell_boxes
+
+    cells_per_instance = torch.zeros_like(boxes[:, 0])
+    cells_per_instance.scatter_add_(1, cell_ids, torch.ones_like(distances[:, 0]))
+    weight = (cell_ids > 0) / cells_per_instance.gather(1, cell_ids).sqrt()
+
+    map_shape = coverage.shape[2:]
+    return CellTargets(
+        scores=(coverage / _FULL_COVERAGE).clamp(max=1),
+        distances=distances.clamp(min=_MIN_DISTANCE_PX).unflatten(2, map_shape),
+        weight=weight.unflatten(1, map_shape),
+    )
 
 
 def _label(window: Window) -> dict[str, Array]:
-    """For each pixel: its fruit's number and 1 + that fruit's category, or zeros."""
-    owners = np.zeros((2, window.side, window.side), np.uint8)
-    for number, (category, _, mask) in enumerate(window.fruit, 1):
-        owners[:, mask] = [[number], [1 + category]]
-    return {"owners": owners}
+    """The window's `segmentation` (2, S, S), as `cell_targets` takes it."""
+    segmentation = np.zeros((2, window.side, window.side), np.uint8)
+    for instance_id, fruit in enumerate(window.fruit, start=1):
+        class_id = 1 + fruit.category_index
+        segmentation[:, fruit.mask] = [[instance_id], [class_id]]
+    return {"segmentation": segmentation}
 
 
-def _targets(owners: Tensor, categories: int) -> tuple[Tensor, Tensor, Tensor]:
-    """For each cell: its cover by each category, its distances to its fruit's box, and a weight."""
-    numbers, kinds = owners.long().split(1, dim=1)
-    is_kind = kinds == torch.arange(1, categories + 1, device=owners.device).view(-1, 1, 1)
-    shares = functional.avg_pool2d(is_kind.float(), STRIDE)
-    middle = numbers[..., STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
-    number = torch.where(middle > 0, middle, functional.max_pool2d(numbers.float(), STRIDE).long())
-    number = (number * (shares.sum(dim=1, keepdim=True) > 0.25)).flatten(1)
+def _cell_instance_ids(instance_ids: Tensor, coverage: Tensor) -> Tensor:
+    """The fruit (B, h * w) that each cell votes for, or 0. The one at its centre goes first."""
+    at_centre = instance_ids[..., STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE]
+    anywhere = functional.max_pool2d(instance_ids.float(), STRIDE).long()
+    cell_ids = torch.where(at_centre > 0, at_centre, anywhere)
+    votes = coverage.sum(dim=1, keepdim=True) > _MIN_VOTING_COVERAGE
+    return (cell_ids * votes).flatten(1)
 
-    def places(count: int, step: int) -> Tensor:
-        ruler = (torch.arange(count, device=owners.device) + 0.5) * step
-        x, y = (plane.flatten() for plane in torch.meshgrid(ruler, ruler, indexing="xy"))
-        return torch.stack([x, y, -x, -y])
 
-    count, side = len(owners), owners.shape[-1]
-    pixels, index = places(side, 1).expand(count, 4, -1), numbers.flatten(2).expand(-1, 4, -1)
-    # The background goes to many spare places, since a GPU writes to one place in turn.
-    spare = 256 + torch.arange(side * side, device=owners.device) % 256
-    edges = pixels.new_full((count, 4, 512), side)
-    edges.scatter_reduce_(2, torch.where(index > 0, index, spare), pixels - 0.5, "amin")
-    distances = places(side // STRIDE, STRIDE) - edges.gather(2, number[:, None].expand(-1, 4, -1))
-    sizes = torch.zeros_like(edges[:, 0]).scatter_add_(1, number, torch.ones_like(distances[:, 0]))
-    weight = (number > 0) / sizes.gather(1, number).sqrt()
-    cells = shares.shape[2:]
-    return (
-        (2 * shares).clamp(max=1),
-        distances.clamp(min=0.5).unflatten(2, cells),
-        weight.unflatten(1, cells),
-    )
+def _signed_centres(count: int, stride: int, device: torch.device) -> Tensor:
+    """The centres of a square grid's cells in pixels, as (x, y, -x, -y) of shape (4, count²).
+
+    With these signs, one minimum gives all four sides of a box.
+    """
+    centres = (torch.arange(count, device=device) + 0.5) * stride
+    x, y = torch.meshgrid(centres, centres, indexing="xy")
+    return torch.stack([x, y, -x, -y]).flatten(1)
+
+
+def _signed_boxes(instance_ids: Tensor) -> Tensor:
+    """The box (left, top, -right, -bottom) of each instance id, along the last of (B, 4, 512)."""
+    count = len(instance_ids)
+    side = instance_ids.shape[-1]
+    device = instance_ids.device
+    centres = _signed_centres(side, stride=1, device=device).expand(count, _BOX_SIDES, -1)
+    pixel_ids = instance_ids.flatten(2).expand(-1, _BOX_SIDES, -1)
+    # The background is sent to many spare ids, since a GPU's writes to one place wait in turn.
+    spare_ids = _INSTANCE_IDS + torch.arange(side * side, device=device) % _INSTANCE_IDS
+    pixel_ids = torch.where(pixel_ids > 0, pixel_ids, spare_ids)
+    boxes = centres.new_full((count, _BOX_SIDES, 2 * _INSTANCE_IDS), side)
+    return boxes.scatter_reduce_(2, pixel_ids, centres - 0.5, reduce="amin")
+
+
+def _box_area(distances: Tensor) -> Tensor:
+    left, top, right, bottom = distances.unbind(dim=1)
+    return (left + right) * (top + bottom)

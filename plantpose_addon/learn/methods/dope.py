@@ -1,4 +1,4 @@
-"""DOPE: belief maps of each fruit's box corners and centre, and fields that join them up."""
+"""DOPE: belief maps of each fruit's box corners and centre, and affinity fields that join them."""
 
 import numpy as np
 import torch
@@ -10,86 +10,135 @@ from ...core.display.drawing import draw_boxes
 from ...core.estimation import dope
 from ...core.geometry.transforms import transform
 from ...core.shape.symmetry import facing_rotation
+from ..data.source import Batch, srgb_image
 from ..data.training_set import TrainingSet
-from ..data.windows import Framing, Window, Windows
-from .detector import WIDTHS
-from .networks import Pyramid, block
-from .task import Batch, picture
+from ..data.windows import Window, Windows, WindowSettings
+from .detector import PYRAMID_WIDTHS
+from .networks import FeaturePyramid, conv_block
 
 _STAGES = 2
-_MAPS = 9 + 16
+_CORNERS = 8
+# The corners and the centre each have a belief map, and each corner has a field of 2D vectors.
+_KEYPOINTS = _CORNERS + 1
+_MAPS = _KEYPOINTS + 2 * _CORNERS
+# The stages work at stride 8, and a pixel shuffle brings their maps to stride 4.
+_UPSCALE = 2
+_INITIAL_WEIGHT_SCALE = 0.05
+
+# The corners lie well outside the fruit, and a mirror would swap their names.
+_WINDOWS = WindowSettings(
+    frame_share=1 / 3, crop_share_range=(1.2, 2.2), aim_probability=0.85, mirror=False
+)
+_MIN_VISIBLE_FRACTION = 0.2
+_MIN_VISIBLE_PIXELS = 30
+
+_BELIEF_WEIGHT = 100.0
+_AFFINITY_WEIGHT = 1.0
 # Nearly all cells are empty, so those on a peak count this much more.
 _PEAK_WEIGHT = 8.0
-_BELIEFS, _AFFINITIES = 100.0, 1.0
-# The corners lie well outside the fruit, and a mirror would swap their names.
-_FRAMING = Framing(1 / 3, (1.2, 2.2), 0.85, mirror=False)
 
 
 class DopeNetwork(nn.Module):
-    """Each stage's maps (C, 25, H/4, W/4): 9 beliefs, then 8 affinities. The last is the answer."""
+    """For images (B, 3, H, W), it gives each stage's maps (B, C, 25, H/4, W/4).
 
-    def __init__(self, backbone: str, pretrained: bool, categories: int) -> None:
+    They are 9 belief maps and then 8 affinity fields. The last stage's are the prediction.
+    """
+
+    def __init__(self, backbone: str, *, pretrained: bool, category_count: int) -> None:
         super().__init__()
-        self.pyramid = Pyramid(backbone, pretrained, WIDTHS)
-        width, outputs = WIDTHS[-1], categories * _MAPS * 4
-        self.stages = nn.ModuleList(
-            nn.Sequential(
-                block(width + outputs * bool(stage), width, 1),
-                block(width, width, dilation=2),
-                block(width, 2 * width),
-                nn.Conv2d(2 * width, outputs, 1),
-            )
-            for stage in range(_STAGES)
-        )
-        for stage in self.stages:
-            stage[-1].weight.data *= 0.05
-            nn.init.zeros_(stage[-1].bias)
+        self.pyramid = FeaturePyramid(backbone, pretrained=pretrained, widths=PYRAMID_WIDTHS)
+        width = PYRAMID_WIDTHS[-1]
+        map_channels = category_count * _MAPS * _UPSCALE**2
+        self.stages = nn.ModuleList([_stage(width, map_channels)])
+        # Each later stage also sees the maps of the one before.
+        for _ in range(_STAGES - 1):
+            self.stages.append(_stage(width + map_channels, map_channels))
 
     def forward(self, images: Tensor) -> list[Tensor]:
         features = self.pyramid(images)[-1]
-        maps = [self.stages[0](features)]
+        stage_maps = [self.stages[0](features)]
         for stage in self.stages[1:]:
-            maps.append(maps[-1] + stage(torch.cat([features, maps[-1]], dim=1)))
-        return [functional.pixel_shuffle(m, 2).float().unflatten(1, (-1, _MAPS)) for m in maps]
+            previous = stage_maps[-1]
+            stage_maps.append(previous + stage(torch.cat([features, previous], dim=1)))
+        return [
+            functional.pixel_shuffle(maps, _UPSCALE).float().unflatten(1, (-1, _MAPS))
+            for maps in stage_maps
+        ]
+
+
+def _stage(in_channels: int, out_channels: int) -> nn.Module:
+    width = PYRAMID_WIDTHS[-1]
+    stage = nn.Sequential(
+        conv_block(in_channels, width, kernel=1),
+        conv_block(width, width, dilation=2),
+        conv_block(width, 2 * width),
+        nn.Conv2d(2 * width, out_channels, kernel_size=1),
+    )
+    stage[-1].weight.data *= _INITIAL_WEIGHT_SCALE
+    nn.init.zeros_(stage[-1].bias)
+    return stage
 
 
 class DopeTask:
-    graphable = True
+    """Trains a `DopeNetwork` on windows of frames and crops."""
 
-    def __init__(self, corpus: TrainingSet, backbone: str, pretrained: bool, side: int) -> None:
-        self.source = Windows(corpus, side, self._label, _FRAMING)
-        self.network = DopeNetwork(backbone, pretrained, len(corpus.categories))
+    supports_cuda_graph = True
 
-    def _label(self, window: Window) -> dict[str, Array]:
-        keypoints: list[list[Array]] = [[] for _ in self.source.corpus.categories]
-        for category, instance, mask in window.fruit:
-            if instance.info.visib_fract > 0.2 and mask.sum() > 30:
-                T = instance.T_camera_fruit
-                T = T @ facing_rotation(instance.category, T)
-                keypoints[category].append(
-                    window.project(transform(T, dope.cuboid(instance.shape())))
-                )
-        cells = window.side // dope.STRIDE
-        maps = [dope.draw_maps(np.reshape(k, (-1, 9, 2)), cells, cells) for k in keypoints]
-        beliefs, affinities = zip(*maps, strict=True)
-        return {"beliefs": np.stack(beliefs), "affinities": np.stack(affinities)}
+    def __init__(
+        self, training_set: TrainingSet, *, backbone: str, pretrained: bool, side: int
+    ) -> None:
+        self.source = Windows(training_set, side, label=self._label, settings=_WINDOWS)
+        self.network = DopeNetwork(
+            backbone, pretrained=pretrained, category_count=len(training_set.categories)
+        )
 
     def losses(self, outputs: list[Tensor], batch: Batch) -> dict[str, Tensor]:
-        beliefs, affinities = batch["beliefs"], batch["affinities"].flatten(2, 3)
-        weight, discs = 1 + _PEAK_WEIGHT * beliefs, affinities != 0
-        on_beliefs = [(weight * (o[:, :, :9] - beliefs) ** 2).mean() for o in outputs]
-        on_fields = [(discs * (o[:, :, 9:] - affinities) ** 2).sum() for o in outputs]
+        """The squared errors of all stages. Affinities count only near their corners."""
+        beliefs = batch["beliefs"]
+        affinities = batch["affinities"].flatten(2, 3)
+        belief_weight = 1 + _PEAK_WEIGHT * beliefs
+        near_corner = affinities != 0
+        belief_losses = []
+        affinity_losses = []
+        for maps in outputs:
+            belief_errors = maps[:, :, :_KEYPOINTS] - beliefs
+            affinity_errors = maps[:, :, _KEYPOINTS:] - affinities
+            belief_losses.append((belief_weight * belief_errors**2).mean())
+            affinity_losses.append((near_corner * affinity_errors**2).sum())
+        affinity_count = near_corner.sum().clamp(min=1)
         return {
-            "beliefs": _BELIEFS * torch.stack(on_beliefs).mean(),
-            "affinities": _AFFINITIES * torch.stack(on_fields).mean() / discs.sum().clamp(min=1),
+            "beliefs": _BELIEF_WEIGHT * torch.stack(belief_losses).mean(),
+            "affinities": _AFFINITY_WEIGHT * torch.stack(affinity_losses).mean() / affinity_count,
         }
 
-    def review(
+    def evaluate(
         self, outputs: list[Array], batch: Batch, index: int
     ) -> tuple[Array, dict[str, float]]:
-        boxes = [
-            np.concatenate([np.nanmin(pixels, axis=0), np.nanmax(pixels, axis=0)])
-            for maps in outputs[-1]
-            for _, pixels in dope.associate(maps[:9], maps[9:].reshape(8, 2, *maps.shape[1:]))
+        """Draw a box around the keypoints of each fruit that the last stage finds."""
+        boxes = []
+        for maps in outputs[-1]:
+            beliefs = maps[:_KEYPOINTS]
+            affinities = maps[_KEYPOINTS:].reshape(_CORNERS, 2, *maps.shape[1:])
+            for _, pixels in dope.associate(beliefs, affinities):
+                boxes.append(np.concatenate([np.nanmin(pixels, axis=0), np.nanmax(pixels, axis=0)]))
+        return draw_boxes(srgb_image(batch, index), boxes), {}
+
+    def _label(self, window: Window) -> dict[str, Array]:
+        """The window's `beliefs` (C, 9, S/4, S/4) and `affinities` (C, 8, 2, S/4, S/4)."""
+        keypoints: list[list[Array]] = [[] for _ in self.source.training_set.categories]
+        for fruit in window.fruit:
+            instance = fruit.instance
+            is_visible = instance.info.visib_fract > _MIN_VISIBLE_FRACTION
+            if is_visible and fruit.mask.sum() > _MIN_VISIBLE_PIXELS:
+                T_camera_fruit = instance.T_camera_fruit
+                T_camera_fruit = T_camera_fruit @ facing_rotation(instance.category, T_camera_fruit)
+                cuboid = transform(T_camera_fruit, dope.cuboid(instance.shape()))
+                keypoints[fruit.category_index].append(window.project(cuboid))
+
+        cells = window.side // dope.STRIDE
+        maps = [
+            dope.draw_maps(np.reshape(pixels, (-1, _KEYPOINTS, 2)), cells, cells)
+            for pixels in keypoints
         ]
-        return draw_boxes(picture(batch, index), boxes), {}
+        beliefs, affinities = zip(*maps, strict=True)
+        return {"beliefs": np.stack(beliefs), "affinities": np.stack(affinities)}

@@ -1,46 +1,41 @@
-"""What a method gives the training loop."""
+"""What a method gives the trainer.
 
-from collections.abc import Callable
+Every task is built as `Task(training_set, backbone=..., pretrained=..., side=...)`.
+"""
+
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
 from torch import Tensor, nn
 
 from ...core.arrays import Array
-
-Batch = dict[str, Tensor]
-
-
-class DataSource(Protocol):
-    held_out: Array
-    side: int
-
-    def prepare(self, path: Path, tick: Callable[[int, int], None]) -> None:
-        """Do the work that is the same in every epoch, keeping it in the file `path`."""
-
-    def load(self, indices: Array, rng: np.random.Generator | None) -> Batch:
-        """Items from disk, on the CPU. Without a generator they are for validation."""
-
-    def view(self, batch: Batch, augment: bool) -> Batch:
-        """The batch with its `image` and labels ready, on the device."""
+from ..data.source import Batch, DataSource
+from ..schedule import Budget
 
 
 class TrainingTask(Protocol):
-    """A `graphable` network takes RGB, and runs the same kernels whatever it sees."""
+    """A method's data, network and losses, for the shared training loop.
+
+    A network `supports_cuda_graph` if it takes RGB alone, and runs the same kernels on any input.
+    """
 
     source: DataSource
     network: nn.Module
-    graphable: bool
+    supports_cuda_graph: bool
 
     def losses(self, outputs: list[Tensor], batch: Batch) -> dict[str, Tensor]:
-        """The terms to be summed, already weighted."""
+        """The weighted terms whose sum is the loss, by the names under which they are logged."""
 
-    def review(
+    def evaluate(
         self, outputs: list[Array], batch: Batch, index: int
     ) -> tuple[Array, dict[str, float]]:
-        """One validation item's overlay and errors, from its own outputs."""
+        """One validation item's overlay (S, S, 3) and errors. The `outputs` are that item's."""
 
 
-def picture(batch: Batch, index: int) -> Array:
-    return np.ascontiguousarray((batch["image"][index, :3] * 255).byte().permute(1, 2, 0).numpy())
+class OwnLoopTask(Protocol):
+    """A method that brings its own training loop, and so keeps no checkpoint of ours."""
+
+    def train(
+        self, folder: Path, *, budget: Budget, batch_size: int, seed: int
+    ) -> tuple[bytes, dict[str, float]]:
+        """Return the trained network as ONNX, and its metrics. Logs go to `folder/logs`."""

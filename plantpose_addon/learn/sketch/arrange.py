@@ -1,240 +1,212 @@
-"""A batch of small scenes, each round one fruit, and a camera aimed at it.
-
-The floor is z = 0, and the fruit's centre lies over the origin.
-"""
-
-from dataclasses import dataclass
+"""Sampling a batch of scenes: the target fruit, the camera, the neighbours and the props."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.geometry.mesh import tube, tube_coordinates
+from ...core.shape.category import Category
 from ...core.synthesis.camera_sampling import CROP_MARGIN
 from ...core.synthesis.recipe import ViewRecipe
-from ..batched import Sampler, direction, frame_along, rotation, unit
-from .stock import Stock
+from ..geometry import direction, look_along, rotation_from_axis_angle, unit
+from ..sampler import Sampler
+from .assets import AssetBank
+from .placement import NEIGHBOUR_COUNT, PlacedFruit, place_neighbours, resting_down
+from .props import place_props
+from .scenes import MeshInstances, SceneBatch, SceneCameras
 
-_NEIGHBOURS, _PROPS, _FINGERS = 2, 6, 3
-_EMPTY_CROPS, _EMPTY_WINDOWS = 0.1, 0.25
-_FEW = slice(None, None, 7)
+# A scene's fruit are the target, and then its neighbours.
+_FRUIT_COUNT = 1 + NEIGHBOUR_COUNT
+_TARGET = slice(0, 1)
+_NEIGHBOURS = slice(1, None)
+
+_EMPTY_CROP_PROBABILITY = 0.1
+_EMPTY_WINDOW_PROBABILITY = 0.25
+
+# A target lies at rest, or else is tilted from there, or else has any rotation and may hang.
+_LYING_PROBABILITY = 0.55
+_TILTED_PROBABILITY = 0.6
+_TOUCHES_FLOOR_PROBABILITY = 0.5
+
+# Straight down, the camera would have no up.
+_MAX_ELEVATION_SINE = 0.9995
+# The recipe's nearest and farthest distances are multiplied by these.
+_DISTANCE_FACTORS = (0.7, 1.2)
+# In units of the category's length.
+_MIN_DISTANCE = 1.1
+_MIN_WINDOW_FOCAL = 1.5
+_ANY_ROLL_PROBABILITY = 0.3
 
 
-@dataclass(frozen=True, eq=False)
-class Things:
-    """Things with the same faces: each one's scene (N,) and place in it (N,), vertices (N, V, 3),
-    and texture (N,), with its `uv` (N, V, 2), whose second part runs round it.
+def arrange(assets: AssetBank, view: ViewRecipe, sampler: Sampler, *, as_crops: bool) -> SceneBatch:
+    """Sample a scene for each of the sampler's rows.
+
+    With `as_crops`, each camera is aimed at its target. Without, the target comes at any size and
+    place, as in a window on a frame.
     """
+    category = assets.category
+    shapes, uv, offsets = _sample_shapes(assets, sampler)
+    target, towards_camera = _place_target(category, shapes[:, 0], view, sampler)
+    centre = target.vertices.mean(dim=1)
 
-    scene: Tensor
-    place: Tensor
-    vertices: Tensor
-    uv: Tensor
-    texture: Tensor
-    faces: Tensor
+    distance = _sample_distance(category, view, sampler)
+    position = centre + distance[:, None] * towards_camera
+    cameras = _aim(target, position, towards_camera, view=view, sampler=sampler)
+    area_scale = torch.ones_like(cameras.focal)
+    if not as_crops:
+        cameras, area_scale = _zoom_out_and_pan(cameras, sampler)
+    from_camera = (target.t_world_fruit - position)[..., None]
+    pose = cameras.R_camera_world @ torch.cat([target.R_world_fruit, from_camera], dim=2)
 
-    @classmethod
-    def where(
-        cls, kept: Tensor, vertices: Tensor, uv: Tensor, texture: Tensor, faces: Tensor
-    ) -> "Things":
-        """From arrays whose first two axes are the scene and a place in it."""
-        scene, place = kept.nonzero(as_tuple=True)
-        uv = uv.expand(*vertices.shape[:-1], 2)
-        at = scene, place
-        return cls(scene, place, vertices[at], uv[at], texture[at], faces)
-
-
-@dataclass(frozen=True, eq=False)
-class Scenes:
-    """`things` are the main fruit, which scenes without `has_fruit` lack, more fruit, and props.
-
-    The picture spans -1 to 1 at `focal`, and `pose` (B, 3, 4) is the fruit's in the camera's frame.
-    """
-
-    things: list[Things]
-    has_fruit: Tensor
-    centre: Tensor
-    eye: Tensor
-    R_camera_world: Tensor
-    focal: Tensor
-    pose: Tensor
-    offsets: Tensor
-
-
-def arrange(stock: Stock, view: ViewRecipe, aimed: bool, dice: Sampler) -> Scenes:
-    """Unless the camera is `aimed`, the fruit comes at any size and place, as in a frame."""
-    category, up = stock.category, torch.eye(3, device=dice.device)[2]
-    shapes, uv, offsets = _individuals(stock, dice)
-    lying, propped = dice.chance(0.55), dice.chance(0.6)
-    down = _resting_down(shapes[:, 0, _FEW], unit(dice.normal(1, 3)))
-    down = torch.where(lying[:, None], down, unit(down + dice.normal(0.45, 3)))
-    down = torch.where((lying | propped)[:, None], down, dice.normal(1, 3))
-    R = frame_along(-down, dice.normal(1, 3))
-    lift = torch.where(lying | propped | dice.chance(0.5), 0, dice.uniform(0, 2 * category.length))
-
-    low, high = np.sin(np.radians(view.elevation_deg)).tolist()
-    sine = torch.where(lift > category.length, dice.uniform(-0.4, 0.9), dice.uniform(low, high))
-    towards_eye = direction(dice.turn(), sine.clamp(max=0.9995))
-    if category.traits.symmetry == "axial":
-        R = _facing(R, towards_eye, int(category.axis.argmax()))
-    fruit = shapes[:, 0] @ R.mT
-    t = -fruit.mean(dim=1)
-    t[:, 2] = lift - fruit[..., 2].amin(dim=1)
-    fruit = fruit + t[:, None]
-    centre = fruit.mean(dim=1)
-
-    near, far = (np.log(np.array(view.distance_mm) * (0.7, 1.2) / 1000)).tolist()
-    distance = dice.uniform(near, far).exp().clamp(min=1.1 * category.length)
-    eye = centre + distance[:, None] * towards_eye
-    roll = rotation(up * dice.uniform(-1, 1, 1) * np.radians(view.roll_deg))
-    R_camera_world, focal = _aim(fruit - eye[:, None], roll @ frame_along(-towards_eye, up))
-    spread = torch.ones_like(focal)
-    if not aimed:
-        zoom = dice.uniform(-0.35, 1.75).exp()
-        focal, spread = (focal / zoom).clamp(min=1.5), (zoom * dice.uniform(0.3, 1)).clamp(min=1)
-        turn = rotation(up * dice.turn(1) * dice.chance(0.3, 1))
-        aside = frame_along(
-            up + (1 - up) * dice.uniform(-0.85, 0.85, 3) / focal[:, None], -up.roll(-1)
-        )
-        R_camera_world = aside @ turn @ R_camera_world
-    pose = R_camera_world @ torch.cat([R, (t - eye)[..., None]], dim=2)
-
-    has_fruit = ~dice.chance(_EMPTY_CROPS if aimed else _EMPTY_WINDOWS)
+    empty_probability = _EMPTY_CROP_PROBABILITY if as_crops else _EMPTY_WINDOW_PROBABILITY
+    has_fruit = ~sampler.bernoulli(empty_probability)
     # A batch with no triangle at all would have nothing to index.
     has_fruit[0] = True
-    skins = dice.pick(stock.textures["skin"], 1 + _NEIGHBOURS)
-    others, there, in_bunch = _neighbours(stock, shapes[:, 1:], fruit, R, t, dice)
-    skins[:, 1:] = torch.where(in_bunch[:, None], skins[:, :1], skins[:, 1:])
-    things = [
-        Things.where(has_fruit[:, None], fruit[:, None], uv[:, :1], skins[:, :1], stock.faces),
-        Things.where(has_fruit[:, None] & there, others, uv[:, 1:], skins[:, 1:], stock.faces),
-        _props(stock, fruit, has_fruit, spread, dice),
-    ]
-    return Scenes(things, has_fruit, centre, eye, R_camera_world, focal, pose, offsets[:, 0])
-
-
-def _individuals(stock: Stock, dice: Sampler) -> tuple[Tensor, Tensor, Tensor]:
-    """Each is one of the stock, moved a little by the difference of two more, so none repeats."""
-    a, b, c = dice.pick(range(len(stock.vertices)), 1 + _NEIGHBOURS, 3).unbind(2)
-    share = dice.uniform(0, 0.2, 1, 1, 1)
-    vertices, offsets = (x[a] + share * (x[b] - x[c]) for x in (stock.vertices, stock.offsets))
-    return vertices, stock.skin_coordinates[a], offsets
-
-
-def _resting_down(points: Tensor, down: Tensor) -> Tensor:
-    """Which way is down (B, 3) once shapes (B, N, 3) have rolled until their centre is lowest."""
-    points = points - points.mean(dim=1, keepdim=True)
-    points = points / points.norm(dim=2).amax(dim=1)[:, None, None]
-    for rate in np.geomspace(1.5, 0.03, 30).tolist():
-        lowest = ((points @ down[..., None]) * 150).softmax(dim=1)
-        foot = (lowest * points).sum(dim=1)
-        down = unit(down - rate * (foot - (foot * down).sum(dim=1, keepdim=True) * down))
-    return down
-
-
-def _facing(R: Tensor, towards_eye: Tensor, along: int) -> Tensor:
-    """An axial fruit's front is defined to face the camera, so it is spun until that holds."""
-    seen = (towards_eye[:, None] @ R)[:, 0]
-    spin = torch.zeros_like(seen)
-    spin[:, along] = torch.atan2(seen[:, (along + 2) % 3], seen[:, (along + 1) % 3])
-    return R @ rotation(spin)
-
-
-def _aim(rays: Tensor, R: Tensor) -> tuple[Tensor, Tensor]:
-    """As `core.camera.aim`: turned to the middle of the box round `rays`, and zoomed to it."""
-    seen = rays @ R.mT
-    low, high = (seen / seen[..., 2:]).aminmax(dim=1)
-    up = -torch.eye(3, device=R.device)[1]
-    return frame_along(low + high, up) @ R, 2 / ((high - low).norm(dim=1) * CROP_MARGIN)
-
-
-def _neighbours(
-    stock: Stock, shapes: Tensor, fruit: Tensor, R: Tensor, t: Tensor, dice: Sampler
-) -> tuple[Tensor, Tensor, Tensor]:
-    """More fruit (B, 2, V, 3), which of them are there, and whether they form a bunch."""
-    length, extent = stock.category.length, stock.category.mesh.extent
-    flat = shapes.flatten(0, 1)
-    each = Sampler(len(flat), dice.device)
-    down = _resting_down(flat[:, _FEW], unit(each.normal(1, 3)))
-    loose = flat @ frame_along(-down, each.normal(1, 3)).mT
-    place = direction(each.turn(), each.uniform(0, 0)) * each.uniform(0.2, 1.0, 1) * length
-    # Some lie on top, as in a bowl.
-    place[:, 2] = each.chance(0.25) * each.uniform(0.5, 1.2) * extent.min() - loose[..., 2].amin(
-        dim=1
+    targets, neighbours = _fruit_meshes(
+        assets, target, shapes=shapes, uv=uv, has_fruit=has_fruit, sampler=sampler
     )
-    loose = (loose + place[:, None]).view_as(shapes)
-    gaps = torch.cdist(loose[:, :, _FEW], fruit[:, None, _FEW]).flatten(2).amin(dim=2)
-    there = dice.chance(0.3, 1) & dice.chance(0.8, _NEIGHBOURS) & (gaps > 0.03 * length)
-
-    # A bunch fans out from the stems, with the flat sides together.
-    axes = torch.eye(3, device=dice.device)
-    thin, long = axes[int(extent.argmin())], axes[int(stock.category.axis.argmax())]
-    sides = torch.stack([torch.ones_like(t[:, 0]), dice.chance(0.6) * -3.0 + 2], dim=1)
-    sides = (sides * dice.normal(1, 1).sign()).flatten()[:, None]
-    fan = torch.cross(thin, long, dim=0) * sides * each.uniform(0.05, 0.22, 1)
-    beside = flat @ rotation(fan + each.normal(0.06, 3)).mT
-    beside = beside + (thin * sides * extent.min() * each.uniform(0.9, 1.15, 1))[:, None]
-    beside = beside.view_as(shapes) @ R[:, None].mT + t[:, None, None]
-    in_bunch = dice.chance(0.12)
-    above = beside[..., 2].mean(dim=2) > 0.3 * extent.min()
-    return (
-        torch.where(in_bunch[:, None, None, None], beside, loose),
-        torch.where(in_bunch[:, None], above, there),
-        in_bunch,
+    props = place_props(
+        assets, target.vertices, has_fruit=has_fruit, area_scale=area_scale, sampler=sampler
+    )
+    return SceneBatch(
+        targets=targets,
+        neighbours=neighbours,
+        props=props,
+        cameras=cameras,
+        has_fruit=has_fruit,
+        centre=centre,
+        pose=pose,
+        offsets=offsets[:, 0],
     )
 
 
-def _props(stock: Stock, fruit: Tensor, has_fruit: Tensor, spread: Tensor, dice: Sampler) -> Things:
-    """Boxes, tins, bottles and balls beside or under the fruit, and fingers or leaves on it."""
-    length, count = stock.category.length, _PROPS + _FINGERS
-    solids, uv, faces = _solids(dice, count)
-    size = (length * 0.11 * spread).sqrt()[:, None, None]
-    half = size * dice.uniform(0.08, 0.38, count, 3) * (1 + dice.chance(0.25, count, 3))
-    place = direction(dice.turn(count), dice.uniform(0, 0, count))
-    place *= dice.uniform(0.05, 1.0, count, 1) * length * spread[:, None, None] + half[..., :1] / 2
-    up = torch.eye(3, device=dice.device)[2]
-    yaw = rotation((up * dice.turn(count, 1)).flatten(0, 1)).view(-1, count, 3, 3)
-    # Where there is no fruit, the camera is aimed at the first prop, often a long one.
-    place[:, 0] *= has_fruit[:, None]
-    half[:, 0, 0] = torch.where(has_fruit, half[:, 0, 0], length * dice.uniform(0.2, 0.55))
+def _sample_shapes(assets: AssetBank, sampler: Sampler) -> tuple[Tensor, Tensor, Tensor]:
+    """The vertices (B, 3, V, 3), UVs (B, 3, V, 2) and offsets (B, 3, K, 3) of each scene's fruit.
 
-    # A prop that would run into the fruit is cut down to lie under it, and so props it up.
-    local = (fruit[:, None, _FEW] - place[:, :, None]) @ yaw
-    over = (local[..., :2].abs() < half[:, :, None, :2]).all(dim=3) & has_fruit[:, None, None]
-    room = torch.where(over, local[..., 2], torch.inf).amin(dim=2)
-    half[..., 2] = torch.where(room < length / 2, room / 2, half[..., 2].minimum(room / 2))
-    place[..., 2] = half[..., 2]
-    there = dice.uniform(0, 1, count) < dice.uniform(-0.1, 1.2, 1)
-    there[:, 0] |= ~has_fruit & dice.chance(0.85)
-    there &= half[..., 2] > 0.03 * length
+    Each is a shape of the bank, moved a little by the difference of two more, so none repeats.
+    """
+    indices = sampler.choice(range(len(assets.vertices)), shape=(_FRUIT_COUNT, 3))
+    base, added, subtracted = indices.unbind(dim=2)
+    blend = sampler.uniform(0, 0.2, shape=(1, 1, 1))
 
-    rows = torch.arange(dice.count, device=dice.device)[:, None]
-    touch = fruit[rows, dice.pick(range(fruit.shape[1]), _FINGERS)]
-    held = slice(_PROPS, None)
-    place[:, held] = touch + dice.normal(0.06 * length, _FINGERS, 3)
-    half[:, held] = dice.uniform(0.6, 1.3, _FINGERS, 3) * half.new_tensor([0.009, 0.009, 0.045])
-    yaw[:, held] = frame_along(dice.normal(1, _FINGERS, 3), dice.normal(1, _FINGERS, 3))
-    there[:, held] = dice.chance(0.12, 1) & dice.chance(0.8, _FINGERS)
+    def blended(values: Tensor) -> Tensor:
+        return values[base] + blend * (values[added] - values[subtracted])
 
-    kinds = [dice.pick(stock.textures[kind], count) for kind in ("label", "surface", "lookalike")]
-    texture = torch.where(dice.chance(0.6, count), kinds[0], kinds[1])
-    alike = dice.uniform(0, 1, count) < torch.where(has_fruit, 0.25, 0.5)[:, None]
-    vertices = (solids * half[:, :, None]) @ yaw.mT + place[:, :, None]
-    return Things.where(there, vertices, uv, torch.where(alike, kinds[2], texture), faces)
+    return blended(assets.vertices), assets.skin_coordinates[base], blended(assets.offsets)
 
 
-def _solids(dice: Sampler, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Superellipsoids (B, count, V, 3) that span -1 to 1, some with a neck, with UVs and faces."""
-    rings, sides = 19, 32
-    coordinates = tube_coordinates(np.linspace(0, 1, rings + 2)[1:-1], sides)
-    faces = tube(np.zeros((rings, sides, 3)), np.zeros(3), np.zeros(3)).faces
-    uv = torch.tensor(coordinates, dtype=torch.float32, device=dice.device)
-    ball = direction(2 * torch.pi * uv[:, 1], -torch.cos(torch.pi * uv[:, 0]))
-    upright = torch.where(dice.chance(0.75, count, 1), 24.0, dice.uniform(2, 3, count, 1))
-    across = torch.where(dice.chance(0.55, count, 1), upright, dice.uniform(2, 3, count, 1))
-    x, y, z = ball.abs().unbind(1)
-    reach = ((x**across + y**across) ** (upright / across) + z**upright) ** (1 / upright)
-    solids = ball / reach[..., None]
-    neck = dice.chance(0.2, count, 1) * dice.uniform(0.3, 0.7, count, 1)
-    solids[..., :2] *= (1 - neck * torch.sigmoid(9 * (solids[..., 2] - 0.45)))[..., None]
-    return solids, uv, torch.tensor(faces, device=dice.device)
+def _place_target(
+    category: Category, shape: Tensor, view: ViewRecipe, sampler: Sampler
+) -> tuple[PlacedFruit, Tensor]:
+    """Pose each shape (B, V, 3), and choose the direction (B, 3) from it to the camera."""
+    is_lying = sampler.bernoulli(_LYING_PROBABILITY)
+    is_tilted = sampler.bernoulli(_TILTED_PROBABILITY)
+    is_supported = is_lying | is_tilted
+    down = resting_down(shape, sampler)
+    tilted_down = unit(down + sampler.normal(0.45, shape=(3,)))
+    down = torch.where(is_lying[:, None], down, tilted_down)
+    down = torch.where(is_supported[:, None], down, sampler.vector())
+    R_world_fruit = look_along(-down, sampler.vector())
+
+    touches_floor = is_supported | sampler.bernoulli(_TOUCHES_FLOOR_PROBABILITY)
+    height = torch.where(touches_floor, 0, sampler.uniform(0, 2 * category.length))
+    towards_camera = _sample_view_direction(view, height > category.length, sampler)
+    if category.traits.symmetry == "axial":
+        R_world_fruit = _facing_camera(R_world_fruit, towards_camera, int(category.axis.argmax()))
+
+    rotated = shape @ R_world_fruit.mT
+    t_world_fruit = -rotated.mean(dim=1)
+    t_world_fruit[:, 2] = height - rotated[..., 2].amin(dim=1)
+    vertices = rotated + t_world_fruit[:, None]
+    return PlacedFruit(vertices, R_world_fruit, t_world_fruit), towards_camera
+
+
+def _sample_view_direction(view: ViewRecipe, hangs_high: Tensor, sampler: Sampler) -> Tensor:
+    """Unit vectors (B, 3) towards the cameras. A fruit that hangs high may be seen from below."""
+    lowest, highest = np.sin(np.radians(view.elevation_deg)).tolist()
+    hanging_sine = sampler.uniform(-0.4, 0.9)
+    recipe_sine = sampler.uniform(lowest, highest)
+    elevation_sine = torch.where(hangs_high, hanging_sine, recipe_sine)
+    return direction(sampler.angle(), elevation_sine.clamp(max=_MAX_ELEVATION_SINE))
+
+
+def _facing_camera(R_world_fruit: Tensor, towards_camera: Tensor, axis: int) -> Tensor:
+    """Spin axial fruit about their `axis` until their fronts face the camera, as labels must."""
+    in_fruit_frame = (towards_camera[:, None] @ R_world_fruit)[:, 0]
+    front = in_fruit_frame[:, (axis + 1) % 3]
+    sideways = in_fruit_frame[:, (axis + 2) % 3]
+    spin = torch.zeros_like(in_fruit_frame)
+    spin[:, axis] = torch.atan2(sideways, front)
+    return R_world_fruit @ rotation_from_axis_angle(spin)
+
+
+def _sample_distance(category: Category, view: ViewRecipe, sampler: Sampler) -> Tensor:
+    """Log-uniform distances (B,) from the camera to the target's centre, in metres."""
+    limits_m = np.array(view.distance_mm) * _DISTANCE_FACTORS / 1000
+    log_nearest, log_farthest = np.log(limits_m).tolist()
+    distance = sampler.uniform(log_nearest, log_farthest).exp()
+    return distance.clamp(min=_MIN_DISTANCE * category.length)
+
+
+def _aim(
+    target: PlacedFruit,
+    position: Tensor,
+    towards_camera: Tensor,
+    *,
+    view: ViewRecipe,
+    sampler: Sampler,
+) -> SceneCameras:
+    """Cameras that point at the middle of the target's box and zoom to it, as `camera.aim` does."""
+    _, y_axis, z_axis = torch.eye(3, device=sampler.device)
+    roll = z_axis * sampler.uniform(-1, 1, shape=(1,)) * np.radians(view.roll_deg)
+    R_centred_world = rotation_from_axis_angle(roll) @ look_along(-towards_camera, up=z_axis)
+
+    in_centred = (target.vertices - position[:, None]) @ R_centred_world.mT
+    low, high = (in_centred / in_centred[..., 2:]).aminmax(dim=1)
+    R_camera_centred = look_along(low + high, up=-y_axis)
+    focal = 2 / ((high - low).norm(dim=1) * CROP_MARGIN)
+    return SceneCameras(position, R_camera_centred @ R_centred_world, focal)
+
+
+def _zoom_out_and_pan(cameras: SceneCameras, sampler: Sampler) -> tuple[SceneCameras, Tensor]:
+    """Cameras that see the target anywhere, and how much more widely (B,) to scatter the props."""
+    _, y_axis, z_axis = torch.eye(3, device=sampler.device)
+    zoom_out = sampler.uniform(-0.35, 1.75).exp()
+    focal = (cameras.focal / zoom_out).clamp(min=_MIN_WINDOW_FOCAL)
+    area_scale = (zoom_out * sampler.uniform(0.3, 1)).clamp(min=1)
+
+    roll_angle = sampler.angle(shape=(1,))
+    is_rolled = sampler.bernoulli(_ANY_ROLL_PROBABILITY, shape=(1,))
+    roll = rotation_from_axis_angle(z_axis * roll_angle * is_rolled)
+    image_shift = (1 - z_axis) * sampler.uniform(-0.85, 0.85, shape=(3,))
+    pan = look_along(z_axis + image_shift / focal[:, None], up=-y_axis)
+    R_camera_world = pan @ roll @ cameras.R_camera_world
+    return SceneCameras(cameras.position, R_camera_world, focal), area_scale
+
+
+def _fruit_meshes(
+    assets: AssetBank,
+    target: PlacedFruit,
+    *,
+    shapes: Tensor,
+    uv: Tensor,
+    has_fruit: Tensor,
+    sampler: Sampler,
+) -> tuple[MeshInstances, MeshInstances]:
+    """The textured targets, and their neighbours. The fruit of a bunch share one skin."""
+    skins = sampler.choice(assets.textures["skin"], shape=(_FRUIT_COUNT,))
+    neighbours = place_neighbours(assets.category, shapes[:, _NEIGHBOURS], target, sampler)
+    target_meshes = MeshInstances.select(
+        has_fruit[:, None],
+        vertices=target.vertices[:, None],
+        uv=uv[:, _TARGET],
+        texture=skins[:, _TARGET],
+        faces=assets.faces,
+    )
+    neighbour_meshes = MeshInstances.select(
+        has_fruit[:, None] & neighbours.present,
+        vertices=neighbours.vertices,
+        uv=uv[:, _NEIGHBOURS],
+        texture=torch.where(neighbours.in_bunch[:, None], skins[:, _TARGET], skins[:, _NEIGHBOURS]),
+        faces=assets.faces,
+    )
+    return target_meshes, neighbour_meshes

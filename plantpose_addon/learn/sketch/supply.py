@@ -6,85 +6,137 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...core.errors import PlantPoseError
-from ..batched import Sampler, reseed
-from ..data.crops import MIN_VISIBLE, Crops
+from ..data.crop_cache import MIN_VISIBLE_FRACTION
+from ..data.crops import Crops
+from ..data.source import Batch
+from ..data.training_set import NO_CATEGORY
 from ..data.windows import Windows
-from ..methods.task import Batch
+from ..sampler import Sampler, reseed
 from .arrange import arrange
-from .light import shade, tone_map
-from .raster import rasterise
-from .stock import Stock
+from .assets import AssetBank
+from .raster import TARGET_ID, rasterise
+from .shading import shade
+from .tone_mapping import tone_map
 
-# Drawing a sketch costs more than training on it, so each serves a few times, augmented anew.
-_POOL_BATCHES, _USES = 16, 7
+# Rendering a sketch costs more than training on it. So a pool of several batches is rendered at
+# once, and each of its sketches serves a few times, augmented anew.
+_POOL_BATCHES = 16
+_USES_PER_SKETCH = 7
+_STEPS_PER_POOL = _POOL_BATCHES * _USES_PER_SKETCH
+# The limits of how many scenes are rendered in one go.
+_CHUNK_LIMITS = (4, 256)
+# The asset banks have this many shapes for each sketch of a step, within limits for each bank.
+_SHAPES_PER_SKETCH = 32
+_BANK_LIMITS = (32, 8192)
 _SUPERSAMPLING = 1.25
+
+# Last seed words, which keep these random numbers apart from each other and the augmentation's.
+_RENDERING_STREAM = 1
+_CHOOSING_STREAM = 2
 
 
 class Sketches:
-    """`count` of them for each step. They follow the first dataset's fruit and view settings."""
+    """Supplies `count` sketches for each step, with the same tensors as `source` loads.
+
+    They follow the fruit and view settings of the first dataset's recipe.
+    """
 
     def __init__(self, source: Crops | Windows, count: int, seed: int) -> None:
-        if bare := [c.name for c in source.corpus.categories if not c.traits.skins]:
-            raise PlantPoseError(
-                f"Sketches need a procedural skin, and {bare[0]} only has materials of its own."
-            )
-        self.count, self._source, self._seed = count, source, seed
-        self._recipe = source.corpus.datasets[0].job.recipe
-        self._stocks: list[Stock] = []
-        self._pool: tuple[int, Batch] = (-1, {})
+        for category in source.training_set.categories:
+            if not category.traits.skins:
+                raise PlantPoseError(
+                    "Sketches need a procedural skin, "
+                    f"and {category.name} only has materials of its own."
+                )
+        self.count = count
+        self._source = source
+        self._seed = seed
+        self._recipe = source.training_set.datasets[0].job.recipe
+        self._banks: list[AssetBank] = []
+        self._pool: Batch = {}
+        self._pool_index: int | None = None
 
     def prepare(self, device: torch.device) -> None:
-        categories = self._source.corpus.categories
-        size = int(np.clip(32 * self.count // len(categories), 32, 8192))
-        self._stocks = [Stock(c, self._recipe.fruit, size, self._seed, device) for c in categories]
+        """Make each category's shapes and textures on the device."""
+        categories = self._source.training_set.categories
+        size = int(np.clip(_SHAPES_PER_SKETCH * self.count // len(categories), *_BANK_LIMITS))
+        self._banks = [
+            AssetBank(category, self._recipe.fruit, size=size, seed=self._seed, device=device)
+            for category in categories
+        ]
 
     def batch(self, step: int, rank: int) -> Batch:
-        """It depends on the seed, the step and the rank alone, and reseeds torch."""
-        number = step // (_POOL_BATCHES * _USES)
-        if self._pool[0] != number:
-            reseed(self._seed, number, rank, 1)
-            size = int(np.clip(self.count, 4, 256))
-            turns = range(max(_POOL_BATCHES * self.count // size, len(self._stocks)))
-            parts = [self.draw(turn % len(self._stocks), size) for turn in turns]
-            self._pool = number, {name: torch.cat([p[name] for p in parts]) for name in parts[0]}
-        pool = self._pool[1]
-        reseed(self._seed, step, rank, 2)
-        any_part = next(iter(pool.values()))
-        rows = torch.randint(len(any_part), (self.count,), device=any_part.device)
-        return {name: values[rows] for name, values in pool.items()}
+        """A step's sketches, which depend on the seed, step and rank alone. It reseeds torch."""
+        pool_index = step // _STEPS_PER_POOL
+        if pool_index != self._pool_index:
+            reseed(self._seed, pool_index, rank, _RENDERING_STREAM)
+            self._pool = self._draw_pool()
+            self._pool_index = pool_index
+        reseed(self._seed, step, rank, _CHOOSING_STREAM)
+        any_tensor = next(iter(self._pool.values()))
+        rows = torch.randint(len(any_tensor), (self.count,), device=any_tensor.device)
+        return {name: values[rows] for name, values in self._pool.items()}
 
     def draw(self, category: int, count: int) -> Batch:
-        """Up to `count` of one category: crops whose fruit is mostly hidden are dropped."""
-        source, stock, side = self._source, self._stocks[category], self._source.side
-        dice, fine = Sampler(count, stock.faces.device), round(side * _SUPERSAMPLING)
-        scenes = arrange(stock, self._recipe.view, isinstance(source, Crops), dice)
-        seen = rasterise(scenes, fine, stock.coordinates)
-        light, fruit = shade(scenes, seen, stock, dice)
-        image = tone_map(light.mT.unflatten(2, (fine, fine)), side, dice)
+        """Render up to `count` of one category. Crops whose fruit is mostly hidden are dropped."""
+        source = self._source
+        assets = self._banks[category]
+        sampler = Sampler(count, assets.faces.device)
+        scenes = arrange(assets, self._recipe.view, sampler, as_crops=isinstance(source, Crops))
+        gbuffer = rasterise(scenes, self._render_side, assets.coordinates)
+        light, fruit_ids = shade(scenes, gbuffer, assets, sampler)
+        image = tone_map(self._as_planes(light.mT), source.side, sampler)
+        if isinstance(source, Windows):
+            return self._as_windows(image, fruit_ids, category)
 
-        def shrunk(planes: Tensor, mode: str) -> Tensor:
-            square = planes.float().unflatten(2, (fine, fine))
-            return functional.interpolate(square, (side, side), mode=mode)
-
-        if not isinstance(source, Crops):
-            numbers = shrunk(fruit[:, None], "nearest-exact")
-            return {
-                "image": _bytes(image).permute(0, 2, 3, 1),
-                "foreground": numbers > 0,
-                "owners": torch.cat([numbers, (numbers > 0) * (1 + category)], dim=1).byte(),
-            }
-        labels = torch.cat([fruit[:, None] == 1, seen.whole[:, None], seen.coordinates.mT], dim=1)
-        missing = source.control_points - scenes.offsets.shape[1]
-        drawn = {
-            "planes": _bytes(torch.cat([image, shrunk(labels, "bilinear")], dim=1)),
-            "category": torch.where(scenes.has_fruit, category, -1),
-            "focal": scenes.focal,
+        visible = fruit_ids == TARGET_ID
+        amodal = gbuffer.amodal_mask
+        labels = torch.cat([visible[:, None], amodal[:, None], gbuffer.coordinates.mT], dim=1)
+        planes = torch.cat([image, self._downsampled(labels, mode="bilinear")], dim=1)
+        padding = source.cache.max_control_points - scenes.offsets.shape[1]
+        crops = {
+            "planes": _to_bytes(planes),
+            "category": torch.where(scenes.has_fruit, category, NO_CATEGORY),
+            "focal": scenes.cameras.focal,
             "pose": scenes.pose,
-            "offsets": functional.pad(scenes.offsets, (0, 0, 0, missing)),
+            "offsets": functional.pad(scenes.offsets, (0, 0, 0, padding)),
         }
-        kept = (fruit == 1).sum(dim=1) >= MIN_VISIBLE * seen.whole.sum(dim=1)
-        return {name: values[kept] for name, values in drawn.items()}
+        is_kept = visible.sum(dim=1) >= MIN_VISIBLE_FRACTION * amodal.sum(dim=1)
+        return {name: values[is_kept] for name, values in crops.items()}
+
+    def _draw_pool(self) -> Batch:
+        """Render chunks of each category in turn, and at least one of each."""
+        chunk_size = int(np.clip(self.count, *_CHUNK_LIMITS))
+        category_count = len(self._banks)
+        chunk_count = max(_POOL_BATCHES * self.count // chunk_size, category_count)
+        chunks = [self.draw(index % category_count, chunk_size) for index in range(chunk_count)]
+        return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+    def _as_windows(self, image: Tensor, fruit_ids: Tensor, category: int) -> Batch:
+        """Sketches with the detector's labels."""
+        instance_ids = self._downsampled(fruit_ids[:, None], mode="nearest-exact")
+        foreground = instance_ids > 0
+        class_ids = foreground * (1 + category)
+        return {
+            "image": _to_bytes(image).permute(0, 2, 3, 1),
+            "foreground": foreground,
+            "segmentation": torch.cat([instance_ids, class_ids], dim=1).byte(),
+        }
+
+    @property
+    def _render_side(self) -> int:
+        return round(self._source.side * _SUPERSAMPLING)
+
+    def _as_planes(self, values: Tensor) -> Tensor:
+        """Rendered values (B, D, P) as square planes."""
+        return values.unflatten(2, (self._render_side, self._render_side))
+
+    def _downsampled(self, values: Tensor, *, mode: str) -> Tensor:
+        """Rendered values (B, D, P) as planes of the source's size."""
+        side = self._source.side
+        return functional.interpolate(self._as_planes(values.float()), (side, side), mode=mode)
 
 
-def _bytes(shares: Tensor) -> Tensor:
-    return (255 * shares).round().clamp(0, 255).byte()
+def _to_bytes(values: Tensor) -> Tensor:
+    """Values from 0 to 1 as bytes."""
+    return (255 * values).round().clamp(0, 255).byte()
