@@ -78,7 +78,7 @@ def annotating(scan, subdivisions, scenes, out):
 
 def reviewing(scan, scenes, megapixels, out):
     review = bpy.context.scene.plantpose.review
-    review.predictions = f"said{scenes}"
+    review.predictions = f"predictions{scenes}"
     review.truth = f"d{scenes}"
     review.out = str(out / "report")
     timed("evaluate")

@@ -373,10 +373,14 @@ def test_each_label_in_a_message_is_that_of_its_keywords_field(bpy):
     from plantpose_addon.operators.messages import FIELD_LABELS
 
     settings = bpy.context.scene.plantpose
+    groups = (settings, settings.align, settings.annotate, settings.review, settings.retexture)
+    owners = [group.bl_rna for group in groups]
+    owners.append(bpy.ops.plantpose.save_alignment.get_rna_type())
     fields = set()
-    for group in (settings, settings.align, settings.annotate, settings.review, settings.retexture):
-        for definition in group.bl_rna.properties:
-            fields.add((definition.identifier.removeprefix("photo_"), definition.name))
+    for owner in owners:
+        for definition in owner.properties:
+            keyword = definition.identifier.removeprefix("photo_").removesuffix("_number")
+            fields.add((keyword, definition.name))
     assert set(FIELD_LABELS.items()) <= fields
 
 

@@ -3,6 +3,7 @@
 from ..core.errors import PlantPoseError
 
 # The label of the field that sets each keyword. One that has no field is left out of messages.
+# So is `out`, whose field has another label in each panel.
 FIELD_LABELS = {
     "backbone": "Backbone",
     "camera": "Camera",
@@ -16,11 +17,16 @@ FIELD_LABELS = {
     "method": "Method",
     "minutes": "Minutes",
     "model": "Model",
+    "overwrite": "Replace",
     "pretrained": "Pretrained",
+    "scene": "Scene",
+    "scenes": "Scenes",
+    "seed": "Seed",
     "sketches": "Sketches",
     "start_from": "Start From",
     "truth": "Truth",
     "units": "Units",
+    "workers": "Workers",
 }
 
 

@@ -3,7 +3,6 @@
 import bpy
 from bpy.types import AddonPreferences, Context, Event
 
-from ..pipeline.process import environment
 from . import jobs
 from .base import Operator, absolute
 
@@ -29,7 +28,9 @@ def chosen_environment(context: Context) -> str:
 
 def training_python(context: Context) -> str:
     """The full path of the chosen environment's interpreter."""
-    return environment.interpreter(absolute(chosen_environment(context), "a Python environment"))
+    from ..pipeline.process.environment import interpreter
+
+    return interpreter(absolute(chosen_environment(context), "a Python environment"))
 
 
 def _choose_created_environment(folder: str) -> str:
@@ -48,7 +49,9 @@ class PLANTPOSE_OT_test_environment(Operator):
     bl_options = set[str]()
 
     def run(self, context: Context) -> None:
-        jobs.start("environment", environment.probe, {"python": training_python(context)})
+        from ..pipeline.process.environment import probe
+
+        jobs.start("environment", probe, {"python": training_python(context)})
 
 
 class PLANTPOSE_OT_create_environment(Operator):
@@ -69,10 +72,10 @@ class PLANTPOSE_OT_create_environment(Operator):
         )
 
     def run(self, context: Context) -> None:
+        from ..pipeline.process.environment import create
+
         folder = bpy.utils.extension_path_user(PACKAGE, path="environment", create=True)
-        jobs.start(
-            "environment", environment.create, {"folder": folder}, then=_choose_created_environment
-        )
+        jobs.start("environment", create, {"folder": folder}, then=_choose_created_environment)
 
 
 CLASSES = [PLANTPOSE_OT_test_environment, PLANTPOSE_OT_create_environment]

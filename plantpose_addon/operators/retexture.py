@@ -7,7 +7,6 @@ import bpy
 from bpy.props import IntProperty
 from bpy.types import Context
 
-from ..pipeline.process.environment import probe_and_inpaint
 from . import jobs
 from .base import Operator, absolute
 from .preferences import training_python
@@ -58,6 +57,8 @@ class PLANTPOSE_OT_preview_retexture(Operator):
     bl_options = set[str]()
 
     def run(self, context: Context) -> None:
+        from ..pipeline.process.environment import probe_and_inpaint
+
         arguments = _inpaint_arguments(context)
         arguments["scene"] = context.scene.plantpose.scene_number
         jobs.start("retexture", probe_and_inpaint, arguments)
@@ -71,6 +72,8 @@ class PLANTPOSE_OT_retexture(Operator):
     bl_options = set[str]()
 
     def run(self, context: Context) -> None:
+        from ..pipeline.process.environment import probe_and_inpaint
+
         out = absolute(context.scene.plantpose.retexture.out, "the new dataset's folder")
         arguments = _inpaint_arguments(context)
         arguments["out"] = out

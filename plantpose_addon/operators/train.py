@@ -6,7 +6,6 @@ import bpy
 from bpy.types import Context
 
 from ..core.errors import PlantPoseError
-from ..pipeline.process.environment import probe_and_train
 from ..scene.authoring.stored_values import DECIMALS
 from . import jobs
 from .base import Operator, absolute, chosen_model
@@ -51,6 +50,8 @@ class PLANTPOSE_OT_train(Operator):
     bl_options = set[str]()
 
     def run(self, context: Context) -> None:
+        from ..pipeline.process.environment import probe_and_train
+
         arguments = _train_arguments(context)
         _check_online_access(arguments)
         jobs.start("train", probe_and_train, arguments)
