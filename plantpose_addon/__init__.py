@@ -3,7 +3,7 @@
 This package is both a Blender extension and a library. Importing it loads neither bpy nor torch.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def register() -> None:

@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,14 @@ def contents(folder, labels_only=False):
         for p in files
         if not (labels_only and p.suffix == ".jpg")
     }
+
+
+def run_examples(page):
+    """Run a page's Python blocks in order, and return the names that they define."""
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S):
+        exec(block, names)
+    return names
 
 
 @pytest.fixture

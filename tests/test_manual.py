@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from conftest import needs
+from conftest import needs, run_examples
 
 from plantpose_addon.cli import parser
 
@@ -16,11 +16,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 @needs("bpy")
 def test_the_python_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for block in re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.S
-    ):
-        exec(block, names)
+    names = run_examples(ROOT / "docs/python.md")
     assert names["figures"]["matched"] and names["grasp"].quality > 0
 
 
