@@ -167,9 +167,9 @@ def print_scan_results(results):
 def ycb(predictor, arguments):
     """Errors and times on real YCB-Video frames."""
     for frame in open_ground_truth(arguments.data / "frames/ycb-video").frames:
-        (banana,) = (each for each in frame.objects if each.thing.number == YCB_BANANA)
-        shape, T_scan_base = in_base_frame(banana.thing.mesh())
-        photo = frame.shot.open(arguments.depth)
+        (banana,) = (each for each in frame.objects if each.model.number == YCB_BANANA)
+        shape, T_scan_base = in_base_frame(banana.model.mesh())
+        photo = frame.files.open(arguments.depth)
         T_true = banana.T_camera_model @ T_scan_base
         box = photo.camera.box(shape.moved(T_true).vertices)
         seconds = []
@@ -182,7 +182,7 @@ def ycb(predictor, arguments):
         if estimate := best_match(found, photo.camera, box):
             figures = errors_of(estimate, T_true, shape)
             text = ", ".join(f"{key} {value:.1f}" for key, value in figures.items())
-        print(f"{frame.shot.name}: {len(found)} found; {text}; {1000 * np.median(seconds):.0f} ms")
+        print(f"{frame.files.name}: {len(found)} found; {text}; {1000 * np.median(seconds):.0f} ms")
 
 
 def photos(predictor, arguments):

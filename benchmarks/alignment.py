@@ -31,9 +31,10 @@ from plantpose_addon.core.geometry.transforms import (
 )
 from plantpose_addon.core.shape.canonical_frame import canonical_rotation
 from plantpose_addon.formats.categories import load_category
-from plantpose_addon.formats.ground_truth.poses import read_pose, read_ycb_camera
+from plantpose_addon.formats.ground_truth.poses import read_pose
 from plantpose_addon.formats.imaging.images import read_values
 from plantpose_addon.formats.meshes import read_mesh
+from plantpose_addon.formats.ycb_video import read_ycb_meta
 
 BANANAS = {
     "ycb": "ycb-google16k/banana/textured.obj",
@@ -224,7 +225,7 @@ def measure_snaps(arguments):
     scan = read_mesh(folder / "models/011_banana/textured_simple.obj")
     T_scan_centre = from_Rt(t=scan.bounds.mean(axis=0))
     for meta in sorted(folder.glob("data/*/*-meta.mat")):
-        camera = read_ycb_camera(meta)
+        camera = read_ycb_meta(meta).camera
         T_camera_centre = read_pose(meta, YCB_BANANA) @ T_scan_centre
         depth_file = Path(str(meta).replace("meta.mat", "depth.png"))
         depth = read_values(depth_file) / YCB_DEPTH_PER_METRE

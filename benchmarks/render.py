@@ -27,7 +27,7 @@ from plantpose_addon.formats.dataset.store import commit_scene, open_for_writing
 from plantpose_addon.formats.imaging.cameras import load_camera
 from plantpose_addon.formats.imaging.images import jpeg_bytes
 from plantpose_addon.pipeline.generate.scenes import compose_scene, make_scene
-from plantpose_addon.pipeline.generate.workers import core_count
+from plantpose_addon.pipeline.process.child import core_count
 
 DATASET_SPEC = DatasetSpec(Recipe(), load_camera("realsense-d435"))
 CLEAN_SENSOR = SensorRecipe(noise=(0, 0), blur_px=(0, 0))
@@ -38,7 +38,7 @@ SPAWN = multiprocessing.get_context("spawn")
 
 def named_engine(name, scratch, threads):
     """The engine for a quality, for "blenderproc SAMPLES", or for the converged reference."""
-    from plantpose_addon.scene.rendering.cycles import EFFORTS, Cycles, CyclesSettings
+    from plantpose_addon.scene.rendering.cycles import SETTINGS_BY_QUALITY, Cycles, CyclesSettings
 
     # Blender prints a line for each sample.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -57,7 +57,9 @@ def named_engine(name, scratch, threads):
         denoiser="HIGH",
         fruit_denoiser="HIGH",
     )
-    engine = Cycles(EFFORTS.get(name, converged), crops=False, threads=threads, scratch=scratch)
+    engine = Cycles(
+        SETTINGS_BY_QUALITY.get(name, converged), crops=False, threads=threads, scratch=scratch
+    )
     # The reference must not share its noise with the renders that it judges.
     engine.scene.cycles.seed = 1 if name == CONVERGED else 0
     return engine

@@ -81,9 +81,9 @@ def generate(options: Options, flags: Flags) -> None:
 
 
 def check(options: Options, flags: Flags) -> int:
-    from .pipeline.check import SHEET, check
+    from .pipeline.check import CONTACT_SHEET_FILE, check
 
-    sheet = options.setdefault("sheet", options["dataset"] / SHEET)
+    sheet = options.setdefault("sheet", options["dataset"] / CONTACT_SHEET_FILE)
     with progress_bar("Scenes") as report:
         findings = check(**options, report=report)
     for problem in findings.problems[:_MAX_PROBLEMS_SHOWN]:

@@ -57,9 +57,9 @@ def screenshots(scratch: Path) -> None:
 
 def fruit(scratch: Path) -> None:
     """A row for each preset, from unripe to rotten."""
-    from plantpose_addon.scene.rendering.cycles import EFFORTS, Cycles
+    from plantpose_addon.scene.rendering.cycles import SETTINGS_BY_QUALITY, Cycles
 
-    engine = Cycles(EFFORTS["high"], crops=True, threads=2, scratch=scratch)
+    engine = Cycles(SETTINGS_BY_QUALITY["high"], crops=True, threads=2, scratch=scratch)
     rng = np.random.default_rng(1)
     tiles = []
     for name in presets.files("fruit"):
@@ -116,17 +116,17 @@ def sketches(scratch: Path) -> None:
     import torch
 
     from plantpose_addon.learn.data.crops import Crops
-    from plantpose_addon.learn.data.training_set import gather
-    from plantpose_addon.learn.sketch.supply import Sketches
+    from plantpose_addon.learn.data.training_set import load_training_set
+    from plantpose_addon.learn.sketch.sketches import Sketches
 
     side = 128
     count = 24
     generate("banana", scratch / "data", scenes=1, crops=True)
-    training_set = gather([Dataset(scratch / "data")], ())
+    training_set = load_training_set([Dataset(scratch / "data")], ())
     supply = Sketches(Crops(training_set, side, True), count, 0)
     supply.prepare(torch.device("cpu"))
     torch.manual_seed(0)
-    rgb = supply.draw(0, 32)["planes"][:count, :3]
+    rgb = supply.render(0, 32)["planes"][:count, :3]
     tiles = list(rgb.permute(0, 2, 3, 1).numpy())
     save_sheet("sketches", tiles, columns=8, tile_width=side)
 

@@ -82,7 +82,7 @@ def test_the_lattice_fit_recovers_pose_and_shape_from_any_start(banana, seed):
     assert degrees(alignment.T, T) < 5
     assert distance(alignment.T, T) < 0.004
     assert alignment.scan_to_mesh < 0.0003
-    assert not len(banana.space.folded(alignment.offsets))
+    assert not len(banana.space.folded_vertices(alignment.offsets))
     assert re.fullmatch(r"<Alignment of banana: good lattice fit, 0\.\d\d mm .*>", repr(alignment))
 
 
@@ -209,9 +209,9 @@ def test_learning_gives_the_mean_shape_and_each_lattices_coverage(banana, tmp_pa
 
 def test_the_real_scan_snaps_onto_the_real_depth():
     frame = open_ground_truth(shared("frames/ycb-video")).frames[0]
-    (instance,) = (instance for instance in frame.objects if instance.thing.number == 10)
-    scan = instance.thing.mesh()
-    photo = frame.shot.open()
+    (instance,) = (instance for instance in frame.objects if instance.model.number == 10)
+    scan = instance.model.mesh()
+    photo = frame.files.open()
     T_true = instance.T_camera_model
     T_start = T_true @ from_Rt(rotation_about([0.2, 0.2, 0.2]), [0.02, -0.02, 0.01])
     T, inlier_share = snap(scan, T_start, photo.camera, photo.depth)

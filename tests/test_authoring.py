@@ -173,7 +173,7 @@ def test_own_materials_are_saved_and_the_users_image_stays_unpacked(bpy, tmp_pat
     Image.new("RGB", (4, 4), "red").save(tmp_path / "red.png")
     bpy.ops.mesh.primitive_uv_sphere_add(radius=0.03)
     bpy.context.object.data.materials.append(
-        materials.painted("Red", Material(tmp_path / "red.png", 0.5))
+        materials.textured("Red", Material(tmp_path / "red.png", 0.5))
     )
     bpy.data.materials["Red"].driver_add("roughness").driver.expression = "0.5"
     bpy.ops.plantpose.adopt()

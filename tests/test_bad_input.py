@@ -22,7 +22,12 @@ from plantpose_addon.formats.meshes import ply_bytes, read_scan
 from plantpose_addon.formats.prompts import load_prompts
 from plantpose_addon.formats.recipes import load_recipe
 from plantpose_addon.formats.results.method_results import read_results
-from plantpose_addon.formats.results.trials import Part, Playback, load_playback, save_playback
+from plantpose_addon.formats.results.trials import (
+    AnimatedBody,
+    Playback,
+    load_playback,
+    save_playback,
+)
 
 BOX = props.slab((1, 2, 3))
 IDENTITY = [1, 0, 0, 0, 1, 0, 0, 0, 1]
@@ -39,7 +44,7 @@ def json_bytes(document):
 
 
 def playback_bytes(path):
-    save_playback(Playback([Part("a", BOX, (1, 2, 3), np.ones((2, 7)))], 25), path)
+    save_playback(Playback([AnimatedBody("a", BOX, (1, 2, 3), np.ones((2, 7)))], 25), path)
     return path.read_bytes()
 
 

@@ -149,7 +149,6 @@ def test_the_predictor_refuses_two_kinds_of_evidence(scene, predictor, evidence,
         predictor(photo, CAMERA, **evidence[first], **evidence[second])
 
 
-@pytest.mark.xfail(strict=True, reason="`from_views` does not check its photos for depth")
 def test_the_predictor_refuses_views_that_have_depth(scene, second_photo, predictor):
     photo, depth, _ = scene
     photos = [with_depth(open_photo(photo, CAMERA), depth), second_photo]

@@ -95,7 +95,7 @@ def test_the_metrics_equal_their_definitions(fruit, seed):
     true_surface = true_samples.moved(T_true)
     at_true_pose = transform(T_nearest, true.vertices)
     at_predicted_pose = transform(T_predicted, true.vertices)
-    equivalents = [transform(T_nearest @ step, true.vertices) for step in symmetry.steps]
+    equivalents = [transform(T_nearest @ step, true.vertices) for step in symmetry.transforms]
     pixels = CAMERA.project(at_predicted_pose)
     true_mask = np.isfinite(depth_image(true.moved(T_true), CAMERA))
     predicted_mask = np.isfinite(depth_image(predicted.moved(T_predicted), CAMERA))
@@ -128,7 +128,7 @@ def test_a_symmetric_equivalent_has_no_error(banana):
     )
     mesh = metrics.SampledMesh(banana.mesh.vertices, SurfaceSamples(banana.mesh))
     T = from_Rt(t=(0, 0, 0.5))
-    T_equivalent = T @ symmetry.steps[201]
+    T_equivalent = T @ symmetry.transforms[201]
     errors, _ = metrics.errors(mesh, T, mesh, T_equivalent, symmetry=symmetry, camera=CAMERA)
     for key in ("rotation_deg", "translation_mm", "add_mm", "mssd_mm", "mspd_px"):
         assert errors[key] < 1e-6

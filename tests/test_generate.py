@@ -163,8 +163,8 @@ def test_keywords_give_the_same_dataset_as_the_commands_flags(tmp_path, size, si
     assert from_python == contents(tmp_path / "command", labels_only=True)
 
     made = Dataset(tmp_path / "python")
-    assert made.job.recipe.quality == "draft"
-    assert not made.job.recipe.fruit.correct_pose
+    assert made.spec.recipe.quality == "draft"
+    assert not made.spec.recipe.fruit.correct_pose
     apple, block = made.categories.values()
     assert apple.traits.lattice == block.traits.lattice == (3, 2, 2)
     assert block.length == pytest.approx(0.06, rel=0.03)
@@ -252,7 +252,7 @@ def test_a_worker_keeps_no_data_between_scenes(dataset, tmp_path):
     from plantpose_addon.scene.rendering.stage import clear_everything
 
     data = Dataset(dataset)
-    engine = start_engine(data.job, threads=2, scratch=tmp_path)
+    engine = start_engine(data.spec, threads=2, scratch=tmp_path)
     counts = []
     for scene in range(3):
         make_scene(data, scene, engine)

@@ -108,7 +108,7 @@ def test_the_filled_silhouette_is_the_rasterised_mask(banana, rng, is_open):
     for _ in range(5):
         posed = mesh.moved(random_pose(rng))
         x, y = CAMERA.project(posed.vertices).T
-        mask = samples.silhouette(x, y, CAMERA.height, CAMERA.width)
+        mask = samples.mask(x, y, CAMERA.height, CAMERA.width)
         assert mask.any()
         assert np.array_equal(mask, np.isfinite(depth_image(posed, CAMERA)))
 
@@ -158,10 +158,10 @@ def test_undistorting_undoes_a_lens():
 
     y, x = np.mgrid[:480, :640]
     spot = 255 * np.exp(-((x - distorted[0]) ** 2 + (y - distorted[1]) ** 2) / 20)
-    undistorted = lens.straighten(np.dstack([spot.astype(np.uint8)] * 3))
+    undistorted = lens.undistort(np.dstack([spot.astype(np.uint8)] * 3))
     found = ndimage.center_of_mass(undistorted[20:120, 20:120, 0])[::-1]
     assert np.abs(np.add(found, 20) - true).max() < 0.2
-    assert np.allclose(lens.straighten_box(np.tile(distorted, 2)), np.tile(true, 2), atol=0.01)
+    assert np.allclose(lens.undistort_box(np.tile(distorted, 2)), np.tile(true, 2), atol=0.01)
 
 
 @given(seeds)
@@ -228,7 +228,7 @@ def test_the_solver_recovers_pose_and_silhouette_from_an_exact_prediction(banana
     true_mask = np.isfinite(depth_image(truth, CAMERA))
     found_mask = np.isfinite(depth_image(found.mesh(), CAMERA))
     assert (true_mask & found_mask).sum() / (true_mask | found_mask).sum() > 0.95
-    assert rotation_angle(banana.space.hidden_pose(found.offsets)) < 1e-8
+    assert rotation_angle(banana.space.rigid_motion(found.offsets)) < 1e-8
     assert np.degrees(angle_between(found.T_camera_fruit, found.T_camera_flipped)) > 120
 
     # One photo cannot tell size from distance, so the view ray is the least certain direction.
@@ -239,7 +239,7 @@ def test_the_solver_recovers_pose_and_silhouette_from_an_exact_prediction(banana
 
 def with_rotation(prediction, R, sigma):
     """The prediction with a rotation head that gives this rotation, at a confidence of 0.9."""
-    return replace(prediction, turn=RotationPrediction(R[:3, :2].T, np.full(2, sigma), 0.9))
+    return replace(prediction, rotation=RotationPrediction(R[:3, :2].T, np.full(2, sigma), 0.9))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -269,12 +269,12 @@ def test_the_mirrored_crop_confirms_a_rotation_or_lowers_its_confidence(axis):
     R_mirrored = np.diag([-1, 1, 1]) @ R @ fruit_reflection
 
     agreeing = with_rotation(blank, R_mirrored, sigma=0.1)
-    confirmed = prediction.with_mirrored(agreeing, axis).turn
+    confirmed = prediction.with_mirrored(agreeing, axis).rotation
     assert rotation_angle(confirmed.R.T @ R) < 1e-9
     assert confirmed.confidence == pytest.approx(0.9)
 
     disagreeing = with_rotation(blank, R_mirrored @ rotation_about([0, 3, 0]), sigma=0.3)
-    disputed = prediction.with_mirrored(disagreeing, axis).turn
+    disputed = prediction.with_mirrored(disagreeing, axis).rotation
     assert rotation_angle(disputed.R.T @ R) < 1e-9
     assert disputed.confidence < 0.5
 

@@ -113,9 +113,9 @@ def test_only_the_fruit_changes_and_an_interrupted_run_resumes_alike(dataset, ti
     assert record["model"] == str(tiny["model"])
     assert record["attempts"][0]["seed"]
 
-    from plantpose_addon.learn.data.training_set import gather
+    from plantpose_addon.learn.data.training_set import load_training_set
 
-    assert len(gather([Dataset(dataset), Dataset(tmp_path / "whole")], ()).samples) == 16
+    assert len(load_training_set([Dataset(dataset), Dataset(tmp_path / "whole")], ()).samples) == 16
 
 
 @diffusion

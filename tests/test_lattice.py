@@ -83,7 +83,7 @@ def test_a_corrected_deformation_contains_no_rigid_motion(banana, size, seed):
     T = umeyama(space.vertices, space.deform(corrected))
     assert np.degrees(rotation_angle(T)) < 1e-6
     assert np.abs(T[:3, 3]).max() < 1e-9
-    assert np.allclose(space.hidden_pose(raw), umeyama(space.vertices, space.deform(raw)))
+    assert np.allclose(space.rigid_motion(raw), umeyama(space.vertices, space.deform(raw)))
     assert np.abs(space.correct(corrected) - corrected).max() < 1e-8
 
 
@@ -91,13 +91,13 @@ def test_a_corrected_deformation_contains_no_rigid_motion(banana, size, seed):
 def test_the_correction_keeps_the_shape(banana, seed):
     raw = banana.variation.sample(np.random.default_rng(seed), correct=False)
     space = banana.space
-    aligned = transform(invert(space.hidden_pose(raw)), space.deform(raw))
+    aligned = transform(invert(space.rigid_motion(raw)), space.deform(raw))
     assert np.linalg.norm(space.deform(space.correct(raw)) - aligned, axis=1).mean() < 2e-4
 
 
 def test_without_the_correction_a_rotation_remains(banana, rng):
     shapes = [banana.variation.sample(rng, correct=False) for _ in range(20)]
-    angles = [rotation_angle(banana.space.hidden_pose(offsets)) for offsets in shapes]
+    angles = [rotation_angle(banana.space.rigid_motion(offsets)) for offsets in shapes]
     assert np.degrees(np.mean(angles)) > 1
 
 
@@ -111,12 +111,12 @@ def test_random_shapes_are_bounded_and_never_fold(banana, size, seed, amount):
     moved = [space.lattice.basis(space.vertices + step * axis) @ offsets for axis in np.eye(3)]
     jacobians = np.eye(3) + (np.stack(moved, axis=1) - (space.basis @ offsets)[:, None]) / step
     assert np.linalg.det(jacobians).min() > 0.02
-    assert not len(space.folded(offsets))
+    assert not len(space.folded_vertices(offsets))
 
 
 def test_a_fold_is_found(banana):
     mirroring = -2 * banana.space.lattice.rest_points() * (1, 0, 0)
-    assert len(banana.space.folded(mirroring))
+    assert len(banana.space.folded_vertices(mirroring))
 
 
 @pytest.mark.parametrize("size", [(1, 2, 2), (65, 2, 2), (11, 11, 11)])

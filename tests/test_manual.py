@@ -31,3 +31,10 @@ def test_commands_parse_and_links_resolve(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)$", path.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_developers_page_names_only_code_that_exists():
+    text = (ROOT / "docs/development.md").read_text("utf-8")
+    paths = re.findall(r"`((?:core|formats|learn|operators|pipeline|presets|scene)/[\w/.]*)`", text)
+    assert len(paths) > 20
+    assert [path for path in paths if not (ROOT / "plantpose_addon" / path).exists()] == []

@@ -60,7 +60,7 @@ def textured(blender, tmp_path):
     obj.parent.scale = (0.001,) * 3
     blender.context.collection.objects.link(obj.parent)
     Image.new("RGB", (4, 4), (220, 20, 20)).save(tmp_path / "red.png")
-    obj.data.materials.append(materials.painted("Red", Material(tmp_path / "red.png", 0.5)))
+    obj.data.materials.append(materials.textured("Red", Material(tmp_path / "red.png", 0.5)))
     return obj
 
 

@@ -169,14 +169,14 @@ def test_each_frame_of_a_video_is_predicted(photo, tmp_path):
 
 def test_the_banana_in_a_real_frame_is_found_and_depth_settles_it(predictor):
     frame = open_ground_truth(shared("frames/ycb-video")).frames[0]
-    (instance,) = (each for each in frame.objects if each.thing.number == YCB_BANANA)
-    photo = frame.shot.open()
+    (instance,) = (each for each in frame.objects if each.model.number == YCB_BANANA)
+    photo = frame.files.open()
     refined = predictor(photo)[0]
-    alignment = Aligner(instance.thing.mesh(), refined.category, 1.0).finish("rigid")
+    alignment = Aligner(instance.model.mesh(), refined.category, 1.0).finish("rigid")
     T_true = instance.T_camera_model @ alignment.T
 
     assert angle_deg(T_true, refined.unrefined.T_camera_fruit) < 25
-    labels = np.asarray(Image.open(str(frame.shot.photo).replace("color", "label")))
+    labels = np.asarray(Image.open(str(frame.files.photo).replace("color", "label")))
     assert iou(mask_of(refined.unrefined.mesh(), photo.camera), labels == YCB_BANANA) > 0.8
     assert angle_deg(T_true, refined.T_camera_fruit) < 10
     assert np.linalg.norm(T_true[:3, 3] - refined.T_camera_fruit[:3, 3]) < 0.006

@@ -34,7 +34,7 @@ def plain(colour=(128, 128, 128)):
 def scene_of(*bodies):
     sky = Sky("forest", 0, strength=1)
     return SceneSpec(
-        "table", room=[], bodies=list(bodies), keep=np.zeros((2, 3)), sky=sky, lamps=[]
+        "table", room=[], bodies=list(bodies), rest_bounds=np.zeros((2, 3)), sky=sky, lamps=[]
     )
 
 
@@ -53,9 +53,9 @@ def fruit(banana):
 
 @pytest.fixture
 def engine(tmp_path):
-    from plantpose_addon.scene.rendering.cycles import EFFORTS, Cycles
+    from plantpose_addon.scene.rendering.cycles import SETTINGS_BY_QUALITY, Cycles
 
-    return Cycles(EFFORTS["standard"], crops=False, threads=2, scratch=tmp_path)
+    return Cycles(SETTINGS_BY_QUALITY["standard"], crops=False, threads=2, scratch=tmp_path)
 
 
 def render(engine, scene_spec, camera, T_world_camera=None):

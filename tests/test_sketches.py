@@ -14,7 +14,7 @@ from plantpose_addon.core.synthesis.recipe import FruitRecipe
 from plantpose_addon.core.synthesis.shape_augmentation import ShapeAugmentation
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.dataset import Dataset
-from plantpose_addon.learn.data.training_set import NO_CATEGORY, gather
+from plantpose_addon.learn.data.training_set import NO_CATEGORY, load_training_set
 from plantpose_addon.pipeline.train import train
 
 
@@ -58,7 +58,7 @@ def test_a_fine_imported_mesh_is_decimated_and_stays_smooth(banana, rng):
 
 def training_set_with(dataset, name):
     """The dataset's training set, with one more category that only sketches show."""
-    training_set = gather([Dataset(dataset)], names=())
+    training_set = load_training_set([Dataset(dataset)], names=())
     return replace(training_set, categories=[*training_set.categories, load_category(name)])
 
 
@@ -68,14 +68,14 @@ def test_a_sketchs_pose_and_offsets_redraw_its_labels(index, name, dataset):
     import torch
 
     from plantpose_addon.learn.data.crops import Crops
-    from plantpose_addon.learn.sketch.supply import Sketches
+    from plantpose_addon.learn.sketch.sketches import Sketches
 
     category = load_category(name)
     crops = Crops(training_set_with(dataset, "lemon"), side=96, negatives=True)
     sketches = Sketches(crops, count=1, seed=0)
     sketches.prepare(torch.device("cpu"))
     torch.manual_seed(0)
-    batch = crops.transform(sketches.draw(index, count=12), augment=False)
+    batch = crops.transform(sketches.render(index, count=12), augment=False)
     assert set(batch["category"].tolist()) <= {index, NO_CATEGORY}
 
     vertex_coordinates = category.mesh.vertices * 2 / category.mesh.extent

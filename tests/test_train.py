@@ -12,7 +12,7 @@ from plantpose_addon.core.geometry.pointcloud import sample_surface
 from plantpose_addon.core.geometry.raster import interpolate, rasterise
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.formats.models import SHIPPED, Model
-from plantpose_addon.learn.data.training_set import gather
+from plantpose_addon.learn.data.training_set import load_training_set
 from plantpose_addon.pipeline.methods import METHODS
 from plantpose_addon.pipeline.predictor import Predictor
 from plantpose_addon.pipeline.train import train
@@ -21,7 +21,7 @@ pytestmark = needs("timm")
 
 
 def training_set_of(dataset):
-    return gather([Dataset(dataset)], names=())
+    return load_training_set([Dataset(dataset)], names=())
 
 
 def training_losses(dataset, folder, method, steps):

@@ -9,7 +9,9 @@ ANNOTATIONS = "plantpose_annotations"
 FRAME = "plantpose_frame"
 PHOTO = "plantpose_photo"
 
-# On an object: its alignment, its number in the annotations, and its index in a reviewed frame.
+# On an object: its alignment, its number in the annotations, its index in a reviewed frame,
+# and its score if it is a prediction.
 FIT = "plantpose_fit"
 SCAN = "plantpose_scan"
 ITEM = "plantpose_item"
+SCORE = "plantpose_score"

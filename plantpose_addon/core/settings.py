@@ -12,6 +12,6 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """Settings that are immutable, and are checked against their annotations whenever read."""
 
 
-def about(label: str, description: str) -> Meta:
+def described(label: str, description: str) -> Meta:
     """The annotation that gives a setting its short label and its longer description."""
     return Meta(title=label, description=description)

@@ -18,8 +18,7 @@ from ..core.synthesis.labels import Label
 from ..core.synthesis.scene_spec import SceneSpec, View
 from .files import FORMAT_VERSION, json_bytes
 from .imaging.images import jpeg_bytes, png_bytes
-from .json_arrays import FlatMatrix
-from .json_arrays import Vector as Vector
+from .json_arrays import FlatMatrix, Vector
 from .meshes import ply_bytes
 
 SPLIT = "train_pbr"
@@ -225,21 +224,25 @@ class SceneWriter:
 
     Args:
         scene: The scene id.
-        plan: The scene that is rendered.
+        scene_spec: The scene that is rendered.
         first_obj_id: The obj_id of its first fruit. The others follow in order.
         redrawn: How many sampled scenes were rejected before this one, by cause.
     """
 
     def __init__(
-        self, scene: int, plan: SceneSpec, first_obj_id: int, redrawn: dict[str, int]
+        self, scene: int, scene_spec: SceneSpec, first_obj_id: int, redrawn: dict[str, int]
     ) -> None:
         self._files = SceneFiles(scene_name(scene))
         self._first_obj_id = first_obj_id
         self._sidecar = Sidecar(
-            format_version=FORMAT_VERSION, layout=plan.layout, redrawn=redrawn, fruit={}, images={}
+            format_version=FORMAT_VERSION,
+            layout=scene_spec.layout,
+            redrawn=redrawn,
+            fruit={},
+            images={},
         )
         self._models: dict[str, bytes] = {}
-        for obj_id, body in enumerate(plan.fruit, start=first_obj_id):
+        for obj_id, body in enumerate(scene_spec.fruit, start=first_obj_id):
             fruit = body.fruit
             assert fruit is not None
             self._sidecar.fruit[obj_id] = FruitEntry(

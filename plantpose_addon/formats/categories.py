@@ -10,7 +10,7 @@ from .. import presets
 from ..core.arrays import Array
 from ..core.errors import PlantPoseError
 from ..core.shape.category import Category, Materials, Traits
-from ..core.shape.procedural import Form, grow
+from ..core.shape.procedural import Form, procedural_category
 from ..core.texture.skin import Skin
 from .files import FORMAT_VERSION, json_bytes, read_document, reading, write_file
 from .json_arrays import Vector
@@ -59,7 +59,7 @@ def load_category(source: Category | Path | str) -> Category:
     path = presets.find("fruit", source)
     if path.suffix.lower() == ".toml":
         preset = read_document(path, Preset)
-        return grow(preset.traits, preset.form)
+        return procedural_category(preset.traits, preset.form)
     return _read_folder(path.parent if path.name == MARKER else path)
 
 

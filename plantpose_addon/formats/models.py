@@ -70,7 +70,7 @@ class Model:
         return f"<Model of {names} by the {self.description.method} method, in {self.folder}>"
 
     @cached_property
-    def digest(self) -> str:
+    def sha256(self) -> str:
         """The SHA-256 of the network's file, in hexadecimal."""
         return hashlib.sha256(self._network).hexdigest()
 

@@ -19,7 +19,7 @@ from .distributed import ProcessGroup
 from .methods.task import TrainingTask
 from .sampler import reseed
 from .schedule import Budget, make_optimiser, set_learning_rate
-from .sketch.supply import Sketches
+from .sketch.sketches import Sketches
 from .validation import validate
 
 # Between these limits, the time to the next checkpoint is the time that the run has taken, so

@@ -10,7 +10,7 @@ from bpy.types import Context, Event, Object, OperatorProperties, PropertyGroup
 from ..core.custom_properties import FIT
 from ..core.errors import PlantPoseError
 from . import jobs
-from .base import FileOperator, Operator, absolute, active_fruit, frame, select
+from .base import FileOperator, Operator, absolute_path, active_fruit, select, zoom_to
 from .messages import describe_error
 from .pairs import PairOperator
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _ITERATION_SECONDS = 0.03
 
 
-def size_fields(fields: Any) -> tuple[str | None, float | None]:
+def units_or_length(fields: Any) -> tuple[str | None, float | None]:
     """A scan's units or else its length in millimetres, from fields that may hold both."""
     if fields.length_mm:
         return None, fields.length_mm
@@ -35,11 +35,11 @@ def scan_options(context: Context) -> "ScanOptions":
     """The category, units and length that the Align panel holds."""
     from ..pipeline.sessions.alignment import ScanOptions
 
-    units, length_mm = size_fields(context.scene.plantpose.align)
+    units, length_mm = units_or_length(context.scene.plantpose.align)
     return ScanOptions(_chosen_category(context), units=units, length_mm=length_mm)
 
 
-def recolour(context: Context) -> None:
+def update_heat_map(context: Context) -> None:
     """Show the fit again, after a setting of the heat map has changed."""
     session = _open_session(context)
     session.refresh()
@@ -111,13 +111,13 @@ class PLANTPOSE_OT_open_scan(FileOperator):
         from ..pipeline.sessions.alignment import import_scan
 
         settings = context.scene.plantpose.align
-        path = absolute(self.filepath, "a scan")
+        path = absolute_path(self.filepath, "a scan")
         options = scan_options(context)
         settings.scan = import_scan(context, path, options)
         settings.exclude = ""
         settings.message = ""
         select(context, settings.scan)
-        frame(context, context.scene.cursor.location, options.category.length)
+        zoom_to(context, context.scene.cursor.location, options.category.length)
 
 
 class PLANTPOSE_OT_remove_table(Operator):
@@ -255,7 +255,7 @@ class PLANTPOSE_OT_save_alignment(FileOperator):
 
     def run(self, context: Context) -> str:
         session = _open_session(context)
-        folder = absolute(self.directory, "a folder") / bpy.path.clean_name(session.scan.name)
+        folder = absolute_path(self.directory, "a folder") / bpy.path.clean_name(session.scan.name)
         session.save(folder, overwrite=self.overwrite)
         return f"Saved {folder}"
 
@@ -272,8 +272,8 @@ class PLANTPOSE_OT_learn(Operator):
         from ..pipeline.sessions.alignment import save_for_job
 
         settings = context.scene.plantpose.align
-        out = absolute(settings.learnt, "the new category's folder")
-        scans = absolute(settings.scans, "the scans")
+        out = absolute_path(settings.learnt, "the new category's folder")
+        scans = absolute_path(settings.scans, "the scans")
         category_folder = save_for_job(_chosen_category(context))
         arguments = {"scans": scans, "category": category_folder, "out": out}
         jobs.start("learn", learn_and_summarise, arguments, scratch=category_folder)

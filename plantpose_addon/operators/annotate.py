@@ -11,7 +11,15 @@ from ..core.custom_properties import ANNOTATIONS, SCAN
 from ..core.errors import PlantPoseError
 from . import jobs
 from .align import scan_options
-from .base import FileOperator, Operator, absolute, chosen_model, orbit, select, show_scene
+from .base import (
+    FileOperator,
+    Operator,
+    absolute_path,
+    centre_free_view,
+    chosen_model,
+    select,
+    show_scene,
+)
 from .pairs import PairOperator
 
 if TYPE_CHECKING:
@@ -30,7 +38,7 @@ def session_of(scene: Scene) -> "AnnotationSession":
     return AnnotationSession(scene)
 
 
-def sessions() -> list["AnnotationSession"]:
+def annotation_sessions() -> list["AnnotationSession"]:
     """The sessions of all annotation scenes whose folders can be read."""
     readable = []
     for scene in bpy.data.scenes:
@@ -40,7 +48,7 @@ def sessions() -> list["AnnotationSession"]:
     return readable
 
 
-def reshow(context: Context) -> None:
+def update_photo(context: Context) -> None:
     """Show the photo again, after the depth cloud has been switched on or off."""
     if ANNOTATIONS in context.scene:
         _show_photo(session_of(context.scene))
@@ -63,7 +71,7 @@ def stop_saving() -> None:
 @bpy.app.handlers.persistent
 def after_load(*_: object) -> None:
     """Restore the poses from the folder, which may be newer than the .blend file."""
-    for session in sessions():
+    for session in annotation_sessions():
         session.restore()
     after_undo()
 
@@ -71,13 +79,13 @@ def after_load(*_: object) -> None:
 @bpy.app.handlers.persistent
 def after_undo(*_: object) -> None:
     """Show the photos again, since neither files nor undo steps keep their pixels."""
-    for session in sessions():
+    for session in annotation_sessions():
         with contextlib.suppress(PlantPoseError):
             _show_photo(session)
 
 
 def _save_all() -> None:
-    for session in sessions():
+    for session in annotation_sessions():
         session.save()
 
 
@@ -97,7 +105,7 @@ def _chosen_number(context: Context, session: "AnnotationSession") -> int:
 
 def _focus_on(context: Context, obj: Object) -> None:
     select(context, obj)
-    orbit(context, obj.matrix_world.translation, max(obj.dimensions))
+    centre_free_view(context, obj.matrix_world.translation, max(obj.dimensions))
 
 
 class _AnnotationOperator(Operator):
@@ -122,12 +130,12 @@ class PLANTPOSE_OT_open_frames(Operator):
         from ..pipeline.sessions import annotation
 
         settings = context.scene.plantpose.annotate
-        folder = absolute(settings.folder, "a folder for the annotations")
+        folder = absolute_path(settings.folder, "a folder for the annotations")
         if not annotation.has_annotations(folder):
             annotation.start_annotations(
                 folder,
-                camera=absolute(settings.camera, "the camera") if settings.camera else None,
-                frames=absolute(settings.frames, "the frames"),
+                camera=absolute_path(settings.camera, "the camera") if settings.camera else None,
+                frames=absolute_path(settings.frames, "the frames"),
                 depth_scale=settings.depth_scale if settings.depth_scale else None,
             )
         scene = annotation.find_scene(folder)
@@ -149,7 +157,7 @@ class PLANTPOSE_OT_annotate_scan(_AnnotationOperator, FileOperator):
     filepath: StringProperty(subtype="FILE_PATH", options={"SKIP_SAVE", "HIDDEN"})
 
     def run(self, context: Context) -> str:
-        path = absolute(self.filepath, "a scan")
+        path = absolute_path(self.filepath, "a scan")
         session = session_of(context.scene)
         scan = scan_options(context).open_aligned(path)
         number, obj = session.add_scan(scan)
@@ -184,7 +192,7 @@ class PLANTPOSE_OT_place_by_prediction(_AnnotationOperator):
         model = chosen_model(settings.photo_model)
         detector = None
         if settings.photo_detector:
-            detector = absolute(settings.photo_detector, "the detector")
+            detector = absolute_path(settings.photo_detector, "the detector")
         number = _chosen_number(context, session)
         _focus_on(context, session.place_by_prediction(number, model=model, detector=detector))
 

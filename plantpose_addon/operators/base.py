@@ -77,7 +77,7 @@ class SaveOperator(FileOperator):
         return bool(typed != self.filepath)
 
     def path(self) -> Path:
-        return absolute(bpy.path.ensure_ext(self.filepath, self.suffix), "a file")
+        return absolute_path(bpy.path.ensure_ext(self.filepath, self.suffix), "a file")
 
 
 def active_fruit(context: Context) -> Object | None:
@@ -111,7 +111,7 @@ def select(context: Context, obj: Object) -> None:
     context.view_layer.objects.active = obj
 
 
-def absolute(path: str, what: str) -> Path:
+def absolute_path(path: str, what: str) -> Path:
     """The full path for one that the user typed or picked. `what` names it in messages."""
     if not path.strip():
         raise PlantPoseError(f"Choose {what} first.")
@@ -129,7 +129,7 @@ def chosen_model(text: str) -> Path | str | None:
         return None
     if name in presets.MODELS:
         return name
-    return absolute(text, "the model")
+    return absolute_path(text, "the model")
 
 
 def show_scene(context: Context, scene: Scene, view: str = "CAMERA") -> None:
@@ -142,7 +142,7 @@ def show_scene(context: Context, scene: Scene, view: str = "CAMERA") -> None:
         viewport.region_3d.view_perspective = view
 
 
-def frame(context: Context, place: "Vector | Array", size: float) -> None:
+def zoom_to(context: Context, centre: "Vector | Array", size: float) -> None:
     """Zoom the current viewport to an object of this size in metres, and show its textures.
 
     A fruit is a speck at Blender's default zoom, and its skin needs texture colours.
@@ -151,18 +151,18 @@ def frame(context: Context, place: "Vector | Array", size: float) -> None:
         return
     viewport = context.area.spaces.active
     if viewport.region_3d.view_perspective != "CAMERA":
-        viewport.region_3d.view_location = place
+        viewport.region_3d.view_location = centre
         viewport.region_3d.view_distance = _FRAMING_DISTANCE * size
     viewport.shading.color_type = "TEXTURE"
 
 
-def orbit(context: Context, place: "Vector | Array", size: float) -> None:
+def centre_free_view(context: Context, centre: "Vector | Array", size: float) -> None:
     """Centre the free view of a photo's scene on a fruit of this size in metres."""
     window = _window(context)
     if window is None:
         return
     for viewport in _viewports(window):
-        viewport.region_3d.view_location = place
+        viewport.region_3d.view_location = centre
         viewport.region_3d.view_distance = _ORBIT_DISTANCE * size
 
 

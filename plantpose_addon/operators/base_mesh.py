@@ -5,7 +5,15 @@ from bpy.props import BoolProperty, EnumProperty, FloatProperty, StringProperty
 from bpy.types import Context, Event, Object, OperatorProperties
 
 from ..core.errors import PlantPoseError
-from .base import FileOperator, FruitOperator, Operator, absolute, frame, require_fruit, select
+from .base import (
+    FileOperator,
+    FruitOperator,
+    Operator,
+    absolute_path,
+    require_fruit,
+    select,
+    zoom_to,
+)
 from .properties import preset_items
 
 _FIX_DESCRIPTIONS = {
@@ -26,7 +34,7 @@ def _focus_on(context: Context, fruit: Object) -> None:
     select(context, fruit)
     context.scene.plantpose.latest_fruit = fruit.name
     context.view_layer.update()
-    frame(context, fruit.matrix_world.translation, max(fruit.dimensions))
+    zoom_to(context, fruit.matrix_world.translation, max(fruit.dimensions))
 
 
 def _selected_meshes(context: Context) -> list[Object]:
@@ -116,7 +124,7 @@ class PLANTPOSE_OT_save_category(FileOperator, FruitOperator):
 
         fruit = require_fruit(context)
         name = fruit.plantpose.name if fruit.plantpose.name else fruit.name
-        folder = absolute(self.directory, "a folder") / bpy.path.clean_name(name)
+        folder = absolute_path(self.directory, "a folder") / bpy.path.clean_name(name)
         if (folder / MARKER).exists() and not self.overwrite:
             raise PlantPoseError(
                 f"{folder} holds a category already. Tick Replace, or rename this one."
@@ -138,7 +146,7 @@ class PLANTPOSE_OT_load_category(FileOperator):
         from ..formats.categories import load_category
         from ..scene.authoring.fruit_objects import add_category
 
-        category = load_category(absolute(self.filepath, "a category"))
+        category = load_category(absolute_path(self.filepath, "a category"))
         _focus_on(context, add_category(category, context))
 
 

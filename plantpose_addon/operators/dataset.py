@@ -14,7 +14,7 @@ from .base import (
     FruitOperator,
     Operator,
     SaveOperator,
-    absolute,
+    absolute_path,
     require_fruit,
     select,
     show_scene,
@@ -35,7 +35,7 @@ def scene_arguments(context: Context, inputs: Path) -> dict[str, Any]:
     settings = context.scene.plantpose
     camera = settings.camera
     if camera == CAMERA_FROM_FILE:
-        camera = str(absolute(settings.camera_file, "a camera file"))
+        camera = str(absolute_path(settings.camera_file, "a camera file"))
     files = write_inputs(
         require_fruit(context),
         read_recipe(settings.recipe),
@@ -55,7 +55,7 @@ def scene_arguments(context: Context, inputs: Path) -> dict[str, Any]:
 def generate_arguments(context: Context) -> dict[str, Any]:
     """All keywords of `generate`. Its inputs lie beside the dataset, where a command finds them."""
     settings = context.scene.plantpose
-    out = absolute(settings.dataset, "the dataset's folder")
+    out = absolute_path(settings.dataset, "the dataset's folder")
     return {
         **scene_arguments(context, out.parent / f"{out.name}-inputs"),
         "scenes": settings.scenes,
@@ -92,7 +92,7 @@ class PLANTPOSE_OT_load_recipe(_RecipeFileOperator):
     def run(self, context: Context) -> None:
         from ..formats.recipes import load_recipe
 
-        recipe = load_recipe(absolute(self.filepath, "a recipe"))
+        recipe = load_recipe(absolute_path(self.filepath, "a recipe"))
         write_recipe(context.scene.plantpose.recipe, recipe)
 
 
@@ -186,7 +186,7 @@ class PLANTPOSE_OT_render_dataset(FruitOperator):
 
         arguments = generate_arguments(context)
         message = f"All {arguments['scenes']:,} scenes are done."
-        jobs.start("render", generate, arguments, then=lambda result: message)
+        jobs.start("render", generate, arguments, on_result=lambda result: message)
 
 
 class PLANTPOSE_OT_copy_command(FruitOperator):

@@ -10,7 +10,7 @@ from ..core.custom_properties import ANNOTATIONS, FRAME, REVIEW
 from ..core.errors import PlantPoseError
 from . import annotate, review
 from .base import active_fruit
-from .pairs import MARKS
+from .pairs import PICKED_POINTS
 
 Handler = Callable[..., None]
 
@@ -57,10 +57,10 @@ def draw_on_screen() -> None:
 
         with contextlib.suppress(PlantPoseError):
             lines = captions(review.review_of(context.scene), context.scene.get(FRAME, 0))
-    if lines or MARKS:
+    if lines or PICKED_POINTS:
         from ..scene.viewport import hud
 
-        hud.draw(context, lines, MARKS)
+        hud.draw(context, lines, PICKED_POINTS)
 
 
 def add_all() -> None:
@@ -100,7 +100,7 @@ def _free_caches() -> None:
     from ..core.shape import shape_space
     from ..scene.viewport import depth_cloud
 
-    shape_space.forget()
+    shape_space.clear_cache()
     depth_cloud.forget()
 
 

@@ -10,8 +10,8 @@ from bpy.types import Context
 
 from ..core.custom_properties import PHOTO
 from . import jobs
-from .align import size_fields
-from .base import FileOperator, absolute, chosen_model, show_scene
+from .align import units_or_length
+from .base import FileOperator, absolute_path, chosen_model, show_scene
 
 _PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp")
 
@@ -47,15 +47,15 @@ class PLANTPOSE_OT_predict(FileOperator):
         settings = context.scene.plantpose
         arguments: dict[str, Any] = {}
         if settings.photo_camera:
-            arguments["camera"] = absolute(settings.photo_camera, "the camera")
+            arguments["camera"] = absolute_path(settings.photo_camera, "the camera")
         if settings.photo_depth:
-            arguments["depth"] = absolute(settings.photo_depth, "the depth")
+            arguments["depth"] = absolute_path(settings.photo_depth, "the depth")
         if settings.annotate.depth_scale:
             arguments["depth_scale"] = settings.annotate.depth_scale
         if settings.photo_detector:
-            arguments["detector"] = absolute(settings.photo_detector, "the detector")
+            arguments["detector"] = absolute_path(settings.photo_detector, "the detector")
         arguments["model"] = chosen_model(settings.photo_model)
-        arguments["inputs"] = absolute(self.filepath, "a photo")
+        arguments["inputs"] = absolute_path(self.filepath, "a photo")
 
         out = Path(tempfile.mkdtemp(prefix="plantpose-"))
         arguments["out"] = out
@@ -63,7 +63,7 @@ class PLANTPOSE_OT_predict(FileOperator):
             "predict",
             predict,
             arguments,
-            then=lambda _: _show_prediction(bpy.context, out),
+            on_result=lambda _: _show_prediction(bpy.context, out),
             scratch=out,
         )
 
@@ -84,7 +84,9 @@ class PLANTPOSE_OT_import_prediction(FileOperator):
     )
 
     def run(self, context: Context) -> str:
-        return _show_prediction(context, absolute(self.filepath, "a predictions.json"), self.image)
+        return _show_prediction(
+            context, absolute_path(self.filepath, "a predictions.json"), self.image
+        )
 
 
 class PLANTPOSE_OT_import_scan(FileOperator):
@@ -121,13 +123,13 @@ class PLANTPOSE_OT_import_scan(FileOperator):
         from ..pipeline.sessions.prediction import add_scan
 
         settings = context.scene.plantpose
-        units, length_mm = size_fields(self)
+        units, length_mm = units_or_length(self)
         add_scan(
             context.scene,
-            absolute(self.filepath, "a scan"),
+            absolute_path(self.filepath, "a scan"),
             units=units,
             length_mm=length_mm,
-            pose_file=absolute(settings.true_pose, "the pose") if settings.true_pose else None,
+            pose_file=absolute_path(settings.true_pose, "the pose") if settings.true_pose else None,
             object_id=settings.true_id,
         )
 

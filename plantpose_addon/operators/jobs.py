@@ -40,7 +40,7 @@ class BackgroundJob:
     """
 
     def __init__(
-        self, kind: str, child: "Child", *, then: Callable[[Any], str], scratch: Path | None
+        self, kind: str, child: "Child", *, on_result: Callable[[Any], str], scratch: Path | None
     ) -> None:
         self.kind = kind
         self.progress = Progress(done=0, total=1, stage="Starting")
@@ -50,7 +50,7 @@ class BackgroundJob:
         self.message = ""
         self.log = ""
         self._child = child
-        self._then = then
+        self._then = on_result
         self._scratch = scratch
         self._stop_deadline: float | None = None
         self._stage_start_time = time.monotonic()
@@ -133,19 +133,21 @@ def start(
     kind: str,
     function: Callable[..., object],
     arguments: dict[str, Any],
-    then: Callable[[Any], str] = str,
+    on_result: Callable[[Any], str] = str,
     scratch: Path | None = None,
 ) -> None:
     """Run `function` with these keywords in a child process, as the job of this kind.
 
-    `then` gets its result and returns the message to show. `scratch` is removed when it ends.
+    `on_result` gets its result and returns the message to show. `scratch` is removed when it ends.
     """
     from ..pipeline.process.child import Child
 
     if is_running(kind):
         raise PlantPoseError("That job is running already.")
-    pictures.forget(kind, loss_picture(kind))
-    JOBS[kind] = BackgroundJob(kind, Child(function, **arguments), then=then, scratch=scratch)
+    pictures.hide(kind, loss_picture(kind))
+    JOBS[kind] = BackgroundJob(
+        kind, Child(function, **arguments), on_result=on_result, scratch=scratch
+    )
     if not bpy.app.timers.is_registered(poll):
         bpy.app.timers.register(poll, persistent=True)
         atexit.register(_end_all)

@@ -16,7 +16,7 @@ from msgspec import inspect
 
 from ..core.settings import Settings
 from ..scene.authoring.stored_values import DECIMALS
-from .base import absolute
+from .base import absolute_path
 from .properties import NOT_ANIMATED, Update, file_property
 
 _PATH_SEPARATOR = ";"
@@ -80,9 +80,9 @@ def _document_value(field: inspect.Field, value: Any) -> Any:
         return [name for name in field.default if name in value]
     if _holds_paths(field):
         paths = [path for path in value.split(_PATH_SEPARATOR) if path.strip()]
-        return [str(absolute(path, field.name)) for path in paths]
+        return [str(absolute_path(path, field.name)) for path in paths]
     if isinstance(value_type, inspect.StrType) and value:
-        return str(absolute(value, field.name))
+        return str(absolute_path(value, field.name))
     if isinstance(value, float):
         return round(value, DECIMALS)
     return value

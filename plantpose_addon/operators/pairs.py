@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ..core.arrays import Array
 
 # The points (3,) picked so far, in the world, for the viewport to mark.
-MARKS: list["Array"] = []
+PICKED_POINTS: list["Array"] = []
 
 _CONFIRM_KEYS = ("RET", "NUMPAD_ENTER")
 _CANCEL_KEYS = ("ESC", "RIGHTMOUSE")
@@ -46,8 +46,8 @@ class PairOperator(Operator):
         """The complete pairs (N, 2, 3) that have been picked, in the world."""
         import numpy as np
 
-        count = len(MARKS) // 2
-        return np.reshape(MARKS[: 2 * count], (count, 2, 3))
+        count = len(PICKED_POINTS) // 2
+        return np.reshape(PICKED_POINTS[: 2 * count], (count, 2, 3))
 
     def invoke(self, context: Context, event: Event) -> set[str]:
         try:
@@ -55,7 +55,7 @@ class PairOperator(Operator):
         except PlantPoseError as error:
             self.report({"ERROR"}, describe_error(error))
             return {"CANCELLED"}
-        MARKS.clear()
+        PICKED_POINTS.clear()
         self._show_prompt(context)
         context.window_manager.modal_handler_add(self)
         return {"RUNNING_MODAL"}
@@ -68,15 +68,15 @@ class PairOperator(Operator):
             return self._end(context, {"CANCELLED"})
         if event.type.startswith(_NAVIGATION_PREFIXES):
             return {"PASS_THROUGH"}
-        if pressed == "BACK_SPACE" and MARKS:
-            MARKS.pop()
+        if pressed == "BACK_SPACE" and PICKED_POINTS:
+            PICKED_POINTS.pop()
         elif pressed == "LEFTMOUSE":
             self._add_point(context, event)
         self._show_prompt(context)
         return {"RUNNING_MODAL"}
 
     def cancel(self, context: Context) -> None:
-        MARKS.clear()
+        PICKED_POINTS.clear()
         if context.area:
             context.area.header_text_set(None)
             context.area.tag_redraw()
@@ -92,10 +92,10 @@ class PairOperator(Operator):
         pick = self.pick_second if _is_pair_open() else self.pick_first
         point = pick(context, origin, direction)
         if point is not None:
-            MARKS.append(point)
+            PICKED_POINTS.append(point)
 
     def _show_prompt(self, context: Context) -> None:
-        number = len(MARKS) // 2 + 1
+        number = len(PICKED_POINTS) // 2 + 1
         prompt = self.second_prompt if _is_pair_open() else self.first_prompt
         context.area.header_text_set(
             f"Pair {number}: {prompt}. Enter fits, Backspace takes a point back, Esc cancels"
@@ -105,7 +105,7 @@ class PairOperator(Operator):
 
 def _is_pair_open() -> bool:
     """Whether the last pair still lacks its second point."""
-    return len(MARKS) % 2 == 1
+    return len(PICKED_POINTS) % 2 == 1
 
 
 def _mouse_ray(context: Context, event: Event) -> tuple["Array", "Array"]:

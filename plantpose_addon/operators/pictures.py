@@ -56,7 +56,7 @@ def show(name: str, pixels: "Array", stamp: object) -> None:
     _stamps[name] = stamp
 
 
-def forget(*names: str) -> None:
+def hide(*names: str) -> None:
     """Stop showing these pictures."""
     for name in names:
         _stamps.pop(name, None)

@@ -4,7 +4,7 @@ import bpy
 from bpy.types import AddonPreferences, Context, Event
 
 from . import jobs
-from .base import Operator, absolute
+from .base import Operator, absolute_path
 
 # Blender imports an extension under a name of its own, such as bl_ext.user_default.plantpose.
 PACKAGE = str(__package__).rpartition(".")[0]
@@ -30,7 +30,7 @@ def training_python(context: Context) -> str:
     """The full path of the chosen environment's interpreter."""
     from ..pipeline.process.environment import interpreter
 
-    return interpreter(absolute(chosen_environment(context), "a Python environment"))
+    return interpreter(absolute_path(chosen_environment(context), "a Python environment"))
 
 
 def _choose_created_environment(folder: str) -> str:
@@ -75,7 +75,7 @@ class PLANTPOSE_OT_create_environment(Operator):
         from ..pipeline.process.environment import create
 
         folder = bpy.utils.extension_path_user(PACKAGE, path="environment", create=True)
-        jobs.start("environment", create, {"folder": folder}, then=_choose_created_environment)
+        jobs.start("environment", create, {"folder": folder}, on_result=_choose_created_environment)
 
 
 CLASSES = [PLANTPOSE_OT_test_environment, PLANTPOSE_OT_create_environment]

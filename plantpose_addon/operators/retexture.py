@@ -8,7 +8,7 @@ from bpy.props import IntProperty
 from bpy.types import Context
 
 from . import jobs
-from .base import Operator, absolute
+from .base import Operator, absolute_path
 from .preferences import training_python
 
 
@@ -37,7 +37,7 @@ def _inpaint_arguments(context: Context) -> dict[str, Any]:
 
 
 def _dataset_folder(context: Context) -> Path:
-    return absolute(context.scene.plantpose.dataset, "the dataset's folder")
+    return absolute_path(context.scene.plantpose.dataset, "the dataset's folder")
 
 
 def _hub_id_or_folder(text: str, what: str) -> Path | str:
@@ -46,7 +46,7 @@ def _hub_id_or_folder(text: str, what: str) -> Path | str:
     looks_like_path = text.startswith(("/", ".", "~")) or ":" in text
     if text.count("/") == 1 and not looks_like_path:
         return text
-    return absolute(text, what)
+    return absolute_path(text, what)
 
 
 class PLANTPOSE_OT_preview_retexture(Operator):
@@ -74,7 +74,7 @@ class PLANTPOSE_OT_retexture(Operator):
     def run(self, context: Context) -> None:
         from ..pipeline.process.environment import probe_and_inpaint
 
-        out = absolute(context.scene.plantpose.retexture.out, "the new dataset's folder")
+        out = absolute_path(context.scene.plantpose.retexture.out, "the new dataset's folder")
         arguments = _inpaint_arguments(context)
         arguments["out"] = out
         jobs.start("retexture", probe_and_inpaint, arguments)

@@ -12,7 +12,15 @@ from bpy.types import Context, Event, Scene
 from ..core.custom_properties import REVIEW
 from ..core.errors import PlantPoseError
 from . import annotate, jobs, pictures
-from .base import FileOperator, Operator, SaveOperator, absolute, chosen_model, orbit, show_scene
+from .base import (
+    FileOperator,
+    Operator,
+    SaveOperator,
+    absolute_path,
+    centre_free_view,
+    chosen_model,
+    show_scene,
+)
 
 if TYPE_CHECKING:
     from ..formats.results.review import Review
@@ -27,7 +35,7 @@ def review_of(scene: Scene) -> "Review":
     """The evaluation that a review scene shows."""
     from ..pipeline.sessions.review import review_in
 
-    return review_in(absolute(scene[REVIEW], "the evaluation"))
+    return review_in(absolute_path(scene[REVIEW], "the evaluation"))
 
 
 def listed(scene: Scene) -> "list[ResultRow]":
@@ -54,10 +62,10 @@ def show(context: Context, scene: Scene | None = None) -> None:
     row = rows[settings.position] if rows else None
 
     focus = show_row(scene, review_of(scene), row, _layers(settings))
-    pictures.forget(MAPS)
+    pictures.hide(MAPS)
     if focus is None:
         return
-    orbit(context, focus.world_position, focus.length)
+    centre_free_view(context, focus.world_position, focus.length)
     if settings.maps:
         maps = focus.network_maps(chosen_model(scene.plantpose.photo_model))
         if maps is not None:
@@ -130,10 +138,10 @@ class PLANTPOSE_OT_evaluate(Operator):
         paths = [path for path in settings.predictions.split(";") if path.strip()]
         if not paths:
             raise PlantPoseError("Choose the predictions first.")
-        predictions = [absolute(path, "the predictions") for path in paths]
-        truth = absolute(settings.truth, "the truth") if settings.truth else None
+        predictions = [absolute_path(path, "the predictions") for path in paths]
+        truth = absolute_path(settings.truth, "the truth") if settings.truth else None
         if settings.out:
-            out = absolute(settings.out, "the report")
+            out = absolute_path(settings.out, "the report")
         else:
             # Blender removes its temporary folder when it quits.
             out = Path(tempfile.mkdtemp(dir=bpy.app.tempdir))
@@ -144,7 +152,9 @@ class PLANTPOSE_OT_evaluate(Operator):
             "out": out,
             "refine": settings.refine,
         }
-        jobs.start("evaluate", evaluate, arguments, then=lambda _: _open_review(bpy.context, out))
+        jobs.start(
+            "evaluate", evaluate, arguments, on_result=lambda _: _open_review(bpy.context, out)
+        )
 
 
 class PLANTPOSE_OT_open_review(FileOperator):
@@ -157,7 +167,7 @@ class PLANTPOSE_OT_open_review(FileOperator):
     filepath: StringProperty(subtype="FILE_PATH", options={"SKIP_SAVE", "HIDDEN"})
 
     def run(self, context: Context) -> str:
-        path = absolute(self.filepath, "an evaluation")
+        path = absolute_path(self.filepath, "an evaluation")
         return _open_review(context, path if path.is_dir() else path.parent)
 
 
@@ -216,13 +226,13 @@ class PLANTPOSE_OT_send_to_annotations(_ReviewOperator):
         from ..pipeline.sessions.review import send_to_annotations
 
         scene = context.scene
-        folder = absolute(
+        folder = absolute_path(
             scene.plantpose.annotate.folder, "the annotations' folder, under Annotate,"
         )
         frame_index = send_to_annotations(
             scene, review_of(scene), context.object, folder=folder, scan_number=self.scan
         )
-        for session in annotate.sessions():
+        for session in annotate.annotation_sessions():
             session.restore()
         return f"Annotated frame {frame_index + 1}"
 
@@ -241,7 +251,7 @@ class PLANTPOSE_OT_load_trial(FileOperator):
         from ..formats.results.trials import load_playback
         from ..scene.viewport.playback import new_playback
 
-        path = absolute(self.filepath, "a trial")
+        path = absolute_path(self.filepath, "a trial")
         show_scene(context, new_playback(f"Pick {path.stem}", load_playback(path)))
 
 

@@ -29,8 +29,8 @@ from .properties import (
     preset_items,
 )
 
-_recolour_fit = on_change(align.recolour)
-_redraw_annotations = on_change(annotate.reshow)
+_recolour_fit = on_change(align.update_heat_map)
+_redraw_annotations = on_change(annotate.update_photo)
 _redraw_review = on_change(review.show)
 _restart_review = on_change(review.restart)
 

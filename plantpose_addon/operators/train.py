@@ -8,7 +8,7 @@ from bpy.types import Context
 from ..core.errors import PlantPoseError
 from ..scene.authoring.stored_values import DECIMALS
 from . import jobs
-from .base import Operator, absolute, chosen_model
+from .base import Operator, absolute_path, chosen_model
 from .preferences import training_python
 
 
@@ -18,8 +18,8 @@ def _train_arguments(context: Context) -> dict[str, Any]:
     backbone = settings.backbone.strip()
     return {
         "python": training_python(context),
-        "datasets": absolute(settings.dataset, "the dataset's folder"),
-        "out": absolute(settings.model, "the model's folder"),
+        "datasets": absolute_path(settings.dataset, "the dataset's folder"),
+        "out": absolute_path(settings.model, "the model's folder"),
         "method": settings.method,
         "minutes": settings.minutes,
         "backbone": backbone if backbone else None,

@@ -2,7 +2,7 @@
 
 from bpy.types import Context
 
-from .base import FruitOperator, active_fruit, frame, require_fruit
+from .base import FruitOperator, active_fruit, require_fruit, zoom_to
 
 
 class PLANTPOSE_OT_show_gallery(FruitOperator):
@@ -18,7 +18,7 @@ class PLANTPOSE_OT_show_gallery(FruitOperator):
         gallery.show_new(fruit, context.scene)
         context.view_layer.update()
         centre, size = gallery.view_target(fruit)
-        frame(context, centre, size)
+        zoom_to(context, centre, size)
 
 
 class PLANTPOSE_OT_clear_gallery(FruitOperator):

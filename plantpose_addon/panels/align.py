@@ -7,7 +7,7 @@ from bpy.types import Context, PropertyGroup, UILayout
 from ..core.custom_properties import ANNOTATIONS
 from ..core.errors import PlantPoseError
 from ..operators.annotate import session_of
-from .widgets import Panel, draw_error, draw_job, draw_main_button, draw_text, split
+from .widgets import Panel, draw_error, draw_job, draw_main_button, draw_text, with_side_labels
 
 if TYPE_CHECKING:
     from ..pipeline.sessions.annotation import AnnotationSession
@@ -74,7 +74,7 @@ class PLANTPOSE_PT_annotate(Panel):
 
 def _draw_scan_options(layout: UILayout, settings: PropertyGroup) -> UILayout:
     """Draw the fields that Align and Annotate share, and return their column."""
-    column = split(layout.column())
+    column = with_side_labels(layout.column())
     column.prop(settings, "category")
     column.prop(settings, "units")
     column.prop(settings, "length_mm")

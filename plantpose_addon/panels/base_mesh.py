@@ -6,7 +6,7 @@ from bpy.types import Context, Object, UILayout
 
 from ..core.errors import PlantPoseError
 from ..operators.base import active_fruit, require_fruit
-from .widgets import Panel, draw_error, draw_text, split
+from .widgets import Panel, draw_error, draw_text, with_side_labels
 
 if TYPE_CHECKING:
     from ..scene.authoring.checklist import ChecklistItem
@@ -39,7 +39,7 @@ def _draw_fruit_settings(layout: UILayout, fruit: Object) -> None:
     from ..scene.authoring.fruit_objects import is_unedited_preset
 
     settings = fruit.plantpose
-    column = split(layout.column())
+    column = with_side_labels(layout.column())
     column.prop(settings, "name")
     column.prop(settings, "look")
     column.prop(settings, "symmetry")

@@ -6,7 +6,7 @@ from ..operators import jobs
 from ..operators.base import active_fruit
 from ..operators.job_settings import CAMERA_FROM_FILE
 from ..operators.recipe_settings import LAYOUTS, SECTIONS
-from .widgets import Panel, draw_job, draw_main_button, split
+from .widgets import Panel, draw_job, draw_main_button, with_side_labels
 
 # The property through which a section of the recipe can take a collection from the open file.
 _SECTION_COLLECTIONS = {"distractors": "distractors", "surfaces": "environment"}
@@ -25,7 +25,7 @@ class PLANTPOSE_PT_dataset(Panel):
         layout = self.layout
         settings = context.scene.plantpose
         layout.prop(settings, "dataset", text="", placeholder="Dataset folder")
-        column = split(layout.column())
+        column = with_side_labels(layout.column())
         column.prop(settings, "scenes")
         column.prop(settings, "views")
         column.prop(settings.recipe, "quality")
@@ -42,7 +42,7 @@ class PLANTPOSE_PT_try(Panel):
 
     def draw(self, context: Context) -> None:
         layout = self.layout
-        split(layout.column()).prop(context.scene.plantpose, "scene_number")
+        with_side_labels(layout.column()).prop(context.scene.plantpose, "scene_number")
         row = layout.row(align=True)
         row.operator("plantpose.preview_scene")
         row.operator("plantpose.test_frame")
@@ -61,14 +61,14 @@ class PLANTPOSE_PT_recipe(Panel):
         row.operator_menu_enum("plantpose.recipe_preset", "preset", text="Preset", icon="PRESET")
         row.operator("plantpose.load_recipe", text="", icon="FILE_FOLDER")
         row.operator("plantpose.save_recipe", text="", icon="FILE_TICK")
-        column = split(layout.column())
+        column = with_side_labels(layout.column())
         column.prop(settings, "camera")
         if settings.camera == CAMERA_FROM_FILE:
             column.prop(settings, "camera_file")
         column.prop(settings, "seed")
         column.prop(settings, "workers")
         layout.label(text="Layout weights")
-        weights = split(layout.column(align=True))
+        weights = with_side_labels(layout.column(align=True))
         for name in LAYOUTS:
             weights.prop(settings.recipe, name)
 

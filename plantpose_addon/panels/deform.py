@@ -9,7 +9,7 @@ from ..core.errors import PlantPoseError
 from ..core.shape.bounds import Bounds
 from ..operators.base import active_fruit, require_fruit
 from ..scene.authoring.stored_values import SLIDER_MODES
-from .widgets import Panel, draw_error, draw_main_button, draw_text, split
+from .widgets import Panel, draw_error, draw_main_button, draw_text, with_side_labels
 
 if TYPE_CHECKING:
     from ..scene.authoring.rig import Deformation
@@ -54,7 +54,7 @@ def _draw_lattice_controls(layout: UILayout, fruit: Object) -> None:
         text="Done" if is_editing else "Edit Lattice",
         depress=is_editing,
     )
-    sliders = split(layout.column(align=True))
+    sliders = with_side_labels(layout.column(align=True))
     for name in SLIDER_MODES:
         sliders.prop(settings, name)
     row = layout.row(align=True)
@@ -111,7 +111,7 @@ class PLANTPOSE_PT_variation(_DeformSubpanel):
         row.operator("plantpose.show_gallery", text=text, icon="IMGDISPLAY")
         if settings.gallery:
             row.operator("plantpose.clear_gallery", text="", icon="X")
-        column = split(self.layout.column(align=True))
+        column = with_side_labels(self.layout.column(align=True))
         for name in Bounds.__struct_fields__:
             column.prop(settings.bounds, name)
 

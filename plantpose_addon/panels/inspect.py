@@ -3,7 +3,7 @@
 from bpy.types import Context
 
 from ..core.custom_properties import PHOTO
-from .widgets import Panel, draw_job, draw_main_button, split
+from .widgets import Panel, draw_job, draw_main_button, with_side_labels
 
 
 class PLANTPOSE_PT_inspect(Panel):
@@ -31,7 +31,7 @@ class PLANTPOSE_PT_inspect(Panel):
             layout.separator()
             layout.prop(settings, "true_pose", text="", placeholder="True pose (optional)")
             if settings.true_pose:
-                split(layout.column()).prop(settings, "true_id")
+                with_side_labels(layout.column()).prop(settings, "true_id")
             layout.operator("plantpose.import_scan", icon="MESH_ICOSPHERE")
 
 

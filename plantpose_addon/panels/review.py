@@ -8,7 +8,7 @@ from ..core.custom_properties import REVIEW
 from ..core.errors import PlantPoseError
 from ..operators.review import MAPS, listed, review_of
 from ..operators.tool_settings import ReviewSettings
-from .widgets import Panel, draw_error, draw_job, draw_main_button, draw_picture, split
+from .widgets import Panel, draw_error, draw_job, draw_main_button, draw_picture, with_side_labels
 
 if TYPE_CHECKING:
     from ..formats.results.review import Review
@@ -56,7 +56,7 @@ class PLANTPOSE_PT_review(Panel):
             draw_error(layout, context, error)
             return
 
-        column = split(layout.column())
+        column = with_side_labels(layout.column())
         column.prop(settings, "order")
         column.prop(settings, "outcome")
         column.prop(settings, "limit")

@@ -7,7 +7,7 @@ from ..operators.job_settings import JobSettings
 from ..operators.preferences import chosen_environment
 from ..pipeline.methods import DEFAULT_METHOD, METHODS
 from .preferences import draw_missing_environment
-from .widgets import Panel, draw_job, draw_main_button, split
+from .widgets import Panel, draw_job, draw_main_button, with_side_labels
 
 
 class PLANTPOSE_PT_train(Panel):
@@ -32,7 +32,7 @@ class PLANTPOSE_PT_train(Panel):
 def _draw_options(layout: UILayout, settings: JobSettings) -> None:
     # A file from a later release may hold a method that this one lacks.
     method = METHODS.get(settings.method, METHODS[DEFAULT_METHOD])
-    column = split(layout.column())
+    column = with_side_labels(layout.column())
     column.prop(settings, "method")
     column.prop(settings, "minutes")
     column.prop(settings, "backbone", placeholder=method.backbone)

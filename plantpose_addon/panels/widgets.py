@@ -31,7 +31,7 @@ class Panel(bpy.types.Panel):
     bl_category = "PLANTPose"
 
 
-def split(layout: UILayout) -> UILayout:
+def with_side_labels(layout: UILayout) -> UILayout:
     """The same layout, with labels to the left of their fields, as in Blender's own panels."""
     layout.use_property_split = True
     layout.use_property_decorate = False

@@ -15,7 +15,7 @@ from scipy.spatial import ConvexHull
 from ..core.arrays import Array
 from ..core.geometry.mesh import Mesh
 from ..core.geometry.transforms import from_Rt
-from ..formats.results.trials import Part, Playback
+from ..formats.results.trials import AnimatedBody, Playback
 from .body_meshes import body_mesh
 from .friction import Fingertip
 from .grip import (
@@ -197,7 +197,7 @@ class Simulation:
             else:
                 continue
             name = self.model.body(body).name.removeprefix(NAME_PREFIX)
-            parts.append(Part(name=name, mesh=mesh, colour=colour, poses=poses[:, body]))
+            parts.append(AnimatedBody(name=name, mesh=mesh, colour=colour, poses=poses[:, body]))
         return Playback(parts, fps=_PLAYBACK_FPS)
 
     def _close_until_touch(self) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from ..core.errors import PlantPoseError
 from ..core.shape.canonical_frame import category_from_mesh, metres_per_unit
 from ..core.shape.category import Category, Traits
-from ..core.shape.lattice import Lattice, Size
+from ..core.shape.lattice import Lattice, LatticeSize
 from ..core.synthesis.recipe import Recipe
 from ..formats.categories import MATERIALS, load_category, load_skins, save_category
 from ..formats.files import claim_folder, reading
@@ -31,7 +31,7 @@ def import_category(
     units: str | None = None,
     length_mm: float | None = None,
     skin: str | None = None,
-    lattice: Size | None = None,
+    lattice: LatticeSize | None = None,
     name: str | None = None,
 ) -> Category:
     """Make a category of a mesh file, save it in a folder, and return it.
@@ -139,7 +139,7 @@ def convert_mesh(
     units: str | None,
     length_mm: float | None,
     skin: str | None,
-    lattice: Size | None,
+    lattice: LatticeSize | None,
     report: Report,
 ) -> None:
     """The part of `import_category` that runs in the worker's Blender."""

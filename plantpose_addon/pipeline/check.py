@@ -16,7 +16,7 @@ from ..formats.files import read_document, write_file
 from ..formats.imaging.images import jpeg_bytes
 from .progress import Progress, Report, silent
 
-SHEET = "contact_sheet.jpg"
+CONTACT_SHEET_FILE = "contact_sheet.jpg"
 
 _MIN_IOU = 0.98
 _MAX_DEPTH_ERROR_MM = 0.3
@@ -87,7 +87,7 @@ def check(
     checker.check_models_info()
 
     if sheet and checker.overlays:
-        picture = _sheet_of(checker.overlays, are_crops=source.job.crops)
+        picture = _sheet_of(checker.overlays, are_crops=source.spec.crops)
         write_file(Path(sheet), jpeg_bytes(picture))
     return checker.findings
 
@@ -109,7 +109,7 @@ class _Checker:
         self.findings = Findings()
         self.overlays: list[Array] = []
         self._dataset = dataset
-        self._recipe = dataset.job.recipe
+        self._recipe = dataset.spec.recipe
         self._sheet_scenes = sheet_scenes
         self._obj_ids: set[int] = set()
 
@@ -240,7 +240,7 @@ def _shape_faults(instance: Instance, model: Mesh, *, is_corrected: bool) -> lis
         faults.append("its model is not the base mesh under its lattice offsets")
 
     if is_corrected:
-        hidden_pose = instance.category.space.hidden_pose(instance.offsets)
+        hidden_pose = instance.category.space.rigid_motion(instance.offsets)
         if rotation_angle(hidden_pose) > _ROUNDING:
             faults.append("its lattice offsets hide a rotation")
     return faults

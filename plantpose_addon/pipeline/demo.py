@@ -6,7 +6,7 @@ from ..core.errors import PlantPoseError
 from ..formats.dataset import Dataset
 from ..formats.files import claim_folder, write_file
 from ..formats.imaging.images import jpeg_bytes
-from .check import SHEET, check, draw_labels
+from .check import CONTACT_SHEET_FILE, check, draw_labels
 from .evaluate import evaluate
 from .evaluate.job import REPORT
 from .generate import generate
@@ -35,7 +35,7 @@ def demo(out: Path | str = "plantpose-demo", report: Report = silent) -> Path:
 
     dataset = folder / "dataset"
     generate("banana", dataset, scenes=_SCENES, views=_VIEWS, report=report)
-    findings = check(dataset, sheet=folder / SHEET)
+    findings = check(dataset, sheet=folder / CONTACT_SHEET_FILE)
     if findings.problems:
         raise PlantPoseError("\n".join(findings.problems))
     _write_overlays(Dataset(dataset), folder / "overlays")
@@ -54,7 +54,7 @@ def demo(out: Path | str = "plantpose-demo", report: Report = silent) -> Path:
     if not blend_file.exists():
         with Child(save_blend, evaluation=evaluation, path=blend_file) as child:
             child.wait()
-    return folder / SHEET
+    return folder / CONTACT_SHEET_FILE
 
 
 def _write_overlays(dataset: Dataset, folder: Path) -> None:

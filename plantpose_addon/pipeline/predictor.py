@@ -21,7 +21,7 @@ from ..formats.imaging.photos import Photo, open_photo, with_depth
 from ..formats.models import SHIPPED, Model, model_folder
 from .estimators.base import CropEstimator, FrameEstimator, Hypothesis, Refinement
 from .estimators.detectors import Detector
-from .estimators.true_size import evidence_for, settle_size
+from .estimators.true_size import evidence_for, require_one_kind, settle_size
 from .methods import Method, method_named
 
 PhotoSource = Photo | Array | Path | str
@@ -155,6 +155,7 @@ class Predictor:
         unsized: list[list[Estimate]] = []
         for index, source in enumerate(photos):
             photo = _read(source, camera)
+            require_one_kind(True, photo.depth is not None)
             if photo.camera_origin != "given":
                 raise PlantPoseError("Views need the camera that took them.", parameters=["camera"])
             if boxes is not None and index >= len(boxes):
@@ -184,15 +185,15 @@ class Predictor:
         method = _method_of(model)
         if not method.is_detector:
             raise PlantPoseError(f"{model.folder} is a pose model, not a detector.")
-        finds = model.description.categories
-        knows = self.model.description.categories
-        if not set(finds) & set(knows):
+        detected = model.description.categories
+        known = self.model.description.categories
+        if not set(detected) & set(known):
             raise PlantPoseError(
-                f"The detector finds {', '.join(finds)}, but the model knows {', '.join(knows)}. "
+                f"The detector finds {', '.join(detected)}, but the model knows {', '.join(known)}. "
                 "Give boxes, or train a detector and give that.",
                 parameters=["boxes", "detector"],
             )
-        return method.estimator_class()(model, categories=knows, min_score=self.min_score)
+        return method.estimator_class()(model, categories=known, min_score=self.min_score)
 
     def _at_detections(
         self, estimator: CropEstimator, photo: Photo, evidence: SizeEvidence | None

@@ -225,7 +225,7 @@ def _add_ply_texture(path: Path) -> None:
     for data in bpy.data.meshes:
         if texture.is_file() and data.uv_layers:
             material = Material(texture, _PLY_TEXTURE_ROUGHNESS)
-            data.materials.append(materials.painted("Texture", material))
+            data.materials.append(materials.textured("Texture", material))
 
 
 def _copy_in_world_frame(instance: Any) -> Any:

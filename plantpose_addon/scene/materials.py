@@ -37,23 +37,23 @@ def load_image(path: Path) -> Any:
     return image
 
 
-def painted(name: str, paint: Material) -> Any:
+def textured(name: str, spec: Material) -> Any:
     """A new textured material: Principled if it has a roughness, and else purely diffuse."""
     material = bpy.data.materials.new(name)
     tree = node_tree(material)
     texture = tree.nodes.new("ShaderNodeTexImage")
-    if isinstance(paint.texture, Path):
-        texture.image = load_image(paint.texture)
+    if isinstance(spec.texture, Path):
+        texture.image = load_image(spec.texture)
     else:
-        texture.image = new_image(name, paint.texture)
+        texture.image = new_image(name, spec.texture)
 
     shader = _node(tree, "BSDF_PRINCIPLED")
-    if paint.roughness is None:
+    if spec.roughness is None:
         tree.nodes.remove(shader)
         shader = tree.nodes.new("ShaderNodeBsdfDiffuse")
         tree.links.new(shader.outputs[0], _node(tree, "OUTPUT_MATERIAL").inputs[0])
     else:
-        shader.inputs["Roughness"].default_value = paint.roughness
+        shader.inputs["Roughness"].default_value = spec.roughness
     tree.links.new(texture.outputs["Color"], shader.inputs[0])
     texture.location = (shader.location.x - _NODE_SPACING, shader.location.y)
     tree.nodes.active = texture
@@ -88,7 +88,7 @@ def new_world(sky: Sky) -> Any:
     tree = node_tree(world)
     texture = tree.nodes.new("ShaderNodeTexEnvironment")
     texture.image = load_image(_hdri_path(sky.hdri))
-    texture.texture_mapping.rotation[2] = sky.turn
+    texture.texture_mapping.rotation[2] = sky.azimuth
     background = _node(tree, "BACKGROUND")
     background.inputs["Strength"].default_value = sky.strength
     tree.links.new(texture.outputs["Color"], background.inputs["Color"])

@@ -22,9 +22,9 @@ from bl_ext.user_default.plantpose.core.synthesis.props import slab
 from bl_ext.user_default.plantpose.formats.categories import load_category
 from bl_ext.user_default.plantpose.formats.files import json_bytes
 from bl_ext.user_default.plantpose.formats.ground_truth.annotations import Annotations
-from bl_ext.user_default.plantpose.formats.ground_truth.poses import read_ycb_camera
 from bl_ext.user_default.plantpose.formats.ground_truth.truth import open_ground_truth
 from bl_ext.user_default.plantpose.formats.meshes import ply_bytes, read_mesh
+from bl_ext.user_default.plantpose.formats.ycb_video import read_ycb_meta
 from bl_ext.user_default.plantpose.operators import jobs, pictures
 from bl_ext.user_default.plantpose.pipeline.check import check
 from bl_ext.user_default.plantpose.pipeline.predict import predict
@@ -400,7 +400,7 @@ def annotate_and_review(folder):
 def true_banana_pose(frame):
     """The pose of YCB-Video's banana in one of its frames."""
     for instance in frame.objects:
-        if instance.thing.number == BANANA_ID:
+        if instance.model.number == BANANA_ID:
             return instance.T_camera_model
     raise AssertionError("the frame has no banana")
 
@@ -506,7 +506,7 @@ def demo(folder):
 
 def inspect(folder):
     meta = FRAMES / "data/0002/000001-meta.mat"
-    camera = read_ycb_camera(meta)
+    camera = read_ycb_meta(meta).camera
     (folder / "camera.json").write_bytes(json_bytes(camera))
     before = scene()
     yield from show("Inspect")

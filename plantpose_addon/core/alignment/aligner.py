@@ -13,7 +13,7 @@ from ..geometry.pointcloud import sample_surface
 from ..geometry.surface_samples import distances
 from ..geometry.transforms import umeyama
 from ..shape.category import Category
-from ..shape.fitting import PINNED, FitState
+from ..shape.fitting import FIXED_SIGMA, FitState
 from ..threads import one_thread
 from . import stages
 from .alignment import MAX_SCALE, MIN_SCALE, Alignment, Mode, Verdict
@@ -146,7 +146,7 @@ class Aligner:
     def _iterate_without_folding(self, state: FitState, stage: IcpStage) -> IcpResult:
         """One iteration, taken again with a stiffer lattice if it turns the mesh inside out."""
         for stiffness in _STIFFNESSES:
-            modes_sigma = max(stage.prior_sigmas.modes / stiffness, PINNED)
+            modes_sigma = max(stage.prior_sigmas.modes / stiffness, FIXED_SIGMA)
             stiffened = replace(stage, prior_sigmas=replace(stage.prior_sigmas, modes=modes_sigma))
             result = self._template.iterate(state, self._scan.cloud, stiffened)
             if stage.modes == 0 or not self._template.is_folded(result.state):

@@ -144,8 +144,8 @@ class _DepthSearch:
             _front_points(self._surface, poses, stage.points),
             self._cloud,
             starts=poses,
-            reaches=stage.kernel_scales,
-            spacing=self._cloud_spacing,
+            kernel_scales=stage.kernel_scales,
+            disc_radius=self._cloud_spacing,
         )
         return poses
 
@@ -177,8 +177,8 @@ class _DepthSearch:
             self._subsampled(points),
             self._surface,
             starts=invert(T)[None],
-            reaches=_INTERIOR_KERNEL_SCALES,
-            spacing=self._radius / _SAMPLES_PER_RADIUS,
+            kernel_scales=_INTERIOR_KERNEL_SCALES,
+            disc_radius=self._radius / _SAMPLES_PER_RADIUS,
         )
         return invert(T_mesh_camera)
 

@@ -15,7 +15,7 @@ from ..geometry.transforms import unit
 from ..shape.category import Category
 from ..shape.fitting import FitState, PriorSigmas
 from ..shape.prior import ShapePrior
-from ..shape.symmetry import end_for_end
+from ..shape.symmetry import flip_transform
 from ..threads import one_thread
 
 MAX_SAMPLES = 3000
@@ -82,7 +82,7 @@ class Template:
         self.category = category
         self.prior = ShapePrior(category, MAX_MODES)
         self.modes = self.prior.modes[::-1]
-        self.T_flip = end_for_end(category)
+        self.T_flip = flip_transform(category)
         self._area = float(np.linalg.norm(category.mesh.face_vectors(), axis=1).sum())
 
         self._samples = _draw_samples(category)
@@ -112,7 +112,7 @@ class Template:
 
     def is_folded(self, state: FitState) -> bool:
         """Whether a state turns any part of the mesh inside out."""
-        return len(self.category.space.folded(self.offsets(state))) > 0
+        return len(self.category.space.folded_vertices(self.offsets(state))) > 0
 
     @one_thread
     def run_stage(self, state: FitState, scan: PointCloud, stage: IcpStage) -> IcpResult:
@@ -149,10 +149,12 @@ class Template:
             in_fruit_frame.points[matches.on_mesh],
             self._sample_modes[matches.on_mesh, :, :mode_count],
         )
-        change, _, prior_cost = stage.prior_sigmas.solve(state, J, distances * robust_weights)
+        change, _, prior_cost = stage.prior_sigmas.gauss_newton_step(
+            state, J, distances * robust_weights
+        )
         data_cost = weight_each * np.log1p(squared_errors).sum()
         return IcpResult(
-            state=state.stepped(change),
+            state=state.updated(change),
             cost=prior_cost + data_cost,
             scan_to_mesh=distances[: len(scan)],
             mesh_to_scan=distances[len(scan) :],
@@ -202,8 +204,8 @@ def _match_both_ways(
 ) -> _TwoWayCorrespondences:
     """Nearest neighbours in position and normal. Only the mesh's visible side looks for one."""
     visible = np.flatnonzero(visible_in_scan(mesh, scan))[:max_from_mesh]
-    mesh_features = mesh.keys(_NORMAL_WEIGHT * kernel_scale)
-    scan_features = scan.keys(_NORMAL_WEIGHT * kernel_scale)
+    mesh_features = mesh.features(_NORMAL_WEIGHT * kernel_scale)
+    scan_features = scan.features(_NORMAL_WEIGHT * kernel_scale)
     _, nearest_on_mesh = KDTree(mesh_features).query(scan_features)
     _, nearest_on_scan = KDTree(scan_features).query(mesh_features[visible])
     return _TwoWayCorrespondences(

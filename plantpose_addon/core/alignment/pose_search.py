@@ -55,8 +55,8 @@ def _rigid_poses(template: Template, scan: PreparedScan) -> Array:
         points[:_RIGID_POINTS],
         template.coarse_surface,
         starts=_initial_poses(template, points, mean_normal),
-        reaches=length * _RIGID_KERNEL_SCALES,
-        spacing=template.spacing(len(template.coarse_surface)),
+        kernel_scales=length * _RIGID_KERNEL_SCALES,
+        disc_radius=template.spacing(len(template.coarse_surface)),
     )
     costs = np.log1p((distances / _RANKING_KERNEL_SCALE / length) ** 2).sum(axis=1)
     T_scan_fruit = np.linalg.inv(T_fruit_scan[np.argsort(costs)])

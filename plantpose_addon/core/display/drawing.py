@@ -52,10 +52,10 @@ def colour_of(method: int) -> Colour:
     return _METHOD_COLOURS[method % len(_METHOD_COLOURS)]
 
 
-def heat_colours(shares: Array) -> Array:
+def heat_colours(values: Array) -> Array:
     """A colour map from blue at 0 to red at 1. The colours (..., 3) run from 0 to 1."""
     stops = range(len(_HEAT_RAMP))
-    positions = stops[-1] * shares
+    positions = stops[-1] * values
     return np.stack([np.interp(positions, stops, channel) for channel in _HEAT_RAMP.T], axis=-1)
 
 

@@ -34,7 +34,7 @@ class OverlayMesh:
         colour: Its colour, as sRGB bytes.
         opacity: From 0 to 1.
         heat: A value from 0 to 1 for each vertex (N,), which colours it in place of `colour`.
-        item: The index of the frame's object that it stands for, or -1 for none.
+        object_index: The index of the frame's object that it stands for, or -1 for none.
     """
 
     name: str
@@ -43,7 +43,7 @@ class OverlayMesh:
     colour: Colour
     opacity: float = 0.55
     heat: Array | None = None
-    item: int = -1
+    object_index: int = -1
 
 
 def wires(
@@ -66,25 +66,25 @@ def wires(
     return OverlayMesh(name=name, mesh=mesh, T=T, colour=colour, opacity=1.0)
 
 
-def outline(figure: OverlayMesh) -> OverlayMesh:
+def outline(overlay: OverlayMesh) -> OverlayMesh:
     """An overlay's silhouette as the photo's camera sees it.
 
     It tells overlays apart where they overlap, and their translucent surfaces blend to grey.
     """
-    mesh = figure.mesh
+    mesh = overlay.mesh
     if len(mesh.faces) >= _MAX_OUTLINE_FACES:
         mesh = mesh.decimated(_OUTLINE_GRID_CELLS)
-    camera_position = invert(figure.T)[:3, 3]
+    camera_position = invert(overlay.T)[:3, 3]
     view_rays = mesh.vertices[mesh.faces[:, 0]] - camera_position
     faces_camera = np.einsum("fd,fd->f", mesh.face_vectors(), view_rays) < 0
     edges, _ = SilhouetteFinder(mesh, with_border=False).find(np.where(faces_camera, 1.0, -1.0))
     return wires(
-        name=f"{figure.name} Outline",
+        name=f"{overlay.name} Outline",
         points=mesh.vertices,
         edges=edges,
-        T=figure.T,
-        colour=figure.colour,
-        radius=_OUTLINE_RADIUS * float(np.linalg.norm(figure.T[:3, 3])),
+        T=overlay.T,
+        colour=overlay.colour,
+        radius=_OUTLINE_RADIUS * float(np.linalg.norm(overlay.T[:3, 3])),
     )
 
 

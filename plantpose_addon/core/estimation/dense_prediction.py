@@ -12,12 +12,12 @@ from ..geometry.transforms import nearest_rotation, rotation_angle
 from .detection import sigmoid
 
 # A rotation's confidence is the probability that its error is less than this angle.
-FAR_OFF = np.radians(30)
+CONFIDENCE_ANGLE = np.radians(30)
 
 # A network that cannot tell the rotation, or has not learnt to, gives axes of almost no length.
 _MIN_AXES_NORM = 0.2
 # Two predicted rotations that differ by more than this are not averaged.
-_MAX_DISAGREEMENT = 2 * FAR_OFF
+_MAX_DISAGREEMENT = 2 * CONFIDENCE_ANGLE
 
 # A logit of this size counts as certain.
 _SATURATED_LOGIT = 4.0
@@ -63,7 +63,7 @@ class RotationPrediction:
     Attributes:
         axes: The fruit's X and Y axes (2, 3) in the crop camera's frame.
         sigmas: The expected error (2,) of each axis.
-        confidence: The probability that the rotation's error is less than `FAR_OFF`.
+        confidence: The probability that the rotation's error is less than `CONFIDENCE_ANGLE`.
     """
 
     axes: Array
@@ -114,13 +114,13 @@ class DensePrediction:
         coordinates: A coarser map (3, s, s) of normalised object coordinates (NOCS), which run
             from -1 to 1 over the base mesh's box.
         log_spread: The logarithm (3, s, s) of each coordinate's sigma.
-        turn: The rotation head's prediction, if the model gives one.
+        rotation: The rotation head's prediction, if the model gives one.
     """
 
     masks: Array
     coordinates: Array = field(default_factory=lambda: np.zeros((3, 1, 1)))
-    log_spread: Array = field(default_factory=lambda: np.zeros((3, 1, 1)))
-    turn: RotationPrediction | None = None
+    log_sigmas: Array = field(default_factory=lambda: np.zeros((3, 1, 1)))
+    rotation: RotationPrediction | None = None
 
     @classmethod
     def read(cls, outputs: Sequence[Array], category: int) -> "DensePrediction":
@@ -151,7 +151,7 @@ class DensePrediction:
         """The pixels (S, S) that show the fruit."""
         return (self.masks[0] > 0) & self.amodal_mask
 
-    def extent(self) -> Array:
+    def amodal_pixels(self) -> Array:
         """The amodal mask's pixels (N, 2), for aiming the next crop.
 
         Where the fruit runs out of the crop, they include an extrapolation of the rest.
@@ -179,16 +179,16 @@ class DensePrediction:
         other = self._unflipped(other, axis)
         masks = (self.masks + other.masks) / 2
         rotation = None
-        if self.turn and other.turn:
-            if rotation_angle(self.turn.R.T @ other.turn.R) > _MAX_DISAGREEMENT:
+        if self.rotation and other.rotation:
+            if rotation_angle(self.rotation.R.T @ other.rotation.R) > _MAX_DISAGREEMENT:
                 return replace(_more_certain(self, other), masks=masks)
-            rotation = self.turn.merged(other.turn)
+            rotation = self.rotation.merged(other.rotation)
 
         # These are inverse-variance weights, taken from the logarithms.
-        other_weight = sigmoid(2 * (self.log_spread - other.log_spread))
+        other_weight = sigmoid(2 * (self.log_sigmas - other.log_sigmas))
         disagreement = other.coordinates - self.coordinates
         coordinates = self.coordinates + other_weight * disagreement
-        mean_log_sigmas = self.log_spread + other_weight * (other.log_spread - self.log_spread)
+        mean_log_sigmas = self.log_sigmas + other_weight * (other.log_sigmas - self.log_sigmas)
         sigmas = np.hypot(np.exp(mean_log_sigmas), disagreement / 2)
         return DensePrediction(masks, coordinates, np.log(sigmas), rotation)
 
@@ -199,7 +199,7 @@ class DensePrediction:
         return Correspondences(
             pixels=(np.column_stack([columns, rows]) + 0.5) * stride - 0.5,
             coordinates=self.coordinates[:, rows, columns].T.astype(float),
-            sigmas=np.exp(self.log_spread[:, rows, columns].T.astype(float)),
+            sigmas=np.exp(self.log_sigmas[:, rows, columns].T.astype(float)),
         )
 
     @cached_property
@@ -229,8 +229,8 @@ class DensePrediction:
         return DensePrediction(
             masks=flipped.masks[..., ::-1],
             coordinates=coordinates,
-            log_spread=flipped.log_spread[..., ::-1],
-            turn=flipped.turn.mirrored(axis) if flipped.turn else None,
+            log_sigmas=flipped.log_sigmas[..., ::-1],
+            rotation=flipped.rotation.mirrored(axis) if flipped.rotation else None,
         )
 
     def _cell_coverage(self) -> Array:
@@ -257,11 +257,11 @@ def _more_certain(first: DensePrediction, second: DensePrediction) -> DensePredi
 
     The mean of two rotations that are far apart would suit neither, so one of them must stand.
     """
-    assert first.turn is not None and second.turn is not None
-    confidence = first.turn.confidence * second.turn.confidence / 2
-    if first.turn.sigmas.sum() < second.turn.sigmas.sum():
-        return replace(first, turn=replace(first.turn, confidence=confidence))
-    return replace(second, turn=replace(second.turn, confidence=confidence))
+    assert first.rotation is not None and second.rotation is not None
+    confidence = first.rotation.confidence * second.rotation.confidence / 2
+    if first.rotation.sigmas.sum() < second.rotation.sigmas.sum():
+        return replace(first, rotation=replace(first.rotation, confidence=confidence))
+    return replace(second, rotation=replace(second.rotation, confidence=confidence))
 
 
 def _zero_crossings(image: Array) -> Array:

@@ -12,7 +12,7 @@ from ..geometry.pointcloud import PointCloud
 from ..geometry.transforms import from_Rt, invert, rotation_about, rotation_angle, umeyama
 from ..shape.canonical_frame import is_elongated
 from ..shape.category import Category
-from ..shape.fitting import PINNED, FitState, PriorSigmas
+from ..shape.fitting import FIXED_SIGMA, FitState, PriorSigmas
 from .dense_prediction import Correspondences, DensePrediction
 from .metric_scale import UnusableEvidence, plausible_by_depth, require_readings
 from .objective import (
@@ -30,7 +30,7 @@ _TRIAL_STAGES = (WIDE_KERNELS, MEDIUM_KERNELS, SolverStage(iterations=2))
 _FINAL_STAGES = (SolverStage(iterations=4),)
 
 _LATTICE_PRIOR = PriorSigmas(size=0.3, axes=0.02, modes=0.8)
-_AXES_PRIOR = PriorSigmas(size=0.3, axes=0.1, modes=PINNED)
+_AXES_PRIOR = PriorSigmas(size=0.3, axes=0.1, modes=FIXED_SIGMA)
 
 # Depth is unreliable at the mask's edge.
 _MASK_EROSION_PX = 2
@@ -137,8 +137,8 @@ class DepthRefiner:
             source=source,
             target=self._icp_target,
             starts=rolls @ T_fruit_camera,
-            reaches=length * _ICP_KERNEL_SCALES,
-            spacing=_ICP_DISC_RADIUS * length,
+            kernel_scales=length * _ICP_KERNEL_SCALES,
+            disc_radius=_ICP_DISC_RADIUS * length,
         )
         poses = np.linalg.inv(inverse_poses[np.argsort(distances.mean(axis=1))])
         return [

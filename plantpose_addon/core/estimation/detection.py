@@ -84,14 +84,14 @@ def boxes_from_yolo(output: Array, names: Sequence[str]) -> list[Detection]:
     return box_nms(detections, _YOLO_NMS_IOU)
 
 
-def box_nms(detections: Sequence[Detection], overlap: float) -> list[Detection]:
-    """The detections, the best first, without those whose IoU with a better is over `overlap`."""
+def box_nms(detections: Sequence[Detection], max_iou: float) -> list[Detection]:
+    """The detections, the best first, without those whose IoU with a better is over `max_iou`."""
     kept: list[Detection] = []
     for detection in _best_first(detections):
         if len(kept) == MAX_DETECTIONS:
             break
         better_boxes = np.array([other.box for other in kept]).reshape(-1, 4)
-        if not (box_iou(detection.box[None], better_boxes) > overlap).any():
+        if not (box_iou(detection.box[None], better_boxes) > max_iou).any():
             kept.append(detection)
     return kept
 

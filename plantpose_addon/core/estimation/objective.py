@@ -91,9 +91,11 @@ class Objective:
                 terms = self._terms(state, stage)
                 jacobian = np.concatenate([term.jacobian for term in terms])
                 residuals = np.concatenate([term.values for term in terms])
-                step, hessian, prior_cost = self.prior_sigmas.solve(state, jacobian, residuals)
+                step, hessian, prior_cost = self.prior_sigmas.gauss_newton_step(
+                    state, jacobian, residuals
+                )
                 distance_step = abs(step[5] / state.T[2, 3])
-                state = state.stepped(step / max(1, distance_step / _MAX_DISTANCE_STEP))
+                state = state.updated(step / max(1, distance_step / _MAX_DISTANCE_STEP))
                 if self._has_diverged(state):
                     return None
         return Minimum(state, cost=prior_cost + float(residuals @ residuals), hessian=hessian)

@@ -55,7 +55,7 @@ _GROUND_SIGMA = 0.0012
 class Residuals(NamedTuple):
     """Weighted residuals (N,), measured minus predicted, and the predictions' Jacobian (N, P).
 
-    The Jacobian is by the change that `FitState.stepped` takes.
+    The Jacobian is by the change that `FitState.updated` takes.
     """
 
     jacobian: Array

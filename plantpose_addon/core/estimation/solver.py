@@ -17,7 +17,7 @@ from ..geometry.transforms import transform
 from ..shape.category import Category
 from ..shape.fitting import FitState
 from ..shape.prior import ShapePrior
-from ..shape.symmetry import end_for_end, mirror_axis
+from ..shape.symmetry import flip_transform, mirror_axis
 from ..threads import one_thread
 from .dense_prediction import Correspondences, DensePrediction, reflection_signs
 from .depth_refinement import DepthRefiner
@@ -64,43 +64,45 @@ class Solver:
     def __init__(self, category: Category) -> None:
         self.category = category
         self.prior = ShapePrior(category)
-        self.mirror = mirror_axis(category)
-        self._T_flip = end_for_end(category)
+        self.mirror_axis = mirror_axis(category)
+        self._T_flip = flip_transform(category)
         self._base_surface = PointCloud(category.mesh.vertices, category.mesh.vertex_normals())
         self._vertex_tree = KDTree(category.mesh.vertices)
         self._surface_residuals = SurfaceResiduals(category, self.prior)
         self._depth_refiner = DepthRefiner(category, self._base_surface)
 
     @one_thread
-    def solve(self, maps: DensePrediction, crop: Camera, min_score: float = 0.0) -> Solution | None:
+    def solve(
+        self, prediction: DensePrediction, crop: Camera, min_score: float = 0.0
+    ) -> Solution | None:
         """The fruit at its category's size, or None if the crop shows none that scores enough.
 
         Its score is the mask's certainty times the IoU of that mask with the fitted mesh's.
         """
-        normalised = maps.correspondences()
-        certainty = maps.certainty()
+        normalised = prediction.correspondences()
+        certainty = prediction.certainty()
         if len(normalised.pixels) < MIN_CORRESPONDENCES or certainty < min_score:
             return None
         correspondences = self._facing_camera(self._in_metres(normalised), crop)
         objective = Objective(
             category=self.category,
             crop=crop,
-            prediction=maps,
+            prediction=prediction,
             reprojection=ReprojectionResiduals(self.category, self.prior, correspondences, crop),
             surface=self._surface_residuals,
-            rotation=maps.turn,
+            rotation=prediction.rotation,
         )
         minimum = objective.minimise(self._initial_state(correspondences, crop), _PHOTO_STAGES)
         if minimum is None:
             return None
 
         estimate = self._estimate(minimum, has_metric_scale=False)
-        iou = _mask_iou(estimate, crop, maps.amodal_mask)
+        iou = _mask_iou(estimate, crop, prediction.amodal_mask)
         score = float(iou * certainty)
         if score < min_score:
             return None
-        if maps.turn:
-            confidence = maps.turn.confidence
+        if prediction.rotation:
+            confidence = prediction.rotation.confidence
         else:
             confidence = _heuristic_confidence(normalised, iou, certainty)
         estimate = replace(
@@ -139,13 +141,13 @@ class Solver:
 
     def _facing_camera(self, correspondences: Correspondences, crop: Camera) -> Correspondences:
         """Whichever faces the camera: the correspondences, or their look-alike mirror image."""
-        if self.mirror is None:
+        if self.mirror_axis is None:
             return correspondences
         _, nearest = self._vertex_tree.query(correspondences.coordinates)
         mean_normal = self._base_surface.normals[nearest].mean(axis=0)
         view_direction = _weak_perspective_pose(correspondences, crop)[2, :3]
         if mean_normal @ view_direction > 0:
-            mirrored = correspondences.coordinates * reflection_signs(self.mirror)
+            mirrored = correspondences.coordinates * reflection_signs(self.mirror_axis)
             return replace(correspondences, coordinates=mirrored)
         return correspondences
 
@@ -174,7 +176,7 @@ class Solver:
         if not has_metric_scale:
             # The unknown size makes the position uncertain along the view ray.
             position = state.T[:3, 3]
-            covariance[3:, 3:] += self.prior.size_spread**2 * np.outer(position, position)
+            covariance[3:, 3:] += self.prior.size_sigma**2 * np.outer(position, position)
         return Estimate(
             category=self.category,
             T_camera_fruit=state.T,

@@ -19,22 +19,22 @@ from ..shape.symmetry import Symmetry
 class SampledMesh:
     """A mesh's vertices (N, 3) in its own frame, in metres.
 
-    `proxy` holds the surface samples of the mesh that this one is a deformed or moved copy of.
+    `sampler` holds the surface samples of the mesh that this one is a deformed or moved copy of.
     """
 
     vertices: Array
-    proxy: SurfaceSamples
+    sampler: SurfaceSamples
 
     @cached_property
     def samples(self) -> PointCloud:
-        return self.proxy.samples(self.vertices)
+        return self.sampler.samples(self.vertices)
 
 
 def errors(
     true: SampledMesh | None,
     T_true: Array,
-    said: SampledMesh | None,
-    T_said: Array,
+    predicted: SampledMesh | None,
+    T_predicted: Array,
     symmetry: Symmetry,
     camera: Camera | None,
 ) -> tuple[dict[str, float], Array]:
@@ -43,33 +43,33 @@ def errors(
     That pose is the one among the truth's symmetric equivalents whose rotation is nearest to the
     predicted one. Poses are (4, 4) in the camera's frame, and the keys are those of `ERRORS`.
     """
-    T_nearest = T_true @ symmetry.nearest(invert(T_true) @ T_said)
-    values = pose_errors(T_nearest, T_said)
-    if true is None or said is None:
+    T_nearest = T_true @ symmetry.nearest(invert(T_true) @ T_predicted)
+    values = pose_errors(T_nearest, T_predicted)
+    if true is None or predicted is None:
         return values, T_nearest
 
     at_true_pose = transform(T_nearest, true.vertices)
-    at_predicted_pose = transform(T_said, true.vertices)
+    at_predicted_pose = transform(T_predicted, true.vertices)
     displacements = np.sqrt(_squared_norms(at_true_pose - at_predicted_pose))
-    T_predicted_true = invert(T_said) @ T_true
-    T_equivalents = T_nearest @ symmetry.steps
+    T_predicted_true = invert(T_predicted) @ T_true
+    T_equivalents = T_nearest @ symmetry.transforms
 
     values["add_mm"] = 1000 * float(displacements.mean())
-    values["chamfer_mm"] = 1000 * chamfer(true, said, T_predicted_true)
-    values["deformation_mm"] = 1000 * chamfer(true, said, invert(T_nearest) @ T_true)
+    values["chamfer_mm"] = 1000 * chamfer(true, predicted, T_predicted_true)
+    values["deformation_mm"] = 1000 * chamfer(true, predicted, invert(T_nearest) @ T_true)
     values["adds_mm"] = 1000 * _distance_between(true, true, T_predicted_true)
     values["mssd_mm"] = 1000 * _min_max_distance(true.vertices, T_equivalents, at_predicted_pose)
     if camera is None:
         return values, T_nearest
 
     true_vertices = transform(T_true, true.vertices)
-    predicted_vertices = transform(T_said, said.vertices)
+    predicted_vertices = transform(T_predicted, predicted.vertices)
     if min(true_vertices[:, 2].min(), predicted_vertices[:, 2].min()) > NEAR:
         values["mspd_px"] = _min_max_distance(
             true.vertices, T_equivalents, camera.project(at_predicted_pose), project=camera.project
         )
         values["iou"] = _silhouette_iou(
-            camera, (true.proxy, true_vertices), (said.proxy, predicted_vertices)
+            camera, (true.sampler, true_vertices), (predicted.sampler, predicted_vertices)
         )
     else:
         values["iou"] = 0.0
@@ -100,7 +100,7 @@ def chamfer(a: SampledMesh, b: SampledMesh, T_b_a: Array) -> float:
 def _distance_between(source: SampledMesh, target: SampledMesh, T_target_source: Array) -> float:
     """The mean distance from one surface to another, in metres."""
     queries = transform(T_target_source, source.samples.points[:QUERIES])
-    return mean_distance(queries, target.samples, target.proxy.radius)
+    return mean_distance(queries, target.samples, target.sampler.radius)
 
 
 def _min_max_distance(
@@ -146,6 +146,6 @@ def _silhouette_iou(camera: Camera, *meshes: tuple[SurfaceSamples, Array]) -> fl
     masks = []
     for (samples, _), own_pixels in zip(meshes, pixels, strict=True):
         x, y = own_pixels - low[:, None]
-        masks.append(samples.silhouette(x, y, height, width))
+        masks.append(samples.mask(x, y, height, width))
     first, second = masks
     return np.count_nonzero(first & second) / max(np.count_nonzero(first | second), 1)

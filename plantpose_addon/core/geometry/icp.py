@@ -16,7 +16,7 @@ _DAMPING = 1e-3
 
 
 def multistart_icp(
-    source: Array, target: PointCloud, starts: Array, reaches: Array, spacing: float
+    source: Array, target: PointCloud, starts: Array, kernel_scales: Array, disc_radius: float
 ) -> tuple[Array, Array]:
     """Refines several poses by point-to-disc ICP with a Geman-McClure kernel.
 
@@ -32,12 +32,12 @@ def multistart_icp(
     """
     tree = KDTree(target.points)
     poses = starts.copy()
-    for kernel_scale in reaches:
+    for kernel_scale in kernel_scales:
         moved = source @ poses[:, :3, :3].transpose(0, 2, 1) + poses[:, None, :3, 3]
         queries = moved.reshape(-1, 3)
         _, indices = tree.query(queries, eps=_SEARCH_TOLERANCE)
         nearest = target[indices]
-        residuals = point_to_disc(nearest.points - queries, nearest.normals, spacing)
+        residuals = point_to_disc(nearest.points - queries, nearest.normals, disc_radius)
         distances = np.linalg.norm(residuals, axis=1).reshape(moved.shape[:2])
         directions = residuals.reshape(moved.shape) / distances.clip(1e-12)[..., None]
 

@@ -42,7 +42,7 @@ class Lens:
         distorted_y = y * radial + 2 * p2 * x * y + p1 * (r2 + 2 * y * y)
         return self.camera.project(np.stack([distorted_x, distorted_y, z], axis=-1))
 
-    def straighten_box(self, box: Array) -> Array:
+    def undistort_box(self, box: Array) -> Array:
         """The box in the undistorted photo around a box (x0, y0, x1, y1) of the distorted one."""
         x0, y0, x1, y1 = box
         x, y = np.meshgrid(np.linspace(x0, x1, num=3), np.linspace(y0, y1, num=3))
@@ -52,7 +52,7 @@ class Lens:
             undistorted = undistorted + distorted - self.distort(undistorted)
         return np.concatenate([undistorted.min(axis=0), undistorted.max(axis=0)])
 
-    def straighten(self, photo: Array) -> Array:
+    def undistort(self, photo: Array) -> Array:
         """A photo (H, W, 3) or a depth image (H, W), as the pinhole camera would have taken it."""
         if not any(self.distortion):
             return photo

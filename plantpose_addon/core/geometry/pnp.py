@@ -22,7 +22,7 @@ _MIN_PAIRS = 4
 _MIN_WIDTH = 1e-3
 
 
-def initial_pose(points: Array, seen: Array, weights: Array) -> Array:
+def initial_pose(points: Array, image_points: Array, weights: Array) -> Array:
     """A first `T_camera_points` from points (N, 3), their image points (N, 2) and weights (N,).
 
     It assumes weak perspective: the points lie near the optical axis, and their extent is small
@@ -31,9 +31,9 @@ def initial_pose(points: Array, seen: Array, weights: Array) -> Array:
     weights = weights / weights.sum()
     root_weights = np.sqrt(weights)[:, None]
     centre = weights @ points
-    image_centre = weights @ seen
+    image_centre = weights @ image_points
     centred = points - centre
-    weighted_image = (seen - image_centre) * root_weights
+    weighted_image = (image_points - image_centre) * root_weights
 
     affine = np.linalg.lstsq(centred * root_weights, weighted_image, rcond=_FLATNESS)[0].T
     R = nearest_rotation(np.vstack([affine, np.zeros(3)]))
@@ -60,7 +60,7 @@ def perturb_pose(T: Array, step: Array) -> Array:
     return from_Rt(rotation_about(step[:3]) @ T[:3, :3], T[:3, 3] + step[3:6])
 
 
-def solve_pnp(points: Array, seen: Array, start: Array) -> Array:
+def solve_pnp(points: Array, image_points: Array, start: Array) -> Array:
     """The least-squares `T_camera_points` for points (N, 3) and their image points (N, 2).
 
     Gauss-Newton finds the local minimum near the pose `start`.
@@ -68,7 +68,7 @@ def solve_pnp(points: Array, seen: Array, start: Array) -> Array:
     T = start
     for _ in range(_MAX_ITERATIONS):
         posed = transform(T, points)
-        residuals = seen - normalised_coordinates(posed)
+        residuals = image_points - normalised_coordinates(posed)
         step = np.linalg.lstsq(_pose_jacobian(posed, T), residuals.ravel(), rcond=None)[0]
         depth_step = max(abs(step[5]), 1e-12)
         T = perturb_pose(T, step * min(1, _MAX_DEPTH_STEP * T[2, 3] / depth_step))
@@ -77,7 +77,7 @@ def solve_pnp(points: Array, seen: Array, start: Array) -> Array:
     return T
 
 
-def pose_from_pairs(points: Array, seen: Array) -> tuple[Array, float]:
+def pose_from_pairs(points: Array, image_points: Array) -> tuple[Array, float]:
     """`T_camera_points` for points (N, 3) and their image points (N, 2), with no start given.
 
     It starts from each of a cube's 24 rotations. It also returns the root mean square
@@ -85,20 +85,20 @@ def pose_from_pairs(points: Array, seen: Array) -> tuple[Array, float]:
     """
     if len(points) < _MIN_PAIRS or _are_collinear(points):
         raise PlantPoseError("Pick at least four pairs of points that are not on one line.")
-    distance = points.std(axis=0).sum() / max(seen.std(axis=0).sum(), 1e-6)
-    centre_in_camera = np.append(seen.mean(axis=0), 1) * distance
+    distance = points.std(axis=0).sum() / max(image_points.std(axis=0).sum(), 1e-6)
+    centre_in_camera = np.append(image_points.mean(axis=0), 1) * distance
 
     solutions = []
     for R in Rotation.create_group("O").as_matrix():
         start = from_Rt(R, centre_in_camera - R @ points.mean(axis=0))
         with np.errstate(all="ignore"):
             try:
-                T = solve_pnp(points, seen, start)
+                T = solve_pnp(points, image_points, start)
             except np.linalg.LinAlgError:
                 continue
             posed = transform(T, points)
             if posed[:, 2].min() > 0:
-                residuals = normalised_coordinates(posed) - seen
+                residuals = normalised_coordinates(posed) - image_points
                 solutions.append((T, float(np.sqrt(2 * np.mean(residuals**2)))))
     if not solutions:
         raise PlantPoseError("No pose fits these pairs.")

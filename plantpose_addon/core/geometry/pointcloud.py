@@ -56,12 +56,12 @@ class PointCloud:
         longest_axis = principal_axes(self.points)[0]
         return float(np.ptp(self.points @ longest_axis))
 
-    def keys(self, reach: float) -> Array:
+    def features(self, normal_scale: float) -> Array:
         """Each point and its normal as one vector (N, 6), for a search that compares both.
 
-        The normals are scaled so that opposite ones lie twice `reach` apart.
+        The normals are scaled so that opposite ones lie twice `normal_scale` apart.
         """
-        return np.hstack([self.points, reach * self.normals])
+        return np.hstack([self.points, normal_scale * self.normals])
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,16 +97,16 @@ def sample_surface(mesh: Mesh, count: int, rng: np.random.Generator) -> PointClo
     return BarycentricPoints.sample(mesh, count, rng).on(mesh.vertices)
 
 
-def point_to_disc(gaps: Array, normals: Array, radius: float) -> Array:
+def point_to_disc(vectors: Array, normals: Array, radius: float) -> Array:
     """Converts vectors (N, 3) from a surface's samples into vectors from the discs around them.
 
     Each disc has this radius and its sample's normal (N, 3). Distances to the discs hardly depend
     on how densely the surface was sampled, whereas distances to the samples do.
     """
-    tangential = gaps - normals * np.einsum("nd,nd->n", gaps, normals)[:, None]
+    tangential = vectors - normals * np.einsum("nd,nd->n", vectors, normals)[:, None]
     lengths = np.sqrt(np.einsum("nd,nd->n", tangential, tangential))
     share_within_disc = radius / lengths.clip(radius)
-    return gaps - tangential * share_within_disc[:, None]
+    return vectors - tangential * share_within_disc[:, None]
 
 
 def scan_cloud(scan: Mesh, count: int) -> PointCloud:
@@ -154,13 +154,13 @@ def orient_normals(cloud: PointCloud, together: bool) -> PointCloud:
     return PointCloud(cloud.points, cloud.normals * signs[:, None])
 
 
-def reorder_by_density(cloud: PointCloud, reach: float) -> PointCloud:
+def reorder_by_density(cloud: PointCloud, normal_scale: float) -> PointCloud:
     """The cloud shuffled so that points of sparse regions tend to come first.
 
-    Thin parts, and those seen at a slant, then get their share of the first few points. `reach`
-    weighs the normals against the positions, as in `PointCloud.keys`.
+    Thin parts, and those seen at a slant, then get their share of the first few points.
+    `normal_scale` weighs the normals against the positions, as in `PointCloud.features`.
     """
-    features = cloud.keys(reach)
+    features = cloud.features(normal_scale)
     distances, _ = KDTree(features).query(features, k=[_DENSITY_NEIGHBOUR], eps=1)
     areas = distances[:, 0] ** 2 + 1e-30
     # Sorting exponential draws over weights is weighted sampling without replacement.
@@ -168,8 +168,8 @@ def reorder_by_density(cloud: PointCloud, reach: float) -> PointCloud:
     return cloud[np.argsort(draws / areas)]
 
 
-def main_clusters(points: Array, least: float) -> Array:
-    """Which points (N, 3) are in a cluster of at least `least` times the largest one's size.
+def main_clusters(points: Array, min_share: float) -> Array:
+    """Which points (N, 3) are in a cluster of at least `min_share` times the largest one's size.
 
     Clusters are the connected parts of the nearest-neighbour graph. An outlier is in none.
     """
@@ -183,4 +183,4 @@ def main_clusters(points: Array, least: float) -> Array:
     )
     _, cluster_of = sparse.csgraph.connected_components(graph, directed=False)
     sizes = np.bincount(cluster_of)
-    return sizes[cluster_of] >= least * sizes.max()
+    return sizes[cluster_of] >= min_share * sizes.max()

@@ -96,18 +96,18 @@ def depth_image(mesh: Mesh, camera: Camera) -> Array:
     return raster.in_frame(raster.depth, camera, fill=np.inf)
 
 
-def interpolate(values: Array, mesh: Mesh, camera: Camera, patch: Raster) -> Array:
+def interpolate(values: Array, mesh: Mesh, camera: Camera, raster: Raster) -> Array:
     """Per-vertex values (N, C) at each pixel (h, w, C) of the mesh's raster, and 0 off the mesh."""
-    rows, columns = np.nonzero(patch.mask)
-    rays = camera.rays(np.column_stack([columns + patch.x, rows + patch.y]))
-    triangles = mesh.faces[patch.face[rows, columns]]
+    rows, columns = np.nonzero(raster.mask)
+    rays = camera.rays(np.column_stack([columns + raster.x, rows + raster.y]))
+    triangles = mesh.faces[raster.face[rows, columns]]
     corners = mesh.vertices[triangles]
     # A corner's perspective-correct weight is the volume that the ray spans with the other two.
     opposite_planes = np.cross(np.roll(corners, 1, axis=1), np.roll(corners, 2, axis=1))
     weights = np.einsum("nd,ncd->nc", rays, opposite_planes)
     weights /= weights.sum(axis=1, keepdims=True)
 
-    result = np.zeros((*patch.mask.shape, values.shape[1]))
+    result = np.zeros((*raster.mask.shape, values.shape[1]))
     result[rows, columns] = np.einsum("nc,ncd->nd", weights, values[triangles])
     return result
 

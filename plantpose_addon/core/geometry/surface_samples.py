@@ -36,7 +36,7 @@ class SurfaceSamples:
         """The samples when the mesh has these vertices (N, 3)."""
         return self._points.on(vertices)
 
-    def silhouette(self, px: Array, py: Array, height: int, width: int) -> Array:
+    def mask(self, px: Array, py: Array, height: int, width: int) -> Array:
         """The mask (H, W) that the mesh covers, from its vertices' x and y (N,) in pixels."""
         facing = -np.sign(signed_areas(px.take(self._corners), py.take(self._corners)))
         edges, counts = self._silhouette_finder.find(facing)

@@ -11,7 +11,7 @@ from ..geometry.units import LENGTH_RANGE, stated_size
 from ..texture.skin import Skin
 from .bounds import Bounds
 from .category import Category, Traits
-from .lattice import Size
+from .lattice import LatticeSize
 
 # The lengths, in a file's own units, that a fruit can have in only one common unit.
 _PLAUSIBLE_METRES = (0.005, 0.5)
@@ -57,7 +57,7 @@ def metres_per_unit(mesh: Mesh, units: str | None = None, length_mm: float | Non
 
 
 def category_from_mesh(
-    mesh: Mesh, name: str, scale: float, skins: tuple[Skin, ...], lattice: Size | None = None
+    mesh: Mesh, name: str, scale: float, skins: tuple[Skin, ...], lattice: LatticeSize | None = None
 ) -> Category:
     """A category whose base mesh is `mesh` in the canonical frame, with its vertex order kept.
 

@@ -13,8 +13,8 @@ from ..geometry.mesh import Mesh, wrapped_uv
 from ..settings import Axis, Settings
 from ..texture.skin import Skin
 from .bounds import Bounds
-from .lattice import Size, format_size
-from .shape_space import ShapeSpace, space_of
+from .lattice import LatticeSize, format_size
+from .shape_space import ShapeSpace, cached_shape_space
 from .variation import Variation
 
 
@@ -31,7 +31,7 @@ class Traits(Settings, frozen=True):
     """
 
     name: str
-    lattice: Size = (3, 3, 3)
+    lattice: LatticeSize = (3, 3, 3)
     axis: Axis = "z"
     symmetry: Literal["none", "axial"] = "none"
     bounds: Bounds = Bounds()
@@ -107,7 +107,7 @@ class Category:
     @cached_property
     def space(self) -> ShapeSpace:
         """The lattice bound to the base mesh, which maps offsets to vertices and back."""
-        return space_of(self.mesh.vertices, self.traits.lattice)
+        return cached_shape_space(self.mesh.vertices, self.traits.lattice)
 
     @cached_property
     def variation(self) -> Variation:
@@ -137,7 +137,7 @@ class Category:
         examples = None if self.examples is None else self.examples * scale
         return replace(self.without_materials(), mesh=self.mesh.scaled(scale), examples=examples)
 
-    def with_lattice(self, size: Size) -> "Category":
+    def with_lattice(self, size: LatticeSize) -> "Category":
         """A copy with this many control points along X, Y and Z. Its examples are refitted."""
         category = replace(self, traits=structs.replace(self.traits, lattice=size))
         if self.examples is None:

@@ -12,7 +12,7 @@ from ..arrays import Array
 from ..geometry.pnp import perturb_pose
 
 # A prior sigma so small that its unknown stays fixed.
-PINNED = 1e-5
+FIXED_SIGMA = 1e-5
 
 _POSE_UNKNOWNS = 6
 _POSE_AND_SCALE_UNKNOWNS = 9
@@ -55,12 +55,12 @@ class FitState:
         J = np.concatenate([by_rotation, by_translation, by_log_scale, by_weights], axis=2)
         return J.reshape(-1, _POSE_AND_SCALE_UNKNOWNS + modes.shape[2])
 
-    def stepped(self, change: Array) -> "FitState":
+    def updated(self, update: Array) -> "FitState":
         """The state after an update (9 + M,)."""
         return FitState(
-            T=perturb_pose(self.T, change),
-            scale=self.scale * np.exp(change[_LOG_SCALE]),
-            weights=self.weights + change[_WEIGHTS],
+            T=perturb_pose(self.T, update),
+            scale=self.scale * np.exp(update[_LOG_SCALE]),
+            weights=self.weights + update[_WEIGHTS],
         )
 
     def rescaled_along_ray(self, factor: float) -> "FitState":
@@ -83,11 +83,13 @@ class PriorSigmas:
         modes: Of each mode's weight.
     """
 
-    size: float = PINNED
-    axes: float = PINNED
+    size: float = FIXED_SIGMA
+    axes: float = FIXED_SIGMA
     modes: float = 1.0
 
-    def solve(self, state: FitState, J: Array, residuals: Array) -> tuple[Array, Array, float]:
+    def gauss_newton_step(
+        self, state: FitState, J: Array, residuals: Array
+    ) -> tuple[Array, Array, float]:
         """One Gauss-Newton step for `J @ update = residuals`, under this prior.
 
         Returns:

@@ -10,9 +10,10 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import PlantPoseError
+from ..geometry.spline import spline_weights
 
 # The number of control points along X, Y and Z.
-Size = tuple[int, int, int]
+LatticeSize = tuple[int, int, int]
 
 MAX_POINTS = 1000
 
@@ -21,36 +22,10 @@ _MIN_POINTS_PER_AXIS = 2
 _MAX_POINTS_PER_AXIS = 64
 _STRETCH_SAMPLES_PER_CELL = 4
 
-# Row k holds the coefficients of t**k in the four basis functions.
-_SPLINE = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 
-
-def format_size(size: Size) -> str:
+def format_size(size: LatticeSize) -> str:
     """A lattice's size as text, such as `8×3×3`."""
     return "×".join(str(count) for count in size)
-
-
-def spline_weights(position: Array, count: int, slope: bool = False, wrap: bool = False) -> Array:
-    """The weights (N, count) of a row of control points, at positions (N,) along it.
-
-    Args:
-        position: Where to evaluate the spline. Control point k lies at position k.
-        count: The number of control points.
-        slope: Give the weights' derivatives instead.
-        wrap: Make the spline periodic. Otherwise the end points repeat beyond the ends.
-    """
-    cell = np.floor(position)
-    t = position - cell
-    one = np.ones_like(t)
-    powers = [np.zeros_like(t), one, 2 * t, 3 * t * t] if slope else [one, t, t * t, t * t * t]
-    weights = np.stack(powers, axis=1) @ _SPLINE
-
-    # Each position has four control points. The weights of one that repeats add up.
-    columns = cell.astype(int)[:, None] + np.arange(-1, 3)
-    columns = columns % count if wrap else columns.clip(0, count - 1)
-    flat_indices = np.arange(len(t))[:, None] * count + columns
-    summed = np.bincount(flat_indices.ravel(), weights.ravel(), minlength=len(t) * count)
-    return summed.reshape(-1, count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +35,7 @@ class Lattice:
     `bounds` (2, 3) are the low and the high corner of the box that it spans.
     """
 
-    size: Size
+    size: LatticeSize
     bounds: Array
 
     def __post_init__(self) -> None:

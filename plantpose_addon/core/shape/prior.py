@@ -38,7 +38,7 @@ class ShapePrior:
         modes, size_changes = _split_off_size(space, modes)
         self.mean = space.without_pose(variation.mean)
         self.modes = _principal_modes(space, space.without_pose(modes), count)
-        self.size_spread = float(np.linalg.norm(size_changes))
+        self.size_sigma = float(np.linalg.norm(size_changes))
 
     def modes_at(self, basis: Array) -> Array:
         """Each mode's displacement (N, 3, M) of the points that have this basis (N, K)."""

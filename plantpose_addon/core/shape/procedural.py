@@ -55,7 +55,7 @@ def reshaped(form: Form, length: float, girth: float, curve: float, stem: float)
     return structs.replace(form, profile=tuple(tuple(row) for row in rows.tolist()))
 
 
-def grow(traits: Traits, form: Form) -> Category:
+def procedural_category(traits: Traits, form: Form) -> Category:
     """The category whose base mesh has this form, centred and laid along the traits' axis."""
     sections = _sample_profile(form)
     mesh = _sweep(sections, form).scaled(1e-3)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..geometry.transforms import from_Rt, invert, nearest_rotation, transform
-from .lattice import Lattice, Size, format_size
+from .lattice import Lattice, LatticeSize, format_size
 
 AnyArray = TypeVar("AnyArray")
 
@@ -61,7 +61,7 @@ class ShapeSpace:
         """The vertices (N, 3) under these offsets."""
         return deform(self.vertices, self.basis, offsets)
 
-    def folded(self, offsets: Array) -> Array:
+    def folded_vertices(self, offsets: Array) -> Array:
         """The indices of the vertices at which the deformation turns space inside out.
 
         On a dense mesh, only a regular sample of the vertices is tested.
@@ -86,7 +86,7 @@ class ShapeSpace:
         """The displacement (3,) of the vertices' centroid."""
         return self._basis_mean @ offsets
 
-    def hidden_pose(self, offsets: Array) -> Array:
+    def rigid_motion(self, offsets: Array) -> Array:
         """The rigid motion that the offsets contain: Umeyama's `T_deformed_base` (4, 4)."""
         R = nearest_rotation(self._covariance + offsets.T @ self._cross_covariance)
         return from_Rt(R, self._centroid + self.mean_shift(offsets) - R @ self._centroid)
@@ -97,7 +97,7 @@ class ShapeSpace:
         The spline cannot represent a rotation, so moving the control points back is not enough.
         This fits the Umeyama-aligned shape under the six constraints that make it free of pose.
         """
-        T_base_deformed = invert(self.hidden_pose(offsets))
+        T_base_deformed = invert(self.rigid_motion(offsets))
         R = T_base_deformed[:3, :3]
 
         # The right-hand side of `fit` for the aligned shape, from the moments alone.
@@ -149,7 +149,7 @@ class ShapeSpace:
         return constraints, weighted @ np.linalg.inv(constraints @ weighted)
 
 
-def space_of(vertices: Array, size: Size) -> ShapeSpace:
+def cached_shape_space(vertices: Array, size: LatticeSize) -> ShapeSpace:
     """The shape space of vertices (N, 3) in a lattice over their bounding box. It is cached."""
     for space in _cache:
         if space.lattice.size == size and np.array_equal(space.vertices, vertices):
@@ -162,6 +162,6 @@ def space_of(vertices: Array, size: Size) -> ShapeSpace:
     return space
 
 
-def forget() -> None:
+def clear_cache() -> None:
     """Empty the cache of `space_of`."""
     _cache.clear()

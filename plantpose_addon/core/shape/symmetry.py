@@ -39,7 +39,7 @@ class Symmetry:
         return cls(axis=category.axis if category.is_axial else None)
 
     @cached_property
-    def steps(self) -> Array:
+    def transforms(self) -> Array:
         """All symmetries (S, 4, 4), with the continuous one sampled. The identity comes first."""
         count = 1 if self.axis is None else int(np.ceil(np.pi / _MAX_SAMPLE_STEP))
         rotations = np.array([self._about_axis(2 * np.pi * k / count) for k in range(count)])
@@ -102,7 +102,7 @@ def rotated_offsets(category: Category, offsets: Array, T_fruit_facing: Array) -
     return space.fit(displacements @ T_fruit_facing[:3, :3], stiffness=_ROTATED_FIT_STIFFNESS)
 
 
-def end_for_end(category: Category) -> Array:
+def flip_transform(category: Category) -> Array:
     """The 180° rotation (4, 4) about the centroid that swaps the ends and best keeps the shape."""
     vertices = category.mesh.vertices
     tree = KDTree(vertices)

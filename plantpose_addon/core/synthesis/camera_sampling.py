@@ -84,7 +84,7 @@ class _ViewSampler:
         if not boxes:
             middle = np.zeros(3)
             if self._scene_spec.layout == "hanging":
-                middle[2] = self._scene_spec.keep[:, 2].mean()
+                middle[2] = self._scene_spec.rest_bounds[:, 2].mean()
             boxes = [np.array([middle - _EMPTY_TARGET_HALF_SIZE, middle + _EMPTY_TARGET_HALF_SIZE])]
         views = []
         for _ in range(self._dataset_spec.views):

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
-from ..settings import Settings, Share, about
+from ..settings import Settings, Share, described
 
 Layout = Literal["table", "bin", "punnet", "bowl", "hanging", "held", "bunch"]
 Surface = Literal["wood", "cloth", "tiles", "print", "plain", "stone"]
@@ -37,16 +37,18 @@ class Section(Settings, frozen=True):
 class FruitRecipe(Section, frozen=True):
     """How many fruit a scene has, and how they vary."""
 
-    count: Annotated[tuple[FruitCount, FruitCount], about("Count", "Fruit in a scene")] = (1, 1)
+    count: Annotated[tuple[FruitCount, FruitCount], described("Count", "Fruit in a scene")] = (1, 1)
     ripeness: Annotated[
-        tuple[Share, Share], about("Ripeness", "0 is unripe, 0.4 ripe and 1 rotten")
+        tuple[Share, Share], described("Ripeness", "0 is unripe, 0.4 ripe and 1 rotten")
     ] = (0.0, 1.0)
-    empty_share: Annotated[Share, about("Empty", "Share of the scenes that have no fruit")] = 0.0
+    empty_share: Annotated[Share, described("Empty", "Share of the scenes that have no fruit")] = (
+        0.0
+    )
     deformation: Annotated[
-        float, Meta(ge=0, le=3), about("Deformation", "Scales the category's bounds")
+        float, Meta(ge=0, le=3), described("Deformation", "Scales the category's bounds")
     ] = 1.0
     correct_pose: Annotated[
-        bool, about("Correct Pose", "The Umeyama correction. Off only for ablation")
+        bool, described("Correct Pose", "The Umeyama correction. Off only for ablation")
     ] = True
 
 
@@ -54,23 +56,27 @@ class DistractorRecipe(Section, frozen=True):
     """The objects that lie among the fruit and have no labels."""
 
     count: Annotated[
-        tuple[DistractorCount, DistractorCount], about("Count", "Distractors in a scene")
+        tuple[DistractorCount, DistractorCount], described("Count", "Distractors in a scene")
     ] = (2, 8)
     fruit_coloured: Annotated[
-        Share, about("Fruit Colour", "Share that has the fruit's colours")
+        Share, described("Fruit Colour", "Share that has the fruit's colours")
     ] = 0.25
-    meshes: Annotated[Paths, about("Meshes", "Mesh files or folders, at true size in m or mm")] = ()
+    meshes: Annotated[
+        Paths, described("Meshes", "Mesh files or folders, at true size in m or mm")
+    ] = ()
 
 
 class SurfaceRecipe(Section, frozen=True):
     """The floor and the walls."""
 
-    kinds: Annotated[tuple[Surface, ...], about("Kinds", "Procedural floors and walls")] = SURFACES
+    kinds: Annotated[tuple[Surface, ...], described("Kinds", "Procedural floors and walls")] = (
+        SURFACES
+    )
     textures: Annotated[
-        Paths, about("Textures", "Image files or folders for floors and walls")
+        Paths, described("Textures", "Image files or folders for floors and walls")
     ] = ()
     environment: Annotated[
-        str, about("Environment", "A mesh file in metres that replaces the room")
+        str, described("Environment", "A mesh file in metres that replaces the room")
     ] = ""
 
     def __post_init__(self) -> None:
@@ -81,9 +87,12 @@ class SurfaceRecipe(Section, frozen=True):
 class LightRecipe(Section, frozen=True):
     """The sky and the lamps."""
 
-    lamps: Annotated[tuple[LampCount, LampCount], about("Lamps", "Lamps besides the HDRI")] = (0, 2)
+    lamps: Annotated[tuple[LampCount, LampCount], described("Lamps", "Lamps besides the HDRI")] = (
+        0,
+        2,
+    )
     hdris: Annotated[
-        Paths, about("HDRIs", "EXR or HDR files or folders, in place of Blender's")
+        Paths, described("HDRIs", "EXR or HDR files or folders, in place of Blender's")
     ] = ()
 
 
@@ -91,32 +100,37 @@ class ViewRecipe(Section, frozen=True):
     """Where the camera stands, relative to the fruit that it is aimed at."""
 
     distance_mm: Annotated[
-        tuple[Distance, Distance], about("Distance (mm)", "From the camera to the fruit")
+        tuple[Distance, Distance], described("Distance (mm)", "From the camera to the fruit")
     ] = (350.0, 900.0)
     elevation_deg: Annotated[
-        tuple[Elevation, Elevation], about("Elevation (°)", "Of the camera above the fruit")
+        tuple[Elevation, Elevation], described("Elevation (°)", "Of the camera above the fruit")
     ] = (12.0, 88.0)
     roll_deg: Annotated[
-        float, Meta(ge=0, le=180), about("Roll (°)", "Of the camera, either way")
+        float, Meta(ge=0, le=180), described("Roll (°)", "Of the camera, either way")
     ] = 20.0
     min_visible: Annotated[
-        Share, about("Visible", "Least share of the aimed-at fruit that shows")
+        Share, described("Visible", "Least share of the aimed-at fruit that shows")
     ] = 0.5
-    crop_px: Annotated[int, Meta(ge=32, le=1024), about("Crop (px)", "The width of crops")] = 128
+    crop_px: Annotated[int, Meta(ge=32, le=1024), described("Crop (px)", "The width of crops")] = (
+        128
+    )
 
 
 class SensorRecipe(Section, frozen=True):
     """The flaws that the camera adds to the rendered colour and depth."""
 
     exposure_stops: Annotated[
-        float, Meta(ge=0, le=4), about("Exposure", "Stops off the automatic one, either way")
+        float, Meta(ge=0, le=4), described("Exposure", "Stops off the automatic one, either way")
     ] = 0.7
     noise: Annotated[
-        tuple[Share, Share], about("Noise", "Its standard deviation at white, in linear light")
+        tuple[Share, Share], described("Noise", "Its standard deviation at white, in linear light")
     ] = (0.0, 0.02)
-    blur_px: Annotated[tuple[Blur, Blur], about("Blur (px)", "The lens blur's sigma")] = (0.0, 0.8)
+    blur_px: Annotated[tuple[Blur, Blur], described("Blur (px)", "The lens blur's sigma")] = (
+        0.0,
+        0.8,
+    )
     depth_noise: Annotated[
-        float, Meta(ge=0, le=10), about("Depth Noise", "0 is exact, 1 like a stereo camera")
+        float, Meta(ge=0, le=10), described("Depth Noise", "0 is exact, 1 like a stereo camera")
     ] = 0.0
 
 
@@ -125,7 +139,9 @@ class Recipe(Section, frozen=True):
 
     format_version: Literal[1] = 1
     layouts: Annotated[tuple[Layout, ...], Meta(min_length=1)] = ("table",)
-    quality: Annotated[Quality, about("Quality", "Render samples and light bounces")] = "standard"
+    quality: Annotated[Quality, described("Quality", "Render samples and light bounces")] = (
+        "standard"
+    )
     fruit: FruitRecipe = FruitRecipe()
     distractors: DistractorRecipe = DistractorRecipe()
     surfaces: SurfaceRecipe = SurfaceRecipe()

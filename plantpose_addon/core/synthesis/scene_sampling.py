@@ -10,7 +10,7 @@ from ..arrays import Array
 from ..geometry.mesh import joined
 from ..geometry.transforms import direction, from_Rt, rotation_about
 from ..shape.category import Category
-from ..texture.backgrounds import paint_label, paint_surface, random_colour
+from ..texture.backgrounds import paint_packaging, paint_surface, random_colour
 from ..texture.skin import paint_skin
 from . import props
 from .layouts.bunch import bunch
@@ -74,7 +74,7 @@ def sample_scene(
         room.append(_sample_walls(recipe.surfaces, half_width, rng))
     if recipe.surfaces.environment:
         room = [_environment(user_props[-1], floor)]
-    return SceneSpec(layout, room=room, bodies=bodies, keep=bounds, sky=sky, lamps=lamps)
+    return SceneSpec(layout, room=room, bodies=bodies, rest_bounds=bounds, sky=sky, lamps=lamps)
 
 
 def textured_fruit(
@@ -134,14 +134,14 @@ def _distractor_length(layout: Layout, categories: Sequence[Category]) -> float:
 def _distractor_material(
     recipe: Recipe, categories: Sequence[Category], rng: np.random.Generator
 ) -> Material:
-    colour = random_colour(rng, vivid=0.9)
+    colour = random_colour(rng, saturation_scale=0.9)
     if rng.random() < recipe.distractors.fruit_coloured:
         skins = _choice(categories, rng).traits.skins
         fruit_colours = _choice(skins, rng).ramp if skins else _FRUIT_COLOURS
         fruit_colour = _choice(fruit_colours, rng)
         tint = rng.normal(1, 0.04, 3)
         colour = fruit_colour * tint
-    texture = paint_label(rng, colour)
+    texture = paint_packaging(rng, colour)
     if rng.random() < _GLOSSY_DISTRACTOR_PROBABILITY:
         return Material(texture, roughness=rng.uniform(0.25, 0.7))
     return Material(texture)

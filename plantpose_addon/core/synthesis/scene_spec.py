@@ -41,7 +41,7 @@ class Body:
     Attributes:
         material: One of ours, or those that came with a user's mesh.
         colliders: Point sets (N, 3) in the body's frame, whose convex hulls collide.
-        loose: Whether physics moves it. Other bodies stay where they are put.
+        is_dynamic: Whether physics moves it. Other bodies stay where they are put.
         fruit: Its ground truth, if it is a fruit.
         concave: Whether it collides by its own triangles, as the user's environment does.
     """
@@ -50,7 +50,7 @@ class Body:
     material: Material | Materials
     T_world_body: Array = field(default_factory=lambda: np.eye(4))
     colliders: list[Array] = field(default_factory=list)
-    loose: bool = False
+    is_dynamic: bool = False
     fruit: Fruit | None = None
     concave: bool = False
 
@@ -65,20 +65,20 @@ class Body:
 
 @dataclass(frozen=True, eq=False)
 class Lamp:
-    """A distant lamp. `direction` (3,) points at it, and `spread` is its angular diameter."""
+    """A distant lamp. `direction` (3,) points at it, and `angular_diameter` is in radians."""
 
     direction: Array
     colour: Array
     strength: float
-    spread: float
+    angular_diameter: float
 
 
 @dataclass(frozen=True, eq=False)
 class Sky:
-    """An HDRI, as a file or the name of one that Blender ships, rotated about Z by `turn`."""
+    """An HDRI, as a file or the name of one that Blender ships, rotated about Z by `azimuth`."""
 
     hdri: Path | str
-    turn: float
+    azimuth: float
     strength: float
 
 
@@ -90,13 +90,13 @@ class SceneSpec:
         layout: The name of the layout that placed the bodies.
         room: The floor and walls, or the user's environment.
         bodies: The fruit, distractors, containers and leaves.
-        keep: The corners (2, 3) of the box in which each loose body's centre must come to rest.
+        keep: The corners (2, 3) of the box in which each dynamic body's centre must come to rest.
     """
 
     layout: str
     room: list[Body]
     bodies: list[Body]
-    keep: Array
+    rest_bounds: Array
     sky: Sky
     lamps: list[Lamp]
 
@@ -106,9 +106,9 @@ class SceneSpec:
         return [body for body in self.bodies if body.fruit]
 
     @property
-    def loose_bodies(self) -> list[Body]:
+    def dynamic_bodies(self) -> list[Body]:
         """Those of the bodies that physics moves."""
-        return [body for body in self.bodies if body.loose]
+        return [body for body in self.bodies if body.is_dynamic]
 
     def placed(self, poses: list[Array]) -> "SceneSpec":
         """The same scene, with each of `bodies` at its `T_world_body` in `poses`."""
@@ -116,14 +116,14 @@ class SceneSpec:
         return replace(self, bodies=bodies)
 
     def poses_with(self, loose_poses: list[Array]) -> list[Array]:
-        """Each body's `T_world_body`, given a new one for each of `loose_bodies`."""
-        new_poses = dict(zip(self.loose_bodies, loose_poses, strict=True))
+        """Each body's `T_world_body`, given a new one for each of `dynamic_bodies`."""
+        new_poses = dict(zip(self.dynamic_bodies, loose_poses, strict=True))
         return [new_poses.get(body, body.T_world_body) for body in self.bodies]
 
     def has_escaped_body(self) -> bool:
-        """Whether a loose body has left its box, by rolling away or falling from a container."""
-        low, high = self.keep
-        for body in self.loose_bodies:
+        """Whether a dynamic body has left its box, by rolling away or falling from a container."""
+        low, high = self.rest_bounds
+        for body in self.dynamic_bodies:
             centre = body.world_mesh().surface_centre()
             is_inside = (centre >= low) & (centre <= high)
             if not is_inside.all():

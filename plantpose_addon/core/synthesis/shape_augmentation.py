@@ -15,8 +15,8 @@ from ..geometry.transforms import rotation_about, transform, umeyama
 from ..shape.canonical_frame import is_elongated
 from ..shape.category import Category
 from ..texture.backgrounds import random_colour
-from ..texture.noise import Canvas, step
-from ..texture.skin import SHAPE, STEM_START, paint_skin
+from ..texture.noise import Canvas, smoothstep
+from ..texture.skin import SKIN_RESOLUTION, STEM_START, paint_skin
 from .recipe import FruitRecipe
 
 _MAX_FACES = 12_000
@@ -136,7 +136,7 @@ class ShapeAugmentation:
         stem = (stem_colour,) if rng.random() < _ONE_STEM_COLOUR_PROBABILITY else skin.stem
         skin = structs.replace(skin, stem=stem, **marks)
 
-        canvas = Canvas(SHAPE, (0, 0, 0))
+        canvas = Canvas(SKIN_RESOLUTION, (0, 0, 0))
         canvas.planes[:] = paint_skin(skin, float(ripeness), rng).transpose(2, 0, 1)
         channel_gains = rng.normal(1, (0.04, 0.055, 0.3))
         canvas.shade(channel_gains[:, None, None].astype(np.float32))
@@ -208,7 +208,7 @@ class ShapeAugmentation:
         stretch = np.eye(3) + lengthening * np.outer(stem_axis, stem_axis)
         tilt = rotation_about(rng.normal(0, 0.15, size=3))
         displacement = tilt @ stretch - np.eye(3)
-        stem_weight = step(self._along, STEM_START, _STEM_BLEND_WIDTH)[:, None]
+        stem_weight = smoothstep(self._along, STEM_START, _STEM_BLEND_WIDTH)[:, None]
         return vertices + stem_weight * (vertices - root) @ displacement.T
 
     def _curled(self, vertices: Array, curvature: float) -> Array:
@@ -228,14 +228,14 @@ class ShapeAugmentation:
 
 def _paint_sticker(canvas: Canvas, rng: np.random.Generator) -> None:
     """Paint an oval of one colour, with a smaller one of another inside it."""
-    centre = rng.uniform(0.2, 0.8, size=2) * SHAPE
-    rows, columns = np.indices(SHAPE) - centre[:, None, None]
+    centre = rng.uniform(0.2, 0.8, size=2) * SKIN_RESOLUTION
+    rows, columns = np.indices(SKIN_RESOLUTION) - centre[:, None, None]
     aspect = rng.uniform(0.7, 1)
     radius_px = rng.uniform(12, 22)
     distance = np.hypot(rows, columns * aspect) / radius_px
     inner_edge = rng.uniform(0.3, 0.8)
     for edge in (1, inner_edge):
-        canvas.paint(random_colour(rng, 0.9), 1 - step(distance, edge, 0.1))
+        canvas.paint(random_colour(rng, 0.9), 1 - smoothstep(distance, edge, 0.1))
 
 
 def _smooth_noise(along: Array, rng: np.random.Generator, *, half_waves: int) -> Array:

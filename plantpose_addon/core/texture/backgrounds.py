@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..arrays import Array
-from .noise import Canvas, Resolution, noise, step
+from .noise import Canvas, Resolution, noise, smoothstep
 
 _LEAF_SHAPE = (32, 64)
 _LEAF_COLOUR = np.array([52, 98, 38])
@@ -20,9 +20,9 @@ _TEXT_ABOVE = 0.65
 _MAX_TEXT_ROWS = 24
 
 
-def random_colour(rng: np.random.Generator, vivid: float = 0.6) -> Array:
-    """An sRGB colour (3,) from 0 to 255, of any hue. `vivid` scales its saturation."""
-    saturation = min(1.0, rng.random() ** 1.5 * 1.6 * vivid)
+def random_colour(rng: np.random.Generator, saturation_scale: float = 0.6) -> Array:
+    """An sRGB colour (3,) from 0 to 255, of any hue. `saturation_scale` scales its saturation."""
+    saturation = min(1.0, rng.random() ** 1.5 * 1.6 * saturation_scale)
     hue = rng.random()
     value = rng.uniform(0.2, 0.92)
     return 255 * np.array(colorsys.hsv_to_rgb(hue, saturation, value))
@@ -33,7 +33,7 @@ def paint_surface(kind: str, rng: np.random.Generator, side: int) -> Array:
     return _SURFACES[kind](rng, (side, side)).pixels()
 
 
-def paint_label(rng: np.random.Generator, colour: Array, side: int = 96) -> Array:
+def paint_packaging(rng: np.random.Generator, colour: Array, side: int = 96) -> Array:
     """Packaging in one main colour, `side` pixels square, with up to six marks printed on it."""
     canvas = Canvas((side, side), colour)
     _print_marks(canvas, rng, count=int(rng.integers(0, 7)))
@@ -49,7 +49,7 @@ def paint_leaf(rng: np.random.Generator) -> Array:
 
     near_rib = np.abs(np.sin(2 * np.pi * _pixel_centres(height)))[:, None]
     vein_wave = np.cos(2 * np.pi * (7 * _pixel_centres(width) - 1.5 * near_rib))
-    veins = 0.3 * step(vein_wave, edge=0.9, softness=0.2)
+    veins = 0.3 * smoothstep(vein_wave, edge=0.9, softness=0.2)
     midrib = 0.5 * near_rib**40
     canvas.paint(_VEIN_COLOUR, np.maximum(veins, midrib))
     canvas.shade(1 + 0.08 * noise(rng, _LEAF_SHAPE, cells=(3, 5), octaves=2))
@@ -66,7 +66,9 @@ def _wood(rng: np.random.Generator, shape: Resolution) -> Canvas:
     plank_of_row = (_pixel_centres(shape[0]) * plank_count).astype(int)[:, None]
     rings = np.sin(5 * noise(rng, shape, cells=(8, 2), octaves=2) + 9 * plank_of_row)
     ring_opacity = rng.uniform(0.2, 0.7)
-    canvas.paint(colour * _GROWTH_RING_TINT, step(rings, edge=0.5, softness=1.2) * ring_opacity)
+    canvas.paint(
+        colour * _GROWTH_RING_TINT, smoothstep(rings, edge=0.5, softness=1.2) * ring_opacity
+    )
 
     plank_tones = rng.normal(1, 0.06, plank_count)
     fibres = noise(rng, shape, cells=(100, 5), octaves=2)
@@ -96,31 +98,31 @@ def _cloth(rng: np.random.Generator, shape: Resolution) -> Canvas:
 def _tiles(rng: np.random.Generator, shape: Resolution) -> Canvas:
     # The count is even, so that a chequered floor repeats without a seam.
     count = 2 * int(rng.integers(1, 5))
-    canvas = Canvas(shape, random_colour(rng, vivid=0.3))
+    canvas = Canvas(shape, random_colour(rng, saturation_scale=0.3))
     tile_column = (_pixel_centres(shape[0]) * count).astype(int)
     tile_row = tile_column[:, None]
 
     is_chequered = rng.random() < 0.4
     if is_chequered:
-        second_colour = random_colour(rng, vivid=0.3)
+        second_colour = random_colour(rng, saturation_scale=0.3)
         opacity = rng.uniform(0.3, 0.8)
         canvas.paint(second_colour, (tile_row + tile_column) % 2 * opacity)
 
     tones = rng.normal(1, 0.04, (count, count))[tile_row, tile_column]
     canvas.shade(tones + 0.025 * noise(rng, shape, cells=(12, 12), octaves=3))
     grout = _lines(shape[0], count, width=rng.uniform(0.02, 0.06))
-    canvas.paint(random_colour(rng, vivid=0.05), np.maximum(grout[:, None], grout))
+    canvas.paint(random_colour(rng, saturation_scale=0.05), np.maximum(grout[:, None], grout))
     return canvas
 
 
 def _print(rng: np.random.Generator, shape: Resolution) -> Canvas:
-    canvas = Canvas(shape, random_colour(rng, vivid=0.4))
+    canvas = Canvas(shape, random_colour(rng, saturation_scale=0.4))
     pattern_count = rng.integers(0, 3)
     for _ in range(pattern_count):
         cells = int(rng.integers(4, 16))
         colour = random_colour(rng)
         blobs = noise(rng, shape, cells=(cells, cells), octaves=2)
-        canvas.paint(colour, step(blobs, edge=0.8, softness=0.25))
+        canvas.paint(colour, smoothstep(blobs, edge=0.8, softness=0.25))
     _print_marks(canvas, rng, count=int(rng.integers(2, 7)))
     return canvas
 
@@ -128,19 +130,19 @@ def _print(rng: np.random.Generator, shape: Resolution) -> Canvas:
 def _plain(rng: np.random.Generator, shape: Resolution) -> Canvas:
     white = np.full(3, rng.uniform(205, 240))
     is_white = rng.random() < 0.5
-    colour = white if is_white else random_colour(rng, vivid=0.4)
+    colour = white if is_white else random_colour(rng, saturation_scale=0.4)
     canvas = Canvas(shape, colour)
     canvas.shade(1 + 0.01 * noise(rng, shape, cells=(4, 4), octaves=3))
     return canvas
 
 
 def _stone(rng: np.random.Generator, shape: Resolution) -> Canvas:
-    colour = random_colour(rng, vivid=0.2)
+    colour = random_colour(rng, saturation_scale=0.2)
     canvas = Canvas(shape, colour)
 
     # The veins follow the zero crossings of a noise field.
     off_vein = np.abs(noise(rng, shape, cells=(3, 4), octaves=4))
-    veins = 1 - step(off_vein, edge=0.08, softness=0.2)
+    veins = 1 - smoothstep(off_vein, edge=0.08, softness=0.2)
     vein_colour = colour * rng.uniform(0.4, 1.4)
     vein_opacity = rng.random()
     canvas.paint(vein_colour, veins * vein_opacity)
@@ -168,13 +170,13 @@ def _print_marks(canvas: Canvas, rng: np.random.Generator, count: int) -> None:
         x = _distance_from_random_centre(side, rng)
         kind = rng.random()
         distance = np.hypot(y, x) if kind < _DISC_BELOW else np.maximum(y, x)
-        opacity = 1 - step(distance, edge=1, softness=10 / side)
+        opacity = 1 - smoothstep(distance, edge=1, softness=10 / side)
         if kind > _TEXT_ABOVE:
             rows = min(side // 10, _MAX_TEXT_ROWS)
             letters = noise(rng, (side, side), cells=(2 * rows, 3 * rows))
-            opacity *= step(letters, edge=0, softness=0.8)
+            opacity *= smoothstep(letters, edge=0, softness=0.8)
             opacity *= _lines(side, rows, width=0.6)[:, None]
-        canvas.paint(random_colour(rng, vivid=0.9), opacity)
+        canvas.paint(random_colour(rng, saturation_scale=0.9), opacity)
 
 
 def _distance_from_random_centre(side: int, rng: np.random.Generator) -> Array:
@@ -192,4 +194,4 @@ def _pixel_centres(side: int) -> Array:
 def _lines(side: int, count: int, width: float) -> Array:
     """A profile (side,) that is 1 on evenly spaced lines, each `width` of their period wide."""
     from_middle = np.abs(_pixel_centres(side) * count % 1 - 0.5)
-    return step(from_middle, edge=0.5 - width / 2, softness=2 * count / side)
+    return smoothstep(from_middle, edge=0.5 - width / 2, softness=2 * count / side)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Array
-from ..shape.lattice import spline_weights
+from ..geometry.spline import spline_weights
 
 # Rows and columns.
 Resolution = tuple[int, int]
@@ -37,7 +37,7 @@ def noise(
     return field
 
 
-def step(field: Array, edge: float, softness: float) -> Array:
+def smoothstep(field: Array, edge: float, softness: float) -> Array:
     """The smoothstep function: 0 below the edge and 1 above it, over a width of `softness`."""
     t = ((field - edge) / softness + 0.5).clip(0, 1)
     return t * t * (3 - 2 * t)
@@ -50,10 +50,10 @@ class Canvas:
         self.planes = np.empty((3, *shape), np.float32)
         self.planes[:] = np.reshape(colour, (3, 1, 1))
 
-    def paint(self, colour: ArrayLike, cover: Array) -> None:
-        """Blend in a colour (0 to 255) with the opacity `cover` (H, W), from 0 to 1."""
+    def paint(self, colour: ArrayLike, opacity: Array) -> None:
+        """Blend in a colour (0 to 255) with the opacity `opacity` (H, W), from 0 to 1."""
         ink = np.asarray(colour, np.float32).reshape(3, 1, 1)
-        self.planes += (ink - self.planes) * cover.astype(np.float32, copy=False)
+        self.planes += (ink - self.planes) * opacity.astype(np.float32, copy=False)
 
     def shade(self, factor: Array) -> None:
         """Multiply the picture by a factor that broadcasts to (3, H, W)."""

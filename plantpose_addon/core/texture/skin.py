@@ -8,12 +8,12 @@ import numpy as np
 
 from ..arrays import Array
 from ..settings import Settings, Share
-from .noise import Canvas, noise, step
+from .noise import Canvas, noise, smoothstep
 
 # The share of the texture's width at which the stem begins.
 STEM_START = 0.88
 # The texture's rows and columns.
-SHAPE = (192, 384)
+SKIN_RESOLUTION = (192, 384)
 
 Colour = tuple[float, float, float]
 
@@ -34,8 +34,8 @@ _AGEING_START = 0.3
 _AGEING_SPAN = 0.7
 
 # Texture coordinates from 0 to 1: (1, W) from the blossom end, and (H, 1) around the fruit.
-_ALONG = np.linspace(0, 1, SHAPE[1], dtype=np.float32)[None]
-_AROUND = (np.arange(SHAPE[0], dtype=np.float32)[:, None] + 0.5) / SHAPE[0]
+_ALONG = np.linspace(0, 1, SKIN_RESOLUTION[1], dtype=np.float32)[None]
+_AROUND = (np.arange(SKIN_RESOLUTION[0], dtype=np.float32)[:, None] + 0.5) / SKIN_RESOLUTION[0]
 
 
 class Skin(Settings, frozen=True):
@@ -96,13 +96,13 @@ class _SkinPainter:
         self.skin = skin
         self.ripeness = ripeness
         self.rng = rng
-        self.clouds = noise(rng, SHAPE, cells=(4, 6), octaves=3)
-        self.streaks = noise(rng, SHAPE, cells=(28, 7), octaves=3)
+        self.clouds = noise(rng, SKIN_RESOLUTION, cells=(4, 6), octaves=3)
+        self.streaks = noise(rng, SKIN_RESOLUTION, cells=(28, 7), octaves=3)
         # This is (H, 1), and 1 on the crest of each ridge.
         self.ridge = np.zeros_like(_AROUND)
         if skin.ridges:
             self.ridge = np.abs(np.cos(np.pi * skin.ridges * _AROUND))
-        self.canvas = Canvas(SHAPE, _colour_at(skin.ramp, ripeness))
+        self.canvas = Canvas(SKIN_RESOLUTION, _colour_at(skin.ramp, ripeness))
 
     def paint_uneven_ripening(self) -> None:
         """Paint riper clouds, and then the ends and ridges, which ripen last."""
@@ -122,24 +122,24 @@ class _SkinPainter:
         facing_sun = np.cos(2 * np.pi * (_AROUND - sunny_side))
         exposure = facing_sun + 0.35 * self.streaks + 0.4 * self.clouds
         strength = float(np.interp(self.ripeness, _BLUSH_RIPENESS, _BLUSH_STRENGTH))
-        blush = step(exposure, edge=self.rng.uniform(-2, 0.8), softness=2.0)
+        blush = smoothstep(exposure, edge=self.rng.uniform(-2, 0.8), softness=2.0)
         self.canvas.paint(self.skin.blush, self.skin.blush_share * strength * blush)
 
     def paint_dots(self) -> None:
         """Paint seeds or pores in loosely staggered rows."""
         count = self.skin.dots_around
-        jitter_across = 0.12 * noise(self.rng, SHAPE, cells=(count, count))
-        jitter_down = 0.12 * noise(self.rng, SHAPE, cells=(count, count))
+        jitter_across = 0.12 * noise(self.rng, SKIN_RESOLUTION, cells=(count, count))
+        jitter_down = 0.12 * noise(self.rng, SKIN_RESOLUTION, cells=(count, count))
         across = np.pi * (_ALONG * count * 0.7 + jitter_across)
         down = np.pi * (_AROUND * count + jitter_down)
         pattern = np.cos(across + down) * np.cos(across - down) * np.cos(2 * down).clip(0)
-        dots = step(pattern, edge=0.75, softness=0.3)
+        dots = smoothstep(pattern, edge=0.75, softness=0.3)
         self.canvas.paint(self.skin.dots, self.skin.dots_share * dots)
 
     def paint_blemishes(self) -> None:
         """Paint what comes with age. Each kind is noise above a threshold that falls with age."""
         age = float(np.clip((self.ripeness - _AGEING_START) / _AGEING_SPAN, 0, 1))
-        patches = noise(self.rng, SHAPE, cells=(6, 7), octaves=4)
+        patches = noise(self.rng, SKIN_RESOLUTION, cells=(6, 7), octaves=4)
         if self.skin.freckles:
             self._paint_freckles(age, patches)
         self._paint_scuffs_and_rot(age, patches)
@@ -151,19 +151,19 @@ class _SkinPainter:
         ragged_along = _ALONG + 0.006 * self.streaks
 
         stem_colour = _colour_at(self.skin.stem, self.ripeness + self.rng.normal(0, 0.1))
-        self.canvas.paint(stem_colour, step(ragged_along, edge=STEM_START, softness=0.035))
+        self.canvas.paint(stem_colour, smoothstep(ragged_along, edge=STEM_START, softness=0.035))
 
         tip_length = self.skin.tip * self.rng.uniform(0.7, 1.2) * (1 + self.ripeness)
-        tip = 1 - step(ragged_along, edge=tip_length, softness=0.015)
+        tip = 1 - smoothstep(ragged_along, edge=tip_length, softness=0.015)
         self.canvas.paint(_BLOSSOM_TIP_COLOUR, tip)
 
-        cut = step(ragged_along, edge=0.985 - 0.03 * self.ripeness, softness=0.025)
+        cut = smoothstep(ragged_along, edge=0.985 - 0.03 * self.ripeness, softness=0.025)
         cut_opacity = self.rng.uniform(0.5, 1)
         self.canvas.paint(_STEM_CUT_COLOUR, cut * cut_opacity)
 
     def shade(self) -> None:
         """Add fine grain, and tint the whole fruit a little."""
-        grain = noise(self.rng, SHAPE, cells=(96, 160))
+        grain = noise(self.rng, SKIN_RESOLUTION, cells=(96, 160))
         self.canvas.shade(1 + self.skin.grain * grain + 0.012 * self.streaks)
         tint = self.rng.normal(1, 0.025, (3, 1, 1))
         self.canvas.shade(tint.astype(np.float32))
@@ -171,27 +171,27 @@ class _SkinPainter:
     def _paint_freckles(self, age: float, patches: Array) -> None:
         # The range is wide because some fruit freckle and others only darken.
         density = self.skin.freckles * np.sqrt(age) * self.rng.uniform(0.2, 1.2)
-        spots = noise(self.rng, SHAPE, cells=(64, 110), octaves=2) + 0.3 * patches
-        freckles = step(spots, edge=3.4 - 3.0 * density, softness=0.6)
+        spots = noise(self.rng, SKIN_RESOLUTION, cells=(64, 110), octaves=2) + 0.3 * patches
+        freckles = smoothstep(spots, edge=3.4 - 3.0 * density, softness=0.6)
         self.canvas.paint(self.skin.decay, 0.85 * freckles)
 
     def _paint_scuffs_and_rot(self, age: float, patches: Array) -> None:
         damage = self.skin.bruises * self.rng.uniform(0.4, 1.2)
-        wear = noise(self.rng, SHAPE, cells=(26, 16), octaves=3) + 0.5 * patches
+        wear = noise(self.rng, SKIN_RESOLUTION, cells=(26, 16), octaves=3) + 0.5 * patches
 
         scuff_threshold = 3.6 - damage * (0.8 + 2.4 * np.sqrt(age))
-        scuffs = step(wear, edge=scuff_threshold, softness=1.4)
+        scuffs = smoothstep(wear, edge=scuff_threshold, softness=1.4)
         self.canvas.paint(np.array(self.skin.decay) * _SCUFF_TINT, 0.7 * scuffs)
 
         rot_threshold = 3.2 - (2.2 + 2.8 * damage) * age**1.8
         rot_softness = self.rng.uniform(0.6, 2.2)
-        rot = step(patches + 0.3 * self.streaks, edge=rot_threshold, softness=rot_softness)
+        rot = smoothstep(patches + 0.3 * self.streaks, edge=rot_threshold, softness=rot_softness)
         mottling = (0.75 + 0.12 * wear).clip(0, 1)
         self.canvas.paint(self.skin.decay, rot * mottling)
 
     def _paint_dark_ridges(self, age: float, patches: Array) -> None:
-        crests = step(self.ridge, edge=0.985, softness=0.03)
-        darkened = step(patches + 0.6 * self.streaks, edge=1.8 - 3.5 * age, softness=1.5)
+        crests = smoothstep(self.ridge, edge=0.985, softness=0.03)
+        darkened = smoothstep(patches + 0.6 * self.streaks, edge=1.8 - 3.5 * age, softness=1.5)
         lines = crests * darkened
         self.canvas.paint(np.array(self.skin.decay) * _RIDGE_TINT, 0.8 * lines)
 

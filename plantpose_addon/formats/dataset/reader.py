@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
@@ -32,13 +32,13 @@ class Manifest(Struct):
     """The contents of `plantpose.json`.
 
     Attributes:
-        job: The settings that the dataset was generated with.
+        spec: The settings that the dataset was generated with.
         categories: The categories' names. Category k lies in `categories/<k>/`.
         photos: The file type of the colour images.
     """
 
     format_version: int
-    job: DatasetSpec
+    spec: DatasetSpec = field(name="job")
     categories: list[str]
     photos: Literal["jpg", "png"] = "jpg"
 
@@ -149,7 +149,7 @@ class Dataset:
     Attributes:
         folder: That folder, as a `Path`.
         manifest: The contents of `plantpose.json`.
-        job: The settings that it was generated with, such as the recipe, camera and seed.
+        spec: The settings that it was generated with, such as the recipe, camera and seed.
     """
 
     def __init__(self, folder: Path | str) -> None:
@@ -157,7 +157,7 @@ class Dataset:
         if not (self.folder / MARKER).exists():
             raise PlantPoseError(f"{folder} is not a PLANTPose dataset: it has no {MARKER}.")
         self.manifest = read_document(self.folder / MARKER, Manifest)
-        self.job = self.manifest.job
+        self.spec = self.manifest.spec
 
     def __repr__(self) -> str:
         return f"<Dataset of {', '.join(self.manifest.categories)} in {self.folder}>"
@@ -177,7 +177,7 @@ class Dataset:
     @cached_property
     def props(self) -> list[Category]:
         """The recipe's own meshes: its distractors, and then its environment."""
-        count = len(self.job.recipe.prop_files)
+        count = len(self.spec.recipe.prop_files)
         return [load_category(self.folder / f"props/{index}") for index in range(count)]
 
     def header(self) -> dict[str, bytes]:

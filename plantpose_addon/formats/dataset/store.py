@@ -30,7 +30,7 @@ _MAX_LISTED_DIFFERENCES = 4
 
 @contextmanager
 def open_for_writing(
-    folder: Path, job: DatasetSpec, categories: Sequence[Category], props: Sequence[Category]
+    folder: Path, spec: DatasetSpec, categories: Sequence[Category], props: Sequence[Category]
 ) -> Iterator[Dataset]:
     """Start a dataset, or resume one that has the same settings, and lock it for the block.
 
@@ -39,7 +39,7 @@ def open_for_writing(
     claim_folder(folder, MARKER)
     with exclusive(folder):
         shutil.rmtree(folder / STAGING, ignore_errors=True)
-        manifest = Manifest(FORMAT_VERSION, job, [category.name for category in categories])
+        manifest = Manifest(FORMAT_VERSION, spec, [category.name for category in categories])
         if (folder / MARKER).exists() and Dataset(folder).scenes():
             _require_same_settings(Dataset(folder), manifest, [*categories, *props])
         else:
@@ -87,7 +87,7 @@ def _create(
     for index, prop in enumerate(props):
         save_category(prop, folder / f"props/{index}")
     write_file(folder / BASE_MESH, (folder / "categories/0" / BASE_MESH).read_bytes())
-    camera = asdict(manifest.job.camera) | {"depth_scale": bop.FINEST_DEPTH_SCALE}
+    camera = asdict(manifest.spec.camera) | {"depth_scale": bop.FINEST_DEPTH_SCALE}
     write_file(folder / "camera.json", json_bytes(camera))
     (folder / "models").mkdir(exist_ok=True)
     (folder / bop.SPLIT).mkdir(exist_ok=True)

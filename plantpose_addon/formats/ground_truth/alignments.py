@@ -7,11 +7,10 @@ from msgspec import Struct
 
 from ...core.alignment.alignment import Alignment, Mode, Verdict
 from ...core.geometry.mesh import Mesh
-from ..bop import Vector
 from ..categories import load_category, save_category
 from ..files import FORMAT_VERSION, claim_folder, json_bytes, read_document, reading, write_file
+from ..json_arrays import Pose, Vector
 from ..meshes import ply_bytes
-from ..results.predictions import Pose
 
 MARKER = "alignment.json"
 _FITTED = "fitted.ply"

@@ -22,8 +22,8 @@ from ..categories import load_category, same_category, save_category
 from ..dataset.store import stage_scene
 from ..files import FORMAT_VERSION, claim_folder, json_bytes, read_document, write_file
 from ..imaging.frame_files import FrameFiles, bop_frames
+from ..json_arrays import Pose, Vector
 from ..meshes import ply_bytes, read_mesh
-from ..results.predictions import Pose
 
 MARKER = "annotations.json"
 
@@ -44,8 +44,8 @@ class ScanEntry(Struct):
 
     name: str
     category: int
-    scale: bop.Vector
-    offsets_mm: list[bop.Vector]
+    scale: Vector
+    offsets_mm: list[Vector]
 
 
 class FrameEntry(Struct):

@@ -6,11 +6,10 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
-from ...core.geometry.camera import Camera
 from ...core.geometry.transforms import from_Rt, invert, is_rigid
 from ..bop import CameraEntry, PoseEntry
 from ..files import read_document, reading
-from ..ycb_video import read_ycb_meta as read_ycb_meta
+from ..ycb_video import read_ycb_meta
 
 _ANY_OBJECT = 0
 
@@ -36,11 +35,6 @@ def read_pose(path: Path, obj_id: int = _ANY_OBJECT, image: str = "") -> Array:
         object_ids = [object_id for object_id, _ in poses]
         raise PlantPoseError(f"{path} has the objects {object_ids}. Give the ID of one.")
     return matching[0]
-
-
-def read_ycb_camera(path: Path) -> Camera:
-    """The camera in a YCB-Video `*-meta.mat` file."""
-    return read_ycb_meta(path).camera
 
 
 def read_views(path: Path) -> dict[str, Array]:

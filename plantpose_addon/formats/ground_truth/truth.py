@@ -27,7 +27,7 @@ from .object_model import ObjectModel
 class GroundTruthInstance:
     """An object model at its true pose (4, 4) in one frame, with its visible fraction if known."""
 
-    thing: ObjectModel
+    model: ObjectModel
     T_camera_model: Array
     visible: float | None = None
 
@@ -39,7 +39,7 @@ class GroundTruthFrame:
     `original` is the photo that an annotated frame was copied from.
     """
 
-    shot: FrameFiles
+    files: FrameFiles
     ids: tuple[int, int]
     objects: list[GroundTruthInstance]
     original: Path | None = None
@@ -97,7 +97,7 @@ def _keys_of_frame(frame: GroundTruthFrame) -> set[object]:
     """Every way in which results may name a frame."""
     _, image_id = frame.ids
     keys: set[object] = {frame.ids, image_id}
-    for path in (frame.shot.photo, frame.original):
+    for path in (frame.files.photo, frame.original):
         if path is not None:
             keys |= {path.absolute(), path.stem}
     return keys

@@ -87,7 +87,7 @@ def open_frames(
     frames: list[FrameFiles] = []
     if scenes := bop_scenes(folder):
         for scene in scenes:
-            frames += bop_frames(scene, numbers=None, lens=lens).values()
+            frames += bop_frames(scene, image_ids=None, lens=lens).values()
     elif meta_files := ycb_metas(folder):
         for meta_file in meta_files:
             meta = read_ycb_meta(meta_file)
@@ -129,8 +129,10 @@ def bop_scenes(folder: Path) -> list[Path]:
     return []
 
 
-def bop_frames(scene: Path, numbers: list[int] | None, lens: Lens | None) -> dict[int, FrameFiles]:
-    """A BOP scene's frames by image id: those in `numbers`, or else all that have a photo.
+def bop_frames(
+    scene: Path, image_ids: list[int] | None, lens: Lens | None
+) -> dict[int, FrameFiles]:
+    """A BOP scene's frames by image id: those in `image_ids`, or else all that have a photo.
 
     A frame's camera comes from `scene_camera.json`, or else is `lens`, or else comes from the
     dataset's `camera.json`.
@@ -150,7 +152,7 @@ def bop_frames(scene: Path, numbers: list[int] | None, lens: Lens | None) -> dic
     photos = _files_by_image_id(scene / "rgb")
     depths = _files_by_image_id(scene / "depth")
     frames = {}
-    for image_id in sorted(photos) if numbers is None else numbers:
+    for image_id in sorted(photos) if image_ids is None else image_ids:
         frame = FrameFiles(
             name=f"{scene.name}/{image_id:06d}",
             photo=photos.get(image_id),

@@ -83,7 +83,7 @@ class Photo:
                     f"({self.camera.width}×{self.camera.height}). "
                     "A box is left, top, right and bottom, in pixels."
                 )
-        return [self.lens.straighten_box(box) for box in rows]
+        return [self.lens.undistort_box(box) for box in rows]
 
 
 def open_photo(
@@ -114,7 +114,7 @@ def open_photo(
 
     if camera is not None:
         lens = resized_lens(load_lens(camera), width, height, photo=name)
-        return Photo(name, lens.straighten(pixels), lens, camera_origin="given")
+        return Photo(name, lens.undistort(pixels), lens, camera_origin="given")
     if exif_focal_mm is not None:
         lens = Lens(film_camera(exif_focal_mm, width, height))
         return Photo(name, pixels, lens, camera_origin="exif")
@@ -142,4 +142,4 @@ def with_depth(photo: Photo, depth: Array, name: str = "The depth") -> Photo:
     if (width, height) != camera.size:
         image = Image.fromarray(depth.astype(np.float32))
         depth = np.asarray(image.resize(camera.size, Image.Resampling.NEAREST))
-    return replace(photo, depth=photo.lens.straighten(zero_invalid(depth)))
+    return replace(photo, depth=photo.lens.undistort(zero_invalid(depth)))

@@ -17,8 +17,7 @@ from ..categories import load_category
 from ..files import json_bytes, read_document, reading, write_file
 from ..imaging.frame_files import bop_ids
 from ..imaging.photos import CameraOrigin
-from ..json_arrays import Pose as Pose
-from ..json_arrays import Vector, Vector4
+from ..json_arrays import Pose, Vector, Vector4
 
 MARKER = "predictions.json"
 RESULTS = "results.csv"

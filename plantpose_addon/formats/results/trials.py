@@ -42,7 +42,7 @@ class TrialScene:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class AnimatedBody:
     """One rigid body of a playback.
 
     Attributes:
@@ -61,7 +61,7 @@ class Part:
 class Playback:
     """The motion of every body in one trial, in the robot's frame."""
 
-    parts: list[Part]
+    bodies: list[AnimatedBody]
     fps: int
 
 
@@ -96,14 +96,14 @@ def load_trial_scene(path: Path) -> TrialScene:
 
 def save_playback(playback: Playback, path: Path) -> None:
     arrays = {
-        "names": np.array([part.name for part in playback.parts]),
-        "colours": np.array([part.colour for part in playback.parts]),
+        "names": np.array([body.name for body in playback.bodies]),
+        "colours": np.array([body.colour for body in playback.bodies]),
         "fps": np.array(playback.fps),
     }
-    for index, part in enumerate(playback.parts):
-        arrays[f"vertices_{index}"] = part.mesh.vertices.astype(np.float32)
-        arrays[f"poses_{index}"] = part.poses
-        arrays[f"faces_{index}"] = part.mesh.faces.astype(np.int32)
+    for index, body in enumerate(playback.bodies):
+        arrays[f"vertices_{index}"] = body.mesh.vertices.astype(np.float32)
+        arrays[f"poses_{index}"] = body.poses
+        arrays[f"faces_{index}"] = body.mesh.faces.astype(np.int32)
     _save_arrays(path, arrays)
 
 
@@ -113,9 +113,9 @@ def load_playback(path: Path) -> Playback:
         for index, (name, colour) in enumerate(zip(file["names"], file["colours"], strict=True)):
             mesh = Mesh(file[f"vertices_{index}"], file[f"faces_{index}"])
             if mesh.faces.min() < 0 or mesh.faces.max() >= len(mesh.vertices):
-                raise ValueError(f"its part {name} is damaged.")
+                raise ValueError(f"its body {name} is damaged.")
             poses = file[f"poses_{index}"]
-            parts.append(Part(name=str(name), mesh=mesh, colour=tuple(colour), poses=poses))
+            parts.append(AnimatedBody(name=str(name), mesh=mesh, colour=tuple(colour), poses=poses))
         return Playback(parts, fps=int(file["fps"]))
 
 

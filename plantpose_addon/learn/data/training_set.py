@@ -36,7 +36,9 @@ class TrainingSet:
         return names.index(category.name) if category.name in names else NO_CATEGORY
 
 
-def gather(datasets: Sequence[Dataset], names: Sequence[str], by_name: bool = False) -> TrainingSet:
+def load_training_set(
+    datasets: Sequence[Dataset], names: Sequence[str], by_name: bool = False
+) -> TrainingSet:
     """The training set for the categories of these `names`, or with none for all categories.
 
     Categories of one name must be the same in all datasets, unless they are matched `by_name`,
@@ -56,7 +58,7 @@ def gather(datasets: Sequence[Dataset], names: Sequence[str], by_name: bool = Fa
             raise PlantPoseError(f"{dataset.folder} has no finished scenes.")
         for sample in dataset:
             samples.append(sample)
-            is_crop.append(dataset.job.crops)
+            is_crop.append(dataset.spec.crops)
     return TrainingSet(
         datasets=datasets,
         categories=[categories[name] for name in names],

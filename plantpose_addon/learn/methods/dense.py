@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...core.arrays import Array
-from ...core.estimation.dense_prediction import FAR_OFF, DensePrediction
+from ...core.estimation.dense_prediction import CONFIDENCE_ANGLE, DensePrediction
 from ...core.estimation.solver import Solver
 from ..data.crops import Crops
 from ..data.source import Batch
@@ -216,7 +216,7 @@ def _rotation_losses(predicted: Tensor, pose: Tensor) -> tuple[Tensor, Tensor]:
     with torch.no_grad():
         axis_errors = (unit(axes) - true_axes).norm(dim=2)
         trace = (rotation_from_6d(predicted[:, _AXES]) * pose[:, :, :3]).sum(dim=(1, 2))
-        is_near = trace > 1 + 2 * math.cos(FAR_OFF)
+        is_near = trace > 1 + 2 * math.cos(CONFIDENCE_ANGLE)
     sigma_loss = _laplace_nll(axis_errors, predicted[:, _AXIS_LOG_SIGMAS]).mean(dim=1)
     confidence_loss = functional.binary_cross_entropy_with_logits(
         predicted[:, _CONFIDENCE_LOGIT], is_near.float(), reduction="none"

@@ -14,7 +14,7 @@ from ...core.arrays import Array
 from ...core.shape.category import Category
 from ...core.synthesis.recipe import FruitRecipe, Surface
 from ...core.synthesis.shape_augmentation import ShapeAugmentation
-from ...core.texture.backgrounds import paint_label, paint_leaf, paint_surface, random_colour
+from ...core.texture.backgrounds import paint_leaf, paint_packaging, paint_surface, random_colour
 from ..data.parallel import in_parallel
 
 GAMMA = 2.2
@@ -114,10 +114,10 @@ def _paint_texture(
         pixels = paint_surface(rng.choice(_SURFACES), rng, _TEXTURE_SIDE_PX)
     elif kind == "lookalike":
         skin = augmentation.sample_skin(recipe, rng)
-        pixels = paint_label(rng, np.median(skin.reshape(-1, 3), axis=0), _TEXTURE_SIDE_PX)
+        pixels = paint_packaging(rng, np.median(skin.reshape(-1, 3), axis=0), _TEXTURE_SIDE_PX)
     elif rng.random() < _LEAF_PROBABILITY:
         pixels = paint_leaf(rng)
     else:
-        pixels = paint_label(rng, random_colour(rng, 0.9))
+        pixels = paint_packaging(rng, random_colour(rng, 0.9))
     size = (_TEXTURE_SIDE_PX, _TEXTURE_SIDE_PX)
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))

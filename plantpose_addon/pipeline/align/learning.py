@@ -13,7 +13,7 @@ from ...core.arrays import Array
 from ...core.errors import PlantPoseError
 from ...core.geometry.transforms import from_Rt
 from ...core.shape.category import Category
-from ...core.shape.lattice import Size
+from ...core.shape.lattice import LatticeSize
 from ...formats.categories import save_category
 from ...formats.files import claim_folder, json_bytes, write_file
 from ...formats.ground_truth import alignments
@@ -43,7 +43,7 @@ class LearntCategory:
 
     category: Category
     scans: list[str]
-    coverage_mm: dict[Size, float]
+    coverage_mm: dict[LatticeSize, float]
     skipped: list[str]
 
     def __repr__(self) -> str:
@@ -69,7 +69,7 @@ class _FittedScan:
 
     name: str
     vertices: Array
-    distances_mm: dict[Size, float]
+    distances_mm: dict[LatticeSize, float]
 
 
 def learn(
@@ -178,7 +178,7 @@ def _mean_distance_mm(alignment: Alignment) -> float:
     return (alignment.scan_to_mesh + alignment.mesh_to_scan) / 2 * 1000
 
 
-def _lattice_sizes(category: Category) -> list[Size]:
+def _lattice_sizes(category: Category) -> list[LatticeSize]:
     """The sizes to compare, the category's own among them, with the fewest control points first."""
     fruit_axis = int(category.axis.argmax())
     sizes = {category.traits.lattice}
@@ -197,11 +197,11 @@ def _mean_category(category: Category, shapes: Array) -> Category:
     offsets = [base.space.fit(shape - mean.vertices, _EXAMPLE_STIFFNESS) for shape in shapes]
     examples = np.array([base.space.correct(each) for each in offsets])
     largest_offset = float(np.linalg.norm(examples, axis=2).max())
-    bounds = category.traits.bounds.following(largest_offset / base.length)
+    bounds = category.traits.bounds.for_examples(largest_offset / base.length)
     return replace(base, traits=structs.replace(base.traits, bounds=bounds), examples=examples)
 
 
-def _save_coverage(fits: list[_FittedScan], sizes: list[Size], folder: Path) -> None:
+def _save_coverage(fits: list[_FittedScan], sizes: list[LatticeSize], folder: Path) -> None:
     coverage = []
     for size in sizes:
         by_scan = {fit.name: fit.distances_mm[size] for fit in fits}

@@ -124,7 +124,7 @@ class MaskEstimator(CropEstimator):
             segmentation = self.segment(crop)
             if segmentation.prediction.certainty() < min_certainty:
                 return None
-            rays = crop.camera.rays(segmentation.prediction.extent()) @ crop.R_camera_crop.T
+            rays = crop.camera.rays(segmentation.prediction.amodal_pixels()) @ crop.R_camera_crop.T
             if found and found.covers(rays):
                 return None
             amodal_box = photo.camera.box(rays)

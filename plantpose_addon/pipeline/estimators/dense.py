@@ -26,10 +26,10 @@ class DenseEstimator(MaskEstimator):
         crop = segmentation.crop
         solver = self._solvers[segmentation.category_index]
         prediction = segmentation.prediction
-        if solver.mirror is not None:
+        if solver.mirror_axis is not None:
             outputs = self.model.run(crop.pixels[:, ::-1])
             mirrored = DensePrediction.read(outputs, segmentation.category_index)
-            prediction = prediction.with_mirrored(mirrored, solver.mirror)
+            prediction = prediction.with_mirrored(mirrored, solver.mirror_axis)
 
         solution = solver.solve(prediction, crop.camera, self.score_needed(detection))
         if solution is None:

@@ -53,7 +53,7 @@ class Association:
         self._truth = truth
         self._objects = objects
         instances = (instance for frame in truth.frames for instance in frame.objects)
-        self._models = {instance.thing.number: instance.thing for instance in instances}
+        self._models = {instance.model.number: instance.model for instance in instances}
         self._models_by_kind = {model.kind: model for model in self._models.values()}
 
     def associate(self, results: MethodResults) -> ScoredMethod:
@@ -98,7 +98,7 @@ class Association:
         if unknown and not estimates:
             raise PlantPoseError(
                 f"No image of {results.name} is among the true frames: its first is {unknown[0]}, "
-                f"and theirs is {frames[0].shot.name}."
+                f"and theirs is {frames[0].files.name}."
             )
         notes = []
         if unknown:
@@ -116,7 +116,7 @@ class Association:
         if not is_generated:
             return True
         for index, frame_estimates in estimates.items():
-            numbers = {instance.thing.number for instance in self._truth.frames[index].objects}
+            numbers = {instance.model.number for instance in self._truth.frames[index].objects}
             if any(label_of(estimate) not in numbers for estimate in frame_estimates):
                 return False
         return True

@@ -40,7 +40,7 @@ class EvaluationInputs(msgspec.Struct):
         association = Association(truth, self.objects)
         methods = [association.associate(results) for results in all_results]
         if self.refine:
-            if not any(frame.shot.depth for frame in truth.frames):
+            if not any(frame.files.depth for frame in truth.frames):
                 raise PlantPoseError("The true frames have no depth to refine with.")
             methods += [_with_refinement(method) for method in methods]
         return Scorer(truth, methods)

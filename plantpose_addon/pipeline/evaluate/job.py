@@ -76,7 +76,7 @@ def evaluate(
         metrics = _metrics(scorer, scored.rows)
         write_file(folder / MARKER, json_bytes(metrics))
 
-        frame_names = [frame.shot.name for frame in scorer.truth.frames]
+        frame_names = [frame.files.name for frame in scorer.truth.frames]
         writer.write(
             methods=list(metrics["methods"]),
             frame_names=frame_names,

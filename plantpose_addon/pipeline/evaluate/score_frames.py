@@ -11,8 +11,7 @@ import numpy as np
 
 from ...formats.results.review import ReviewWriter
 from ...formats.results.scores import ResultRow
-from ..generate.workers import core_count
-from ..process.child import POLL_SECONDS, Child
+from ..process.child import POLL_SECONDS, Child, core_count
 from ..progress import Progress, Report
 from .inputs import EvaluationInputs
 from .scoring import Scorer
@@ -88,7 +87,7 @@ def _score(scorer: Scorer, frames: range, writer: ReviewWriter, report: Report) 
         estimates, rows = scorer.score(index)
         scored.rows += rows
         scored.encoded_frames.append(
-            writer.encode_frame(scorer.truth.frames[index].shot, estimates)
+            writer.encode_frame(scorer.truth.frames[index].files, estimates)
         )
         if index % _FRAMES_PER_REPORT == 0:
             report(Progress(index - frames.start, len(frames), "Scoring"))

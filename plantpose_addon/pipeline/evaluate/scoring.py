@@ -57,7 +57,7 @@ class Scorer:
         """Every category of the truth and the estimates, in an order that all processes share."""
         categories: list[Category | None] = []
         for frame in self.truth.frames:
-            categories += [instance.thing.category for instance in frame.objects]
+            categories += [instance.model.category for instance in frame.objects]
         for method in self.methods:
             for estimates in method.estimates.values():
                 categories += [item.category for item in estimates if is_deformable(item)]
@@ -67,8 +67,8 @@ class Scorer:
         """A frame's true objects followed by all its estimates, and its rows of the tables."""
         frame = self.truth.frames[frame_index]
         photo = None
-        if frame.shot.depth and any(method.refine for method in self.methods):
-            photo = frame.shot.open()
+        if frame.files.depth and any(method.refine for method in self.methods):
+            photo = frame.files.open()
 
         scored = [_true_object(instance) for instance in frame.objects]
         rows = []
@@ -103,7 +103,7 @@ class Scorer:
     ) -> tuple[list[ScoredEstimate], list[ResultRow]]:
         """Score one method's estimates of one kind. The misses' rows come last."""
         frame = self.truth.frames[frame_index]
-        candidates = [index for index, true in enumerate(frame.objects) if true.thing.kind == kind]
+        candidates = [index for index, true in enumerate(frame.objects) if true.model.kind == kind]
         truth_indices = self._match(frame, candidates, predicted)
         scored = []
         rows = []
@@ -115,12 +115,12 @@ class Scorer:
                 frame=frame_index,
                 method=method_index,
                 outcome="missed" if errors is None else "matched",
-                label=true.thing.kind,
+                label=true.model.kind,
                 errors={} if errors is None else errors,
-                ripeness=true.thing.ripeness,
+                ripeness=true.model.ripeness,
                 visible=true.visible,
                 distance_mm=1000 * float(np.linalg.norm(true.T_camera_model[:3, 3])),
-                has_mesh=self._mesh_of(true.thing) is not None,
+                has_mesh=self._mesh_of(true.model) is not None,
             )
             rows.append(row)
 
@@ -149,7 +149,7 @@ class Scorer:
         max_distances = []
         for index in candidates:
             true = frame.objects[index]
-            centre, diagonal = _bounding_box(self._mesh_of(true.thing), true.T_camera_model)
+            centre, diagonal = _bounding_box(self._mesh_of(true.model), true.T_camera_model)
             true_centres.append(centre)
             max_distances.append(_MATCH_DISTANCE_WITHOUT_MESH if diagonal is None else diagonal)
 
@@ -166,7 +166,7 @@ class Scorer:
         self, frame: GroundTruthFrame, truth_index: int, estimate: AnyEstimate, mesh: Mesh | None
     ) -> TruthMatch:
         """The errors of an estimate with this mesh against one of the frame's objects."""
-        model = frame.objects[truth_index].thing
+        model = frame.objects[truth_index].model
         T_true = frame.objects[truth_index].T_camera_model
         true_mesh = self._mesh_of(model)
         symmetry = model.symmetry
@@ -188,7 +188,7 @@ class Scorer:
             self._sampled(mesh, _base_mesh(estimate)),
             estimate.T_camera_fruit,
             symmetry=symmetry,
-            camera=frame.shot.lens.camera if frame.shot.lens else None,
+            camera=frame.files.lens.camera if frame.files.lens else None,
         )
         return TruthMatch(truth_index, T_nearest, errors)
 
@@ -199,7 +199,7 @@ class Scorer:
 
 
 def _true_object(instance: GroundTruthInstance) -> ScoredEstimate:
-    model = instance.thing
+    model = instance.model
     estimate = rigid_estimate(RigidModel(model.kind, model), instance.T_camera_model)
     return ScoredEstimate(TRUTH, model.kind, estimate)
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ...core.errors import PlantPoseError
 from ...core.geometry.units import stated_size
 from ...core.shape.category import Category
-from ...core.shape.lattice import Size
+from ...core.shape.lattice import LatticeSize
 from ...core.synthesis.dataset_spec import DatasetSpec, EngineName
 from ...core.synthesis.recipe import Quality, Recipe
 from ...formats.bop import scene_name
@@ -24,9 +24,10 @@ from ...formats.files import checked, claim_folder
 from ...formats.imaging.cameras import DEFAULT_CAMERA, CameraSource, load_camera
 from ...formats.recipes import load_recipe
 from ..categories import describe_import, import_category, import_props
+from ..process.child import core_count
 from ..process.extras import require, require_blender
 from ..progress import Progress, Report, silent
-from .workers import core_count, render_locally
+from .workers import render_locally
 
 CategorySource = Category | Path | str
 
@@ -45,7 +46,7 @@ def generate(
     units: str | None = None,
     length_mm: float | None = None,
     skin: str | None = None,
-    lattice: Size | None = None,
+    lattice: LatticeSize | None = None,
     views: int = 3,
     seed: int = 0,
     camera: CameraSource = DEFAULT_CAMERA,
@@ -133,7 +134,7 @@ def _with_overrides(recipe: Recipe, *, quality: Quality | None, correction: bool
 
 
 def _load_categories(
-    sources: CategorySource | Sequence[CategorySource] | None, lattice: Size | None
+    sources: CategorySource | Sequence[CategorySource] | None, lattice: LatticeSize | None
 ) -> list[Category]:
     if sources is None:
         return []
@@ -142,7 +143,7 @@ def _load_categories(
     categories = [load_category(source) for source in sources]
     if lattice:
         # The command and a child process give a list, which a category cannot hold.
-        size = cast(Size, tuple(lattice))
+        size = cast(LatticeSize, tuple(lattice))
         categories = [category.with_lattice(size) for category in categories]
     return categories
 

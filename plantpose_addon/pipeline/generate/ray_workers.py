@@ -8,7 +8,7 @@ from pathlib import Path
 from ...formats.dataset import Dataset
 from ...formats.dataset.store import stage_scene
 from ...formats.files import pack
-from ..process.cluster import spread
+from ..process.cluster import map_on_cluster
 from .workers import render_locally
 
 # The contents of files by their relative paths, since the nodes share no disk.
@@ -28,7 +28,7 @@ def render_on_ray(
         for start in range(0, len(scenes), size):
             yield scenes[start : start + size]
 
-    results = spread(address, _render_batch, dataset.header(), batches, workers=workers)
+    results = map_on_cluster(address, _render_batch, dataset.header(), batches, workers=workers)
     with closing(results):
         for files_by_scene in results:
             yield None

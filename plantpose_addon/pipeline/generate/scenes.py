@@ -39,26 +39,35 @@ class RenderEngine(Protocol):
     def settle(self, scene_spec: SceneSpec) -> list[Array] | None:
         """Each body's `T_world_body` at rest, or None if one keeps moving."""
 
-    def render(self, plan: SceneSpec, views: list[View]) -> Iterator[Render]:
+    def render(self, scene_spec: SceneSpec, views: list[View]) -> Iterator[Render]:
         """Build a scene, and yield the render of each view."""
 
 
-def start_engine(job: DatasetSpec, threads: int, scratch: Path) -> RenderEngine:
+def start_engine(dataset_spec: DatasetSpec, threads: int, scratch: Path) -> RenderEngine:
     """A dataset's engine, which takes over this process's Blender and renders into `scratch`."""
-    if job.engine == "blenderproc":
+    if dataset_spec.engine == "blenderproc":
         from ...scene.rendering.blenderproc_engine import BlenderProc
 
         return BlenderProc(threads, scratch)
 
-    from ...scene.rendering.cycles import EFFORTS, Cycles
+    from ...scene.rendering.cycles import SETTINGS_BY_QUALITY, Cycles
 
-    return Cycles(EFFORTS[job.recipe.quality], crops=job.crops, threads=threads, scratch=scratch)
+    return Cycles(
+        SETTINGS_BY_QUALITY[dataset_spec.recipe.quality],
+        crops=dataset_spec.crops,
+        threads=threads,
+        scratch=scratch,
+    )
 
 
 # Threads change how sums round, and physics turns the last bit into another scene.
 @one_thread
 def compose_scene(
-    job: DatasetSpec, categories: list[Category], props: list[Category], scene: int, settle: Settle
+    dataset_spec: DatasetSpec,
+    categories: list[Category],
+    props: list[Category],
+    scene: int,
+    settle: Settle,
 ) -> tuple[SceneSpec, list[View], Counter[str]]:
     """A dataset's scene of this number at rest, its views, and the rejected attempts by cause.
 
@@ -66,8 +75,8 @@ def compose_scene(
     """
     rejections = Counter[str]()
     for attempt in range(_MAX_ATTEMPTS):
-        rng = np.random.default_rng([job.seed, scene, _SCENE_STREAM, attempt])
-        scene_spec = sample_scene(job.recipe, categories, props, rng)
+        rng = np.random.default_rng([dataset_spec.seed, scene, _SCENE_STREAM, attempt])
+        scene_spec = sample_scene(dataset_spec.recipe, categories, props, rng)
         poses = settle(scene_spec)
         if poses is None:
             rejections["moving"] += 1
@@ -76,7 +85,7 @@ def compose_scene(
         if scene_spec.has_escaped_body():
             rejections["escaped"] += 1
             continue
-        views = sample_views(scene_spec, job, rng)
+        views = sample_views(scene_spec, dataset_spec, rng)
         if not views:
             rejections["hidden"] += 1
             continue
@@ -92,7 +101,7 @@ def compose_scene(
 
 def make_scene(dataset: Dataset, scene: int, engine: RenderEngine) -> dict[str, bytes]:
     """One scene's files, by their paths in the dataset. The seed and `scene` alone decide them."""
-    dataset_spec = dataset.job
+    dataset_spec = dataset.spec
     categories = list(dataset.categories.values())
     scene_spec, views, rejections = compose_scene(
         dataset_spec, categories, props=dataset.props, scene=scene, settle=engine.settle
@@ -122,7 +131,7 @@ def stage_scenes(
     """
     dataset = Dataset(folder)
     with tempfile.TemporaryDirectory() as scratch:
-        engine = start_engine(dataset.job, threads, Path(scratch))
+        engine = start_engine(dataset.spec, threads, Path(scratch))
         for scene in scenes:
             stage_scene(Path(staging, str(scene)), make_scene(dataset, scene, engine))
             report(Progress(scene, len(scenes)))

@@ -1,6 +1,5 @@
 """Rendering scenes in worker processes on this machine."""
 
-import os
 import shutil
 import time
 from collections import Counter
@@ -12,13 +11,6 @@ from .scenes import stage_scenes
 
 # How often a scene is tried again after its worker has died.
 _MAX_RETRIES = 2
-
-
-def core_count() -> int:
-    """How many cores this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def render_locally(

@@ -42,7 +42,7 @@ class ScenePainter:
         self, source: Dataset, scenes: list[int], on_progress: Callable[[], None], *, address: str
     ) -> Iterator[SceneFiles]:
         """The scenes' new files, as they are finished. The nodes need no shared disk."""
-        from ..process.cluster import spread
+        from ..process.cluster import map_on_cluster
 
         def source_scenes(slots: int) -> Iterator[SceneFiles]:
             for scene in scenes:
@@ -50,7 +50,9 @@ class ScenePainter:
                 yield SceneFiles(scene, pack(source.folder, paths))
 
         shared = (self, source.header())
-        for finished in spread(address, _paint_on_node, shared, source_scenes, workers=None):
+        for finished in map_on_cluster(
+            address, _paint_on_node, shared, source_scenes, workers=None
+        ):
             on_progress()
             if finished is not None:
                 yield finished

@@ -7,9 +7,10 @@ import numpy as np
 
 from ...core.errors import PlantPoseError
 from ...core.shape.category import Category
-from ...formats.files import FORMAT_VERSION, claim_folder, exclusive
+from ...formats.files import FORMAT_VERSION, claim_folder, exclusive, json_bytes, write_file
+from ...formats.reports.pick_report import pick_report
 from ...formats.results import picks
-from ...formats.results.picks import Picks, write_picks
+from ...formats.results.picks import Picks
 from ...formats.results.trials import save_playback
 from ...picking.gripper import Gripper
 from ..categories import one_category
@@ -114,7 +115,7 @@ def _run_trials(
         seed=runner.seed,
         pose_error_mm=runner.pose_error_mm,
     )
-    write_picks(folder, result)
+    _write_results(folder, result)
     for stale in folder.glob(f"{_PLAYBACKS}/[0-9]*.npz"):
         stale.unlink()
     try:
@@ -126,5 +127,11 @@ def _run_trials(
             result.add(trial)
             report(Progress(number + 1, count, stage="Picking", note=f"{result.successes} picked"))
     finally:
-        write_picks(folder, result)
+        _write_results(folder, result)
     return result
+
+
+def _write_results(folder: Path, result: Picks) -> None:
+    write_file(folder / picks.MARKER, json_bytes(result, indent=0))
+    if result.outcomes:
+        write_file(folder / "report.html", pick_report(result))

@@ -23,8 +23,7 @@ from ...formats.files import FORMAT_VERSION, claim_folder, json_bytes, read_docu
 from ...formats.imaging.cameras import DEFAULT_CAMERA, load_camera
 from ...formats.results.trials import TrialScene, load_trial_scene, save_trial_scene
 from ..generate.scenes import RenderEngine, compose_scene, start_engine
-from ..generate.workers import core_count
-from ..process.child import POLL_SECONDS, Child
+from ..process.child import POLL_SECONDS, Child, core_count
 from ..process.extras import require_blender
 from ..progress import Progress, Report
 
@@ -153,7 +152,7 @@ def _render_scene(
 
 def _blocks(body: Body, place: Array) -> bool:
     """Whether a body is a distractor that has fallen near `place` (x, y), in the world's frame."""
-    if body.fruit or not body.loose:
+    if body.fruit or not body.is_dynamic:
         return False
     low, high = body.world_mesh().bounds[:, :2]
     return float(np.linalg.norm(place - place.clip(low, high))) <= _CLEAR_RADIUS

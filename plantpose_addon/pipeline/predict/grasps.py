@@ -63,16 +63,16 @@ def surrounding_points(fruit: Estimate, photo: Photo) -> Array:
 
 
 def grasps_of(
-    found: Sequence[Estimate], photo: Photo, gripper: Gripper | None = None
+    estimates: Sequence[Estimate], photo: Photo, gripper: Gripper | None = None
 ) -> list[list[Grasp]]:
     """Each fruit's ranked grasps. The table is looked for in the depth around each.
 
     Without a `gripper`, each fruit gets one whose fingers are mounted for its width.
     """
     rng = np.random.default_rng(0)
-    surfaces = [sample_surface(fruit.mesh(), _NEIGHBOUR_SAMPLES, rng).points for fruit in found]
+    surfaces = [sample_surface(fruit.mesh(), _NEIGHBOUR_SAMPLES, rng).points for fruit in estimates]
     ranked = []
-    for index, fruit in enumerate(found):
+    for index, fruit in enumerate(estimates):
         cloud = surrounding_points(fruit, photo)
         distances = np.linalg.norm(cloud - fruit.T_camera_fruit[:3, 3], axis=1)
         cloud = cloud[distances < _OBSTACLE_RADIUS]
@@ -86,10 +86,10 @@ def grasps_of(
     return ranked
 
 
-def grasps_json(found: Sequence[Estimate], photo: Photo) -> bytes:
+def grasps_json(estimates: Sequence[Estimate], photo: Photo) -> bytes:
     """A photo's file of grasps: for each fruit, a ranked list of `moveit_msgs/Grasp`."""
     messages = []
-    for index, grasps in enumerate(grasps_of(found, photo)):
+    for index, grasps in enumerate(grasps_of(estimates, photo)):
         fruit_id = f"fruit_{index}"
         messages.append([_moveit_grasp(grasp, fruit_id, rank) for rank, grasp in enumerate(grasps)])
     return json_bytes({"format_version": FORMAT_VERSION, "fruit": messages})

@@ -114,7 +114,7 @@ def open_output(folder: Path, model: Model, *, with_grasps: bool) -> Iterator[Pr
         predictions = Predictions(
             format_version=FORMAT_VERSION,
             method=model.description.method,
-            model_sha256=model.digest,
+            model_sha256=model.sha256,
             categories=model.description.categories,
             images=_earlier_records(folder, model),
         )
@@ -134,7 +134,7 @@ def _earlier_records(folder: Path, model: Model) -> list[ImageRecord]:
     if not (folder / MARKER).exists():
         return []
     earlier = read_predictions(folder)
-    if earlier.images and earlier.model_sha256 != model.digest:
+    if earlier.images and earlier.model_sha256 != model.sha256:
         raise PlantPoseError(f"{folder} holds another model's predictions. Choose a new folder.")
     return earlier.images
 

@@ -19,17 +19,17 @@ _MAX_RETRIES = 5
 _POLL_SECONDS = 0.2
 
 
-def spread(
+def map_on_cluster(
     address: str,
     function: Callable[[_Shared, _Batch], _Result],
     shared: _Shared,
-    parcels: Callable[[int], Iterator[_Batch]],
+    batches: Callable[[int], Iterator[_Batch]],
     workers: int | None,
 ) -> Generator[_Result | None, None, None]:
     """Yield `function(shared, batch)` for each batch as it finishes, and None while waiting.
 
     Each of the `workers` takes one batch at a time. By default there is one for each GPU or, with
-    none, for each core. `parcels` gets their number and yields the batches. Ray runs a lost
+    none, for each core. `batches` gets their number and yields the batches. Ray runs a lost
     worker's batch again elsewhere.
     """
     with _connected(address):
@@ -44,7 +44,7 @@ def spread(
         task = as_task(function)
         shared_ref = ray.put(shared)
 
-        waiting = parcels(workers)
+        waiting = batches(workers)
         running: list[Any] = []
         try:
             while True:

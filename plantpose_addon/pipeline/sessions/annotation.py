@@ -237,7 +237,9 @@ def new_scene(folder: Path) -> Scene:
     return scene
 
 
-def send(estimate: Estimate, photo: Path | None, folder: Path, number: int) -> int:
+def annotate_with_estimate(
+    estimate: Estimate, photo: Path | None, folder: Path, number: int
+) -> int:
     """Annotate a photo with an estimate, and return the index of its frame.
 
     The scan `number` gets the estimate's pose. For 0, the estimate's shape becomes a new scan.

@@ -24,7 +24,7 @@ from ...scene.rendering import physics, preview
 from ..categories import import_props
 from ..check import draw_labels
 from ..generate.scenes import compose_scene, make_scene, start_engine
-from ..generate.workers import core_count
+from ..process.child import core_count
 from ..progress import Progress, Report, duration
 
 _RECIPE_FILE = "recipe.toml"

@@ -32,7 +32,7 @@ def network_maps(model: Path | str | None, photo: Photo, posed: Mesh) -> Array:
     # Each of these is (S, S, 3), from 0 to 1. The masks have a finer grid than the others.
     masks = (prediction.masks > 0).mean(axis=0)[..., None] * np.ones(3)
     coordinates = (prediction.coordinates.transpose(1, 2, 0) + 1) / 2
-    uncertainty = heat_colours(np.exp(prediction.log_spread).mean(axis=0) / _MAX_SIGMA)
+    uncertainty = heat_colours(np.exp(prediction.log_sigmas).mean(axis=0) / _MAX_SIGMA)
 
     stride = len(masks) // len(coordinates)
     tiles = [masks]

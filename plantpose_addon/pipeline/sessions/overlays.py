@@ -118,7 +118,7 @@ def _overlays_of(
             truth = estimates[scored.match.truth_index].estimate
             heat = _heat(mesh, T, truth, layers.heat_map_limit_mm)
         opacity = _OPACITY_BESIDE_HEAT_MAP if layers.heat_map else _OPACITY
-        surface = OverlayMesh(name, mesh, T, colour, opacity=opacity, heat=heat, item=index)
+        surface = OverlayMesh(name, mesh, T, colour, opacity=opacity, heat=heat, object_index=index)
         yield surface
         yield outline(surface)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import Array
-from ...core.custom_properties import PHOTO
+from ...core.custom_properties import PHOTO, SCORE
 from ...core.display.drawing import GREEN
 from ...core.display.overlay_mesh import OverlayMesh
 from ...core.errors import PlantPoseError
@@ -20,7 +20,6 @@ from ...formats.results.scores import ScoredEstimate
 from .overlays import Layers, show_estimates
 
 # The custom property that holds a predicted fruit's score. Saved files hold this name.
-_SCORE = "plantpose_score"
 
 # Where a scan goes in a photo with no fruit, in metres in the camera's frame.
 _DEFAULT_POSITION = (0, 0, 0.6)
@@ -51,7 +50,7 @@ def new_prediction_scene(path: Path, image_name: str = "") -> tuple[Any, ImageRe
     ]
     objects = show_estimates(scene, photo, unmatched, methods=["Predicted"], layers=Layers())
     for index, obj in objects.items():
-        obj[_SCORE] = estimates[index].score
+        obj[SCORE] = estimates[index].score
     viewer.pack_photo(scene)
     return scene, image
 
@@ -94,8 +93,8 @@ def _best_position(scene: Any) -> Array:
     """Where the predicted fruit with the best score is (3,), in the camera's frame."""
     from ...scene.viewport import viewer
 
-    fruit = [obj for obj in scene.objects if _SCORE in obj]
+    fruit = [obj for obj in scene.objects if SCORE in obj]
     if not fruit:
         return np.array(_DEFAULT_POSITION)
-    best = max(fruit, key=lambda obj: obj[_SCORE])
+    best = max(fruit, key=lambda obj: obj[SCORE])
     return viewer.pose_of(best)[:3, 3]

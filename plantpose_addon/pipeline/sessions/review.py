@@ -173,7 +173,9 @@ def send_to_annotations(
     if scored is None or scored.method == TRUTH or not is_deformable(scored.estimate):
         raise PlantPoseError("Select a predicted fruit first.")
     moved = replace(scored.estimate, T_camera_fruit=viewer.pose_of(obj))
-    return annotation.send(moved, review.files(frame_index).photo, folder, scan_number)
+    return annotation.annotate_with_estimate(
+        moved, review.files(frame_index).photo, folder, scan_number
+    )
 
 
 def save_blend(evaluation: str, path: str, report: Report) -> None:

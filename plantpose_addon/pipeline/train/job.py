@@ -8,7 +8,7 @@ import msgspec
 from ...core.errors import PlantPoseError
 from ...formats.dataset import Dataset
 from ...formats.files import FORMAT_VERSION, checked
-from ...learn.data.training_set import gather
+from ...learn.data.training_set import load_training_set
 from ..methods import DEFAULT_METHOD, METHODS, Method, method_named
 from ..process.extras import require
 from ..progress import Report, silent
@@ -135,6 +135,6 @@ def _open_run(
     require("timm", "train")
     require(method.package, method.extra)
 
-    training_set = gather(datasets, settings.categories, by_name=method.is_detector)
+    training_set = load_training_set(datasets, settings.categories, by_name=method.is_detector)
     settings = msgspec.structs.replace(settings, categories=tuple(training_set.category_names))
     return TrainingRun(out, settings, training_set)

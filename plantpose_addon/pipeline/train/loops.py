@@ -18,7 +18,7 @@ from ...learn.export import onnx_bytes
 from ...learn.loop import OnStep, Trainer
 from ...learn.methods.task import OwnLoopTask, TrainingTask
 from ...learn.schedule import Budget
-from ...learn.sketch.supply import Sketches
+from ...learn.sketch.sketches import Sketches
 from ...learn.validation import OVERLAY_SHEET
 from ..progress import Progress, Report, silent
 from .run import TrainingRun

@@ -88,7 +88,11 @@ class TrainingRun:
     def save_model(self, network: bytes, metrics: dict[str, float]) -> None:
         """Write the model for an ONNX network, with a note of how it was trained."""
         datasets = [
-            {"scenes": len(dataset.scenes()), "seed": dataset.job.seed, "crops": dataset.job.crops}
+            {
+                "scenes": len(dataset.scenes()),
+                "seed": dataset.spec.seed,
+                "crops": dataset.spec.crops,
+            }
             for dataset in self.training_set.datasets
         ]
         description = ModelDescription(

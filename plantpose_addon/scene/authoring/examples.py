@@ -33,5 +33,5 @@ def derive_variation(fruit: Object) -> None:
         raise PlantPoseError("Keep at least two shapes, so that there is a variance to learn.")
     largest_offset = np.linalg.norm(rig.read_examples(fruit), axis=2).max()
     length = np.ptp(rig.base_vertices(fruit), axis=0).max()
-    write_bounds(fruit, read_bounds(fruit).following(float(largest_offset / length)))
+    write_bounds(fruit, read_bounds(fruit).for_examples(float(largest_offset / length)))
     fruit.plantpose.use_examples = True

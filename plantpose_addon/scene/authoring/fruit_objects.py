@@ -13,7 +13,7 @@ from ...core.errors import PlantPoseError
 from ...core.shape import canonical_frame
 from ...core.shape.bounds import Bounds
 from ...core.shape.category import Category, Traits
-from ...core.shape.procedural import grow, reshaped
+from ...core.shape.procedural import procedural_category, reshaped
 from ...core.synthesis.scene_sampling import textured_fruit
 from ...core.texture.skin import Skin
 from ...formats.categories import load_preset, load_skins
@@ -57,7 +57,7 @@ def add_category(category: Category, context: Context) -> Object:
 def add_preset(name: str, context: Context) -> Object:
     """Add a procedural fruit at the 3D cursor."""
     preset = load_preset(name)
-    fruit = add_category(grow(preset.traits, preset.form), context)
+    fruit = add_category(procedural_category(preset.traits, preset.form), context)
     fruit.plantpose.preset = name
     fruit.plantpose.grown = _vertex_checksum(fruit)
     return fruit
@@ -104,7 +104,7 @@ def regenerate_mesh(fruit: Object) -> None:
         stem=settings.stem,
     )
     make_single_user(fruit)
-    write_positions(fruit.data, grow(preset.traits, form).mesh.vertices)
+    write_positions(fruit.data, procedural_category(preset.traits, form).mesh.vertices)
     settings.grown = _vertex_checksum(fruit)
     rig.rebuild(fruit)
 

@@ -95,7 +95,7 @@ def view_target(fruit: Object) -> tuple[Vector, float]:
 def _add_skin(obj: Object, category: Category, *, index: int, seed: int) -> None:
     ripeness = index / (_COUNT - 1)
     material = skin_material(category, ripeness, np.random.default_rng([seed, index]))
-    obj.data.materials.append(materials.painted(category.name, material))
+    obj.data.materials.append(materials.textured(category.name, material))
     pack_textures(obj)
 
 

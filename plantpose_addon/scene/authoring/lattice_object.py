@@ -9,7 +9,7 @@ import numpy as np
 from bpy.types import Object
 
 from ...core.arrays import Array
-from ...core.shape.lattice import Lattice, Size
+from ...core.shape.lattice import Lattice, LatticeSize
 from ..objects import read_vectors, write_vectors
 
 
@@ -29,7 +29,7 @@ def new_lattice_object(name: str, lattice: Lattice, parent: Object) -> Object:
     return obj
 
 
-def read_size(obj: Object) -> Size:
+def read_size(obj: Object) -> LatticeSize:
     """The number of a lattice object's points along each axis."""
     return (obj.data.points_u, obj.data.points_v, obj.data.points_w)
 

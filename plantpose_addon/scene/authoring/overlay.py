@@ -156,7 +156,7 @@ def _wire_spheres(centres: Array, radius: float) -> Array:
 
 def _fold_crosses(deformation: Deformation, *, radius: float) -> LineSegments:
     space = deformation.space
-    folded = space.folded(deformation.shown)
+    folded = space.folded_vertices(deformation.shown)
     centres = space.vertices[folded] + space.basis[folded] @ deformation.shown
     arms = radius * np.eye(3)
     cross = np.stack([-arms, arms], axis=1).reshape(-1, 3)

@@ -16,8 +16,8 @@ from bpy.types import Object
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
 from ...core.geometry.transforms import rotation_angle
-from ...core.shape.lattice import Lattice, Size
-from ...core.shape.shape_space import ShapeSpace, space_of
+from ...core.shape.lattice import Lattice, LatticeSize
+from ...core.shape.shape_space import ShapeSpace, cached_shape_space
 from ..objects import read_positions
 from .lattice_object import new_lattice_object, read_lattice, read_offsets, read_size, write_offsets
 
@@ -50,7 +50,7 @@ class Deformation:
 
     def hidden_rotation(self) -> float:
         """The angle of the rotation that the raw offsets contain, in radians."""
-        return rotation_angle(self.space.hidden_pose(self.raw))
+        return rotation_angle(self.space.rigid_motion(self.raw))
 
     def hidden_translation(self) -> float:
         """How far the raw offsets move the mesh's centre, in metres."""
@@ -63,7 +63,7 @@ class Deformation:
         return float(np.linalg.norm(displacements, axis=1).max())
 
     def has_folds(self) -> bool:
-        return len(self.space.folded(self.shown)) > 0
+        return len(self.space.folded_vertices(self.shown)) > 0
 
 
 def base_vertices(fruit: Object) -> Array:
@@ -76,7 +76,7 @@ def base_vertices(fruit: Object) -> Array:
 
 
 def shape_space(fruit: Object) -> ShapeSpace:
-    return space_of(base_vertices(fruit), tuple(fruit.plantpose.size))
+    return cached_shape_space(base_vertices(fruit), tuple(fruit.plantpose.size))
 
 
 def read_deformation(fruit: Object) -> Deformation:
@@ -121,15 +121,15 @@ def set_offsets(fruit: Object, offsets: Array) -> None:
     refresh(fruit)
 
 
-def rebuild(fruit: Object, size: Size | None = None) -> None:
+def rebuild(fruit: Object, size: LatticeSize | None = None) -> None:
     """Give a fruit new lattices that fit its mesh, keeping its shape and its examples."""
     settings = fruit.plantpose
     vertices = base_vertices(fruit)
     old_size = tuple(settings.size)
     if size is None:
         size = old_size
-    old_space = space_of(vertices, old_size)
-    space = space_of(vertices, size)
+    old_space = cached_shape_space(vertices, old_size)
+    space = cached_shape_space(vertices, size)
     if settings.cage and settings.cage.mode == "EDIT":
         bpy.ops.object.mode_set(mode="OBJECT")
 

@@ -83,12 +83,12 @@ class BlenderProc:
 
     def settle(self, scene_spec: SceneSpec) -> list[Array] | None:
         """Each body's `T_world_body` when the simulation ends, which it always does."""
-        if not scene_spec.loose_bodies:
+        if not scene_spec.dynamic_bodies:
             return scene_spec.poses_with([])
         self._clear()
         loose_objects = []
         for body in scene_spec.room + scene_spec.bodies:
-            if body.loose:
+            if body.is_dynamic:
                 loose_objects.append(self._add_rigid_body(body, body.mesh, shape="CONVEX_HULL"))
             elif body.concave:
                 self._add_rigid_body(body, body.mesh, shape="MESH")
@@ -104,10 +104,10 @@ class BlenderProc:
             poses.append(from_Rt(nearest_rotation(matrix[:3, :3]), matrix[:3, 3]))
         return scene_spec.poses_with(poses)
 
-    def render(self, plan: SceneSpec, views: list[View]) -> Iterator[Render]:
+    def render(self, scene_spec: SceneSpec, views: list[View]) -> Iterator[Render]:
         """Build a scene, and yield the render of each view."""
         self._clear()
-        build_scene(bpy.context.scene, plan)
+        build_scene(bpy.context.scene, scene_spec)
         for view in views:
             camera = view.camera
             self.bproc.utility.reset_keyframes()
@@ -132,5 +132,5 @@ class BlenderProc:
         data = new_mesh("Body", collider)
         obj = new_object("Body", data, bpy.context.scene.collection, body.T_world_body)
         wrapped = self.bproc.types.MeshObject(obj)
-        wrapped.enable_rigidbody(active=body.loose, collision_shape=shape, **_BOP_RIGID_BODY)
+        wrapped.enable_rigidbody(active=body.is_dynamic, collision_shape=shape, **_BOP_RIGID_BODY)
         return wrapped

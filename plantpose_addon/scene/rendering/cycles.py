@@ -59,7 +59,7 @@ class CyclesSettings:
     fruit_denoiser: DenoiserQuality
 
 
-EFFORTS: dict[Quality, CyclesSettings] = {
+SETTINGS_BY_QUALITY: dict[Quality, CyclesSettings] = {
     "draft": CyclesSettings(
         frame_samples=1,
         fruit_samples=1,
@@ -93,21 +93,23 @@ EFFORTS: dict[Quality, CyclesSettings] = {
 class Cycles:
     """The default engine. It owns the Blender that it runs in, and resets it."""
 
-    def __init__(self, effort: CyclesSettings, crops: bool, threads: int, scratch: Path) -> None:
+    def __init__(self, settings: CyclesSettings, crops: bool, threads: int, scratch: Path) -> None:
         bpy.ops.wm.read_factory_settings(use_empty=True)
         self.scene = bpy.context.scene
-        self.settings = effort
+        self.settings = settings
         self.crops = crops
         _set_up_output(self.scene, threads, scratch / "frame.exr")
-        _set_up_path_tracing(self.scene, bounces=effort.crop_bounces if crops else effort.bounces)
+        _set_up_path_tracing(
+            self.scene, bounces=settings.crop_bounces if crops else settings.bounces
+        )
 
     def settle(self, scene_spec: SceneSpec) -> list[Array] | None:
         """Each body's `T_world_body` at rest, or None if one keeps moving."""
         return physics.settle(scene_spec)
 
-    def render(self, plan: SceneSpec, views: list[View]) -> Iterator[Render]:
+    def render(self, scene_spec: SceneSpec, views: list[View]) -> Iterator[Render]:
         """Build a scene, and yield the render of each view."""
-        self._replace_scene(plan)
+        self._replace_scene(scene_spec)
         samples = self.settings.crop_samples if self.crops else self.settings.frame_samples
         for view in views:
             set_camera(self.scene, view.camera, view.T_world_camera)

@@ -1,6 +1,6 @@
-"""Dropping a scene's loose bodies with Blender's rigid-body physics, in a scene of its own.
+"""Dropping a scene's dynamic bodies with Blender's rigid-body physics, in a scene of its own.
 
-Bullet is tuned for bodies about one unit across, so the world is scaled until the smallest loose
+Bullet is tuned for bodies about one unit across, so the world is scaled until the smallest dynamic
 one is. The lengths and speeds here are in those units.
 """
 
@@ -39,23 +39,23 @@ _MAX_FRAMES = 400
 
 def settle(scene_spec: SceneSpec) -> list[Array] | None:
     """Each body's `T_world_body` at rest, or None if one keeps moving."""
-    loose = scene_spec.loose_bodies
-    if not loose:
+    dynamic = scene_spec.dynamic_bodies
+    if not dynamic:
         return scene_spec.poses_with([])
-    scale = 1 / min(body.mesh.extent.max() for body in loose)
-    centres = [body.mesh.surface_centre() for body in loose]
-    radii = np.array([body.mesh.extent.max() * scale / 2 for body in loose])
+    scale = 1 / min(body.mesh.extent.max() for body in dynamic)
+    centres = [body.mesh.surface_centre() for body in dynamic]
+    radii = np.array([body.mesh.extent.max() * scale / 2 for body in dynamic])
 
     scene = bpy.data.scenes.new("Physics")
     collection = bpy.data.collections.new("Physics")
     try:
         _add_world(scene, collection)
         for body in scene_spec.room + scene_spec.bodies:
-            if not body.loose:
+            if not body.is_dynamic:
                 _add_static_body(body, scale, collection)
         objects = [
             _add_loose_body(body, centre, scale, collection)
-            for body, centre in zip(loose, centres, strict=True)
+            for body, centre in zip(dynamic, centres, strict=True)
         ]
         rest_matrices = _simulate(scene, objects, radii)
     finally:

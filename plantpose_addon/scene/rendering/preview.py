@@ -13,11 +13,11 @@ _PREVIEW_MARK = "plantpose_preview"
 _CAMERA_DISPLAY_SIZE = 0.08
 
 
-def new_preview(plan: SceneSpec, views: list[View], home: Any) -> Any:
+def new_preview(scene_spec: SceneSpec, views: list[View], home: Any) -> Any:
     """A new Blender scene with a camera for each view. `home` is the scene to go back to."""
     scene = bpy.data.scenes.new("PLANTPose Preview")
     scene.plantpose.home = home
-    build_scene(scene, plan)
+    build_scene(scene, scene_spec)
     for index, view in enumerate(views):
         # The first view takes the camera that the scene was built with.
         if index > 0:

@@ -64,7 +64,7 @@ def add_body(
         write_positions(data, body.mesh.vertices)
     else:
         data = new_mesh(name, body.mesh)
-        data.materials.append(materials.painted(name, body.material))
+        data.materials.append(materials.textured(name, body.material))
     return new_object(name, data, collection, body.T_world_body)
 
 
@@ -113,7 +113,7 @@ def _add_lamp(lamp: Lamp, collection: Any) -> None:
     light = bpy.data.lights.new("Lamp", "SUN")
     light.color = lamp.colour
     light.energy = lamp.strength
-    light.angle = lamp.spread
+    light.angle = lamp.angular_diameter
     R = rotation_between(_LAMP_AXIS, lamp.direction)
     new_object("Lamp", light, collection, from_Rt(R, _LAMP_DISTANCE * lamp.direction))
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from ...core.arrays import Array
 from ...core.geometry.camera import Camera, look_at
-from ...formats.results.trials import Part, Playback
+from ...formats.results.trials import AnimatedBody, Playback
 from .. import materials
 from ..objects import new_mesh, new_object, set_camera
 
@@ -19,19 +19,19 @@ def new_playback(name: str, playback: Playback) -> bpy.types.Scene:
     """A new scene with a camera, and with one animated object for each of the trial's bodies."""
     scene = bpy.data.scenes.new(name)
     scene.render.fps = playback.fps
-    scene.frame_end = len(playback.parts[0].poses)
+    scene.frame_end = len(playback.bodies[0].poses)
     scene.camera = new_object("Camera", bpy.data.cameras.new("Camera"), scene.collection)
     set_camera(scene, _CAMERA, look_at(_EYE, _TARGET))
-    for part in playback.parts:
-        _animate(_new_body(part, scene.collection), part.poses)
+    for body in playback.bodies:
+        _animate(_new_body(body, scene.collection), body.poses)
     return scene
 
 
-def _new_body(part: Part, collection: bpy.types.Collection) -> bpy.types.Object:
-    mesh = new_mesh(part.name, part.mesh)
-    red, green, blue = (int(channel) for channel in part.colour)
-    mesh.materials.append(materials.flat(part.name, (red, green, blue)))
-    return new_object(part.name.capitalize(), mesh, collection)
+def _new_body(body: AnimatedBody, collection: bpy.types.Collection) -> bpy.types.Object:
+    mesh = new_mesh(body.name, body.mesh)
+    red, green, blue = (int(channel) for channel in body.colour)
+    mesh.materials.append(materials.flat(body.name, (red, green, blue)))
+    return new_object(body.name.capitalize(), mesh, collection)
 
 
 def _animate(obj: bpy.types.Object, poses: Array) -> None:

@@ -72,14 +72,14 @@ def show_overlays(scene: Any, overlays: Sequence[OverlayMesh]) -> dict[int, Any]
     parents_by_pose = {}
     for overlay in overlays:
         obj = add_overlay(scene, overlay)
-        is_item = overlay.item >= 0
+        is_item = overlay.object_index >= 0
         obj[_SHOWN] = obj.name
-        obj[ITEM] = overlay.item
+        obj[ITEM] = overlay.object_index
         obj.hide_select = not is_item
 
         pose = overlay.T.tobytes()
         if is_item:
-            objects_by_item[overlay.item] = obj
+            objects_by_item[overlay.object_index] = obj
             parents_by_pose[pose] = obj
         elif pose in parents_by_pose:
             # What is drawn in a fruit's own frame follows the fruit when the user moves it.
@@ -88,14 +88,14 @@ def show_overlays(scene: Any, overlays: Sequence[OverlayMesh]) -> dict[int, Any]
     return objects_by_item
 
 
-def add_overlay(scene: Any, figure: OverlayMesh) -> Any:
+def add_overlay(scene: Any, overlay: OverlayMesh) -> Any:
     """Add one overlay mesh as an object that stays when others are shown."""
-    data = new_mesh(figure.name, figure.mesh)
-    if figure.heat is None:
-        data.materials.append(_flat_material(figure.colour, figure.opacity))
+    data = new_mesh(overlay.name, overlay.mesh)
+    if overlay.heat is None:
+        data.materials.append(_flat_material(overlay.colour, overlay.opacity))
     else:
-        paint_heat(data, figure.mesh.faces, figure.heat)
-    return new_object(figure.name, data, scene.collection, T_WORLD_CAMERA @ figure.T)
+        paint_heat(data, overlay.mesh.faces, overlay.heat)
+    return new_object(overlay.name, data, scene.collection, T_WORLD_CAMERA @ overlay.T)
 
 
 def paint_heat(data: Any, faces: Array, heat: Array) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...arrays import Array
-from ...texture.backgrounds import paint_label, paint_surface, random_colour
+from ...texture.backgrounds import paint_packaging, paint_surface, random_colour
 from .. import props
 from ..scene_spec import Body, Material
 from .stacking import stack
@@ -72,5 +72,5 @@ def _material(kind: str, rng: np.random.Generator) -> Material:
     if kind != "punnet" and rng.random() < _WOOD_PROBABILITY:
         texture = paint_surface("wood", rng, side=128)
     else:
-        texture = paint_label(rng, random_colour(rng))
+        texture = paint_packaging(rng, random_colour(rng))
     return Material(texture, roughness=rng.uniform(0.25, 0.7))

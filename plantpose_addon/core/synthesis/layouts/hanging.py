@@ -17,7 +17,7 @@ from .table import EMPTY_SCENE_LENGTH
 
 # The lowest row of fruit is two diameters above this height in metres.
 _GROUND_CLEARANCE = 0.6
-# Each fruit has its own cell of a loose upright grid, so that none touch.
+# Each fruit has its own cell of a dynamic upright grid, so that none touch.
 _CELL_SIZE = 1.4
 _CELL_JITTER = 0.15
 _TILT_SIGMA = 0.25

@@ -18,7 +18,7 @@ _GAP = 0.02
 def stack(
     bodies: list[Body], rng: np.random.Generator, *, half_size: Array, floor: float, tries: int
 ) -> list[Body]:
-    """The bodies as loose ones, each just above those that were placed before it.
+    """The bodies as dynamic ones, each just above those that were placed before it.
 
     Each takes the lowest of `tries` random poses over a rectangle, which reaches `half_size` (2,)
     from the origin at the height `floor`. Their bounding boxes never overlap, and nothing falls
@@ -28,7 +28,7 @@ def stack(
     occupied = np.array([ground])  # (N, 2, 3)
     stacked = list(bodies)
     for index in rng.permutation(len(bodies)):
-        body = replace(bodies[index], colliders=convex_pieces(bodies[index].mesh), loose=True)
+        body = replace(bodies[index], colliders=convex_pieces(bodies[index].mesh), is_dynamic=True)
         candidates = [_random_pose(body, half_size, occupied, rng) for _ in range(tries)]
         T_world_body, box = min(candidates, key=_bottom_height)
         occupied = np.concatenate([occupied, box[None]])

@@ -47,7 +47,7 @@ def held(bodies: list[Body], rng: np.random.Generator) -> tuple[list[Body], Arra
     for body in stacked:
         if body.fruit and rng.random() < _FINGERS_PROBABILITY:
             fingers += _fingers_on(body.world_mesh(), rng)
-    placed = [replace(body, loose=False) if body.fruit else body for body in stacked]
+    placed = [replace(body, is_dynamic=False) if body.fruit else body for body in stacked]
     if fingers:
         colour = _FINGER_COLOUR * rng.uniform(0.35, 1.05)
         texture = np.full((2, 2, 3), colour, np.uint8)

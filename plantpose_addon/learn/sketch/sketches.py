@@ -51,7 +51,7 @@ class Sketches:
         self.count = count
         self._source = source
         self._seed = seed
-        self._recipe = source.training_set.datasets[0].job.recipe
+        self._recipe = source.training_set.datasets[0].spec.recipe
         self._banks: list[AssetBank] = []
         self._pool: Batch = {}
         self._pool_index: int | None = None
@@ -77,7 +77,7 @@ class Sketches:
         rows = torch.randint(len(any_tensor), (self.count,), device=any_tensor.device)
         return {name: values[rows] for name, values in self._pool.items()}
 
-    def draw(self, category: int, count: int) -> Batch:
+    def render(self, category: int, count: int) -> Batch:
         """Render up to `count` of one category. Crops whose fruit is mostly hidden are dropped."""
         source = self._source
         assets = self._banks[category]
@@ -109,7 +109,7 @@ class Sketches:
         chunk_size = int(np.clip(self.count, *_CHUNK_LIMITS))
         category_count = len(self._banks)
         chunk_count = max(_POOL_BATCHES * self.count // chunk_size, category_count)
-        chunks = [self.draw(index % category_count, chunk_size) for index in range(chunk_count)]
+        chunks = [self.render(index % category_count, chunk_size) for index in range(chunk_count)]
         return {name: torch.cat([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
     def _as_windows(self, image: Tensor, fruit_ids: Tensor, category: int) -> Batch:
