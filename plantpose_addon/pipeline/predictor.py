@@ -189,7 +189,8 @@ class Predictor:
         known = self.model.description.categories
         if not set(detected) & set(known):
             raise PlantPoseError(
-                f"The detector finds {', '.join(detected)}, but the model knows {', '.join(known)}. "
+                f"The detector finds {', '.join(detected)}, "
+                f"but the model knows {', '.join(known)}. "
                 "Give boxes, or train a detector and give that.",
                 parameters=["boxes", "detector"],
             )

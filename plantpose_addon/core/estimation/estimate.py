@@ -73,6 +73,16 @@ class Estimate(Generic[Model_co]):
             f"score {self.score:.2f}, size from {self.size_from}>"
         )
 
+    @property
+    def evidence_failed(self) -> bool:
+        """Whether evidence for the size was given but could not be used. `note` says why."""
+        return bool(self.note)
+
+    @property
+    def size_is_assumed(self) -> bool:
+        """Whether the size, and so the distance, is only the category's usual one."""
+        return self.size_from == "category"
+
     def shape(self) -> Mesh:
         """The deformed mesh in the fruit's own frame, in metres."""
         return self.category.instance(self.offsets, self.scale)
