@@ -59,6 +59,7 @@ class ImageRecord(Struct):
 
     `source` is the file that was given, and `frame` the frame's number if that is a video. `photo`
     is the copy inside the folder that `camera` describes: upright, and free of distortion.
+    `sha256` is the SHA-256 of the source file in hexadecimal, which 0.3.0 did not store.
     """
 
     name: Annotated[str, Meta(pattern=r"^[^/\\]+$")]
@@ -70,6 +71,7 @@ class ImageRecord(Struct):
     distance_is_approximate: bool
     seconds: float
     fruit: list[FruitRecord]
+    sha256: str | None = None
 
     def __repr__(self) -> str:
         return f"<ImageRecord {self.name} with {len(self.fruit)} fruit>"

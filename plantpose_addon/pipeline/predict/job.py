@@ -1,5 +1,6 @@
 """Predicting on files: gather the frames, predict on each, and write the results to a folder."""
 
+import hashlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from ...core.errors import PlantPoseError
 from ...core.estimation.estimate import Estimate
+from ...formats.files import reading
 from ...formats.imaging.cameras import CameraSource
 from ...formats.imaging.frame_files import FrameFiles
 from ...formats.imaging.photos import Photo
@@ -118,13 +120,20 @@ def _predict_frames(
     outcome = Outcome()
     for done, (path, frame) in enumerate(frames.items()):
         try:
+            with reading(path), path.open("rb") as file:
+                sha256 = hashlib.file_digest(file, "sha256").hexdigest()
             for frame_number, photo in photos_of(frame):
                 report(Progress(done, len(frames), note=path.name))
                 started = time.perf_counter()
                 estimates = find_fruit(path, photo)
                 seconds = time.perf_counter() - started
                 record = writer.write(
-                    photo, estimates, source=path, frame_number=frame_number, seconds=seconds
+                    photo,
+                    estimates,
+                    source=path,
+                    frame_number=frame_number,
+                    seconds=seconds,
+                    sha256=sha256,
                 )
                 outcome.images.append(record)
         except PlantPoseError as error:

@@ -47,6 +47,7 @@ class PredictionWriter:
         source: Path,
         frame_number: int | None,
         seconds: float,
+        sha256: str,
     ) -> ImageRecord:
         """Writes one photo's files, in place of any earlier ones, and returns its record.
 
@@ -56,6 +57,7 @@ class PredictionWriter:
             source: The file that it came from.
             frame_number: Its number in a video, or None.
             seconds: The time that the prediction took.
+            sha256: The SHA-256 of its file.
         """
         key = (str(source), frame_number)
         earlier = self._records.get(key)
@@ -70,6 +72,7 @@ class PredictionWriter:
             distance_is_approximate=photo.camera_origin != "given",
             seconds=seconds,
             fruit=[],
+            sha256=sha256,
         )
         for rank, estimate in enumerate(estimates):
             mesh_file = _mesh_file(name, rank)
