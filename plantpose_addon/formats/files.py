@@ -16,6 +16,7 @@ Document = TypeVar("Document")
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2 * 1024**3
+LOCK = ".lock"
 
 _PARSER_ERRORS: tuple[type[Exception], ...] = (ValueError, RecursionError, msgspec.MsgspecError)
 
@@ -125,7 +126,7 @@ def claim_folder(folder: Path, marker: str | None = None) -> None:
 def exclusive(folder: Path) -> Iterator[None]:
     """Lock a folder against other jobs. The lock is released however the process ends."""
     try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
+        lock = FileLock(folder / LOCK).acquire(blocking=False)
     except Timeout:
         raise PlantPoseError(f"Another job is writing to {folder}.") from None
     with lock:
