@@ -51,16 +51,33 @@ def read_mesh(path: Path) -> Mesh:
     return mesh
 
 
-def ply_bytes(mesh: Mesh) -> bytes:
-    """A mesh as binary PLY with normals, as the BOP toolkit reads it, or a point cloud as PLY."""
+def ply_bytes(mesh: Mesh, comment: str = "") -> bytes:
+    """A mesh as binary PLY with normals, as the BOP toolkit reads it, or a point cloud as PLY.
+
+    Each line of `comment` goes into the header. A mesh that lies too far from its origin for
+    single precision, as one in map coordinates does, is written in doubles.
+    """
     import trimesh
 
-    if not len(mesh.faces):
-        return bytes(trimesh.exchange.ply.export_ply(trimesh.PointCloud(mesh.vertices)))
-    model = trimesh.Trimesh(
-        mesh.vertices, mesh.faces, vertex_normals=mesh.vertex_normals(), process=False
-    )
-    return bytes(trimesh.exchange.ply.export_ply(model, vertex_normal=True))
+    has_faces = len(mesh.faces) > 0
+    if has_faces:
+        normals = mesh.vertex_normals()
+        columns = [mesh.vertices, normals]
+        model = trimesh.Trimesh(mesh.vertices, mesh.faces, vertex_normals=normals, process=False)
+    else:
+        columns = [mesh.vertices]
+        model = trimesh.PointCloud(mesh.vertices)
+    exported = bytes(trimesh.exchange.ply.export_ply(model, vertex_normal=has_faces))
+    header, end_of_header, body = exported.partition(b"end_header\n")
+
+    if mesh.needs_doubles():
+        # trimesh writes only floats. The vertices are the body's first block.
+        rows = np.hstack(columns)
+        header = header.replace(b"property float ", b"property double ")
+        body = rows.astype("<f8").tobytes() + body[rows.astype("<f4").nbytes :]
+    comments = "".join(f"comment {line}\n" for line in comment.splitlines())
+    header = header.replace(b"element ", comments.encode() + b"element ", 1)
+    return header + end_of_header + body
 
 
 def _read_parts(path: Path) -> list[Mesh]:

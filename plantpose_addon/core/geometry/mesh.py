@@ -9,6 +9,8 @@ from .transforms import transform
 
 # Pairwise distances are taken for this many vertices at a time, to bound the memory.
 _DISTANCE_BATCH = 512
+# Single precision will do if its steps are at most this share of the mesh's length.
+_MAX_ROUNDING_STEP = 5e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,14 @@ class Mesh:
         """The side lengths (3,) of the axis-aligned bounding box, in the vertices' units."""
         low, high = self.bounds
         return high - low
+
+    def needs_doubles(self) -> bool:
+        """Whether the mesh lies so far from its origin that single precision would lose detail."""
+        if not len(self.vertices):
+            return False
+        bounds = self.bounds
+        step = np.abs(bounds).max() * np.finfo(np.float32).eps
+        return bool(step > _MAX_ROUNDING_STEP * np.ptp(bounds, axis=0).max())
 
     def with_vertices(self, vertices: Array) -> "Mesh":
         """The same faces and texture coordinates on other vertices (N, 3)."""
