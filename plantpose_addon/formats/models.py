@@ -48,6 +48,11 @@ def model_folder(source: Path | str) -> Path:
     """A shipped model's folder for its name, unless the user has a model or a run of that name."""
     folder = Path(source)
     if str(source) not in presets.MODELS:
+        if not folder.exists():
+            raise PlantPoseError(
+                f"{source} is neither a trained model's folder nor a shipped model "
+                f"({', '.join(presets.MODELS)})."
+            )
         return folder
     if (folder / MARKER).exists() or (folder / CHECKPOINT).exists():
         return folder

@@ -1,6 +1,6 @@
 """From a photo to its fruit: read, detect, estimate, and settle the true size."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import get_args
@@ -15,6 +15,7 @@ from ..core.estimation.detection import Detection
 from ..core.estimation.estimate import Estimate
 from ..core.estimation.mask_nms import MaskNms
 from ..core.estimation.metric_scale import SizeEvidence, ViewsEvidence
+from ..core.estimation.visibility import with_rendered_masks
 from ..core.geometry.transforms import is_rigid
 from ..formats.imaging.cameras import CameraSource
 from ..formats.imaging.photos import Photo, open_photo, with_depth
@@ -25,6 +26,8 @@ from .estimators.true_size import evidence_for, require_one_kind, settle_size
 from .methods import Method, method_named
 
 PhotoSource = Photo | Array | Path | str
+# Gets the reason why one of the user's boxes gave no fruit.
+OnSkippedBox = Callable[[PlantPoseError], None]
 
 MIN_SCORE = 0.5
 
@@ -53,6 +56,11 @@ class Predictor:
         if refine not in get_args(Refinement):
             choices = ", ".join(get_args(Refinement))
             raise PlantPoseError(f"Refine must be one of {choices}, not {refine!r}.")
+        if not 0 <= min_score <= 1:
+            raise PlantPoseError(
+                f"The minimum score must be from 0 to 1, not {min_score:g}.",
+                parameters=["min_score"],
+            )
         self.model = Model(model_folder(model) if model else SHIPPED / _DEFAULT_MODEL)
         if _method_of(self.model).is_detector:
             detector = detector or model
@@ -99,6 +107,7 @@ class Predictor:
         *,
         length_mm: float | None = None,
         table: Sequence[float] | None = None,
+        on_skipped_box: OnSkippedBox | None = None,
     ) -> list[Estimate]:
         """Each fruit in a photo, the best score first.
 
@@ -114,6 +123,9 @@ class Predictor:
             length_mm: The length of every fruit.
             table: The upward normal of the table under the fruit in the camera's axes, and then
                 the camera's height over it in millimetres.
+            on_skipped_box: A function that gets an error for each box that cannot be used or shows
+                no fruit, while the other boxes are used. Without one, a box that cannot be used is
+                raised.
         """
         photo = _read(photo, camera, depth)
         if self.method.needs_depth and photo.depth is None:
@@ -130,7 +142,8 @@ class Predictor:
         elif boxes is None:
             fruit = self._at_detections(estimator, photo, evidence)
         else:
-            fruit = self._in_boxes(estimator, photo, boxes, evidence)
+            fruit = self._in_boxes(estimator, photo, boxes, evidence, on_skipped_box)
+        fruit = with_rendered_masks(fruit, photo.camera)
         return sorted(fruit, key=lambda estimate: -estimate.score)
 
     def from_views(
@@ -139,6 +152,8 @@ class Predictor:
         poses: Sequence[ArrayLike],
         camera: CameraSource | None = None,
         boxes: Sequence[ArrayLike | None] | None = None,
+        *,
+        on_skipped_box: OnSkippedBox | None = None,
     ) -> list[list[Estimate]]:
         """The fruit in each of several photos of one still scene, sized by triangulation.
 
@@ -147,6 +162,7 @@ class Predictor:
             poses: Each photo's `T_world_camera`, a 4×4 matrix in metres with OpenCV's axes.
             camera: The camera that took them.
             boxes: Each photo's boxes, in place of detection.
+            on_skipped_box: As for a single photo.
         """
         T_world_cameras = [np.asarray(pose, dtype=float) for pose in poses]
         if not all(T.shape == (4, 4) and is_rigid(T) for T in T_world_cameras):
@@ -160,7 +176,8 @@ class Predictor:
                 raise PlantPoseError("Views need the camera that took them.", parameters=["camera"])
             if boxes is not None and index >= len(boxes):
                 raise PlantPoseError("Give each view its own boxes, or None to detect in it.")
-            unsized.append(self(photo, boxes=None if boxes is None else boxes[index]))
+            own_boxes = None if boxes is None else boxes[index]
+            unsized.append(self(photo, boxes=own_boxes, on_skipped_box=on_skipped_box))
         if len(unsized) < 2 or len(unsized) != len(poses):
             raise PlantPoseError("Views need two or more photos, and one pose for each.")
 
@@ -215,12 +232,36 @@ class Predictor:
         photo: Photo,
         boxes: ArrayLike,
         evidence: SizeEvidence | None,
+        on_skipped_box: OnSkippedBox | None,
     ) -> list[Estimate]:
         fruit = []
-        for box in photo.boxes(boxes):
+        for given in _box_rows(boxes):
+            try:
+                (box,) = photo.boxes([given])
+            except PlantPoseError as error:
+                if on_skipped_box is None:
+                    raise
+                on_skipped_box(error)
+                continue
             if hypothesis := estimator.estimate(photo, Detection(box), None):
                 fruit.append(settle_size(hypothesis, evidence))
+            elif on_skipped_box is not None:
+                kinds = " or ".join(self.wanted)
+                message = f"No {kinds} was found in the box {given.tolist()} of {photo.name}."
+                on_skipped_box(PlantPoseError(message))
         return fruit
+
+
+def _box_rows(boxes: ArrayLike) -> Array:
+    """One box or several as rows (N, 4)."""
+    error = PlantPoseError("A box is four numbers: left, top, right and bottom, in pixels.")
+    try:
+        rows = np.array(boxes, dtype=float)
+    except (TypeError, ValueError) as cause:
+        raise error from cause
+    if rows.size and rows.shape[-1:] != (4,):
+        raise error
+    return rows.reshape(-1, 4)
 
 
 def _read(source: PhotoSource, camera: CameraSource | None, depth: Array | None = None) -> Photo:

@@ -9,6 +9,7 @@ from ..arrays import Array
 from ..geometry.mesh import Mesh
 from ..geometry.transforms import from_Rt
 from ..shape.category import Category
+from .mask import Mask
 
 SizeSource = Literal["category", "depth", "length", "table", "views"]
 
@@ -50,8 +51,12 @@ class Estimate(Generic[Model_co]):
         size_from: What settled the true size.
         note: Why the evidence for the size that was given could not be used, if so.
         unrefined: The estimate from the photo alone, if other evidence has changed it.
+        mask: The pixels of the upright, undistorted photo that show the fruit.
+        visible_share: The visible area over the whole fruit's, from 0 to 1. What lies outside the
+            frame counts as hidden.
 
-    Only the dense method gives `confidence`, `covariance` and `T_camera_flipped`.
+    Only the dense method gives `confidence`, `covariance` and `T_camera_flipped`. `mask` and
+    `visible_share` are the network's if the method has masks, and else the rendered mesh's.
     """
 
     category: Model_co
@@ -65,6 +70,8 @@ class Estimate(Generic[Model_co]):
     size_from: SizeSource = "category"
     note: str = ""
     unrefined: "Estimate[Model_co] | None" = None
+    mask: Mask | None = None
+    visible_share: float | None = None
 
     def __repr__(self) -> str:
         x, y, z = self.T_camera_fruit[:3, 3]
@@ -82,6 +89,11 @@ class Estimate(Generic[Model_co]):
     def size_is_assumed(self) -> bool:
         """Whether the size, and so the distance, is only the category's usual one."""
         return self.size_from == "category"
+
+    @property
+    def visible_box(self) -> Array | None:
+        """The box (x0, y0, x1, y1) in pixels around `mask`, or None if it has no pixels."""
+        return None if self.mask is None else self.mask.box
 
     def shape(self) -> Mesh:
         """The deformed mesh in the fruit's own frame, in metres."""

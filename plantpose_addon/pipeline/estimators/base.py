@@ -12,6 +12,7 @@ from ...core.estimation.dense_prediction import DensePrediction
 from ...core.estimation.detection import Detection, box_iou
 from ...core.estimation.estimate import Estimate
 from ...core.estimation.mask_nms import MaskNms
+from ...core.estimation.visibility import with_predicted_mask
 from ...core.geometry.camera import Camera, aim
 from ...core.geometry.crop import MARGIN, warp, warp_points
 from ...formats.imaging.photos import Photo
@@ -55,6 +56,16 @@ class Crop:
     def to_photo(self, estimate: Estimate, detection: Detection) -> Estimate:
         """An estimate in the photo's camera frame, with its score times the detection's."""
         return replace(estimate.rotated(self.R_camera_crop), score=estimate.score * detection.score)
+
+    def with_mask(self, estimate: Estimate, prediction: DensePrediction) -> Estimate:
+        """An estimate with the visibility in the photo that the masks for this crop give."""
+        return with_predicted_mask(
+            estimate,
+            prediction,
+            crop=self.camera,
+            R_camera_crop=self.R_camera_crop,
+            camera=self.photo.camera,
+        )
 
 
 class PoseEstimator:

@@ -1,5 +1,6 @@
 """The dense method: masks and base-mesh coordinates for each pixel, then one fit to them."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from ...core.estimation.dense_prediction import DensePrediction
@@ -34,13 +35,14 @@ class DenseEstimator(MaskEstimator):
         solution = solver.solve(prediction, crop.camera, self.score_needed(detection))
         if solution is None:
             return None
-        estimate = crop.to_photo(solution.estimate, detection)
+        estimate = crop.with_mask(crop.to_photo(solution.estimate, detection), prediction)
         if self.refine == "slide":
             return Hypothesis(estimate)
 
         def with_depth() -> Estimate:
             refined = solver.refine(solution, crop.points(), lattice=self.refine == "lattice")
-            return crop.to_photo(refined, detection)
+            in_photo = crop.to_photo(refined, detection)
+            return replace(in_photo, mask=estimate.mask, visible_share=estimate.visible_share)
 
         return Hypothesis(estimate, with_depth)
 

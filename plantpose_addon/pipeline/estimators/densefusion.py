@@ -33,7 +33,8 @@ class DenseFusionEstimator(MaskEstimator):
 
         offsets = np.zeros((category.space.lattice.count, 3))
         score = segmentation.prediction.certainty()
-        in_crop = Estimate(category, T_crop_fruit, offsets, score)
-        estimate = segmentation.crop.to_photo(in_crop, detection)
+        in_crop = Estimate(category, T_crop_fruit, offsets, score, size_from="depth")
+        crop = segmentation.crop
+        estimate = crop.with_mask(crop.to_photo(in_crop, detection), segmentation.prediction)
         # The network has used the depth already.
         return Hypothesis(estimate, with_depth=lambda: estimate)

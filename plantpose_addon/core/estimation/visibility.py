@@ -1,0 +1,103 @@
+"""What a photo shows of each fruit: its visible mask, and that mask's share of the whole fruit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from ..arrays import Array
+from ..geometry.camera import MIN_SIDE, Camera, aim
+from ..geometry.crop import MARGIN, warp
+from ..geometry.raster import NEAR, depth_image
+from ..geometry.transforms import from_Rt
+from .dense_prediction import DensePrediction
+from .detection import box_iou, sigmoid
+from .estimate import Estimate
+from .mask import Mask
+
+# Meshes are rendered in crops of this side, so that a large photo costs no more than a small one.
+_RENDER_SIDE = 256
+# Far enough outside the mask's own pixels to hold all that interpolation can add to it.
+_WINDOW_MARGIN_PX = 1
+
+
+def with_predicted_mask(
+    estimate: Estimate,
+    prediction: DensePrediction,
+    *,
+    crop: Camera,
+    R_camera_crop: Array,
+    camera: Camera,
+) -> Estimate:
+    """The estimate with the visibility that a network's masks for a crop of the photo give."""
+    probabilities = sigmoid(np.minimum(prediction.masks[0], prediction.amodal_logits))
+    return _with_mask(estimate, probabilities, prediction.amodal_mask, crop, R_camera_crop, camera)
+
+
+def with_rendered_masks(estimates: Sequence[Estimate], camera: Camera) -> list[Estimate]:
+    """One photo's estimates. Those without a mask get that of their rendered mesh.
+
+    Only the frame and the other estimates hide such a fruit, since nothing else is known.
+    """
+    if all(estimate.mask is not None for estimate in estimates):
+        return list(estimates)
+    meshes = [estimate.mesh() for estimate in estimates]
+    boxes = np.array([camera.box(mesh.vertices) for mesh in meshes])
+    overlaps = box_iou(boxes, boxes) > 0
+    np.fill_diagonal(overlaps, False)
+
+    masked = []
+    for index, estimate in enumerate(estimates):
+        if estimate.mask is not None:
+            masked.append(estimate)
+            continue
+        crop, R_camera_crop = aim(camera, boxes[index], _RENDER_SIDE, MARGIN)
+        T_crop_camera = from_Rt(R_camera_crop.T)
+        depth = depth_image(meshes[index].moved(T_crop_camera), crop)
+        amodal = np.isfinite(depth)
+        visible = amodal.copy()
+        for other in np.flatnonzero(overlaps[index]):
+            visible &= depth <= depth_image(meshes[other].moved(T_crop_camera), crop)
+        masked.append(_with_mask(estimate, visible, amodal, crop, R_camera_crop, camera))
+    return masked
+
+
+def _with_mask(
+    estimate: Estimate,
+    probabilities: Array,
+    amodal: Array,
+    crop: Camera,
+    R_camera_crop: Array,
+    camera: Camera,
+) -> Estimate:
+    """The estimate with its visibility, from how surely each crop pixel (S, S) shows the fruit."""
+    rows, columns = np.nonzero(probabilities > 0.5)
+    rays = crop.rays(np.column_stack([columns, rows])) @ R_camera_crop.T
+    pixels = camera.project(rays[rays[:, 2] > NEAR])
+    is_in_frame = ((pixels >= -0.5) & (pixels < np.subtract(camera.size, 0.5))).all(axis=1)
+    if not is_in_frame.any():
+        empty = Mask.from_window(np.zeros((0, 0), bool), x=0, y=0, photo_size=camera.size)
+        return replace(estimate, mask=empty, visible_share=0.0)
+
+    # Away from the optical axis, a crop's pixel covers more of the photo.
+    crop_pixel_px = camera.fx / crop.fx / R_camera_crop[2, 2] ** 2
+    margin = _WINDOW_MARGIN_PX + 2 * crop_pixel_px
+    x, y, window = _window_around(pixels[is_in_frame], margin, camera)
+    image = Image.fromarray(np.rint(255 * probabilities).astype(np.uint8))
+    shows_fruit = warp(image, crop, window, R_camera_crop.T) > 255 // 2
+    return replace(
+        estimate,
+        mask=Mask.from_window(shows_fruit, x=x, y=y, photo_size=camera.size),
+        visible_share=float(is_in_frame.sum() / amodal.sum()),
+    )
+
+
+def _window_around(pixels: Array, margin: float, camera: Camera) -> tuple[int, int, Camera]:
+    """The first column and row of the photo's part around pixels (N, 2), and that part's camera."""
+    size = np.array(camera.size)
+    low = np.floor(pixels.min(axis=0) - margin).clip(0, size - MIN_SIDE)
+    high = np.ceil(pixels.max(axis=0) + margin + 1).clip(low + MIN_SIDE, size)
+    x, y = low.astype(int).tolist()
+    width, height = (high - low).astype(int).tolist()
+    return x, y, replace(camera, cx=camera.cx - x, cy=camera.cy - y, width=width, height=height)
