@@ -4,8 +4,10 @@ Each option is stored under its job's keyword. One that is left out keeps the jo
 """
 
 import argparse
+import errno
+import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,14 @@ _EXIT_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A console's encoding may lack a character, and a file's name may be in no encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = vars(parser().parse_args(argv))
     name = options.pop("command")
-    flags = options.pop("flags")
+    command = options.pop("definition")
+    command.refuse_idle_options(options)
+    flags = command.flags
     # Imported late, so that --help and mistakes in the arguments answer at once.
     from . import commands
 
@@ -33,10 +40,27 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except OSError as error:
         print(f"plantpose: error: {error}", file=sys.stderr)
+        if error.errno == errno.ENOSPC:
+            print("plantpose: free some space, and run the same command again.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("plantpose: stopped. What was finished is kept.", file=sys.stderr)
         return _EXIT_INTERRUPTED
+
+
+class _StoreOnce(argparse.Action):
+    """Stores an option's value, and refuses a second one, which would drop the first."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        if getattr(namespace, self.dest, None) is not None:
+            raise argparse.ArgumentError(self, "it takes one value, but was given more than once")
+        setattr(namespace, self.dest, values)
 
 
 class _Command:
@@ -49,15 +73,27 @@ class _Command:
             description=f"{summary[0].upper()}{summary[1:]}.",
             argument_default=argparse.SUPPRESS,
         )
-        self._flags: dict[str, str] = {}
-        self._parser.set_defaults(flags=self._flags)
+        self.flags: dict[str, str] = {}
+        self._needs: dict[str, str] = {}
+        self._parser.set_defaults(definition=self)
 
-    def add(self, name: str, group: Any = None, **settings: Any) -> None:
+    def add(self, name: str, group: Any = None, *, needs: str = "", **settings: Any) -> None:
+        """Add an argument. It has no effect without the keyword that it `needs`, if any."""
+        settings.setdefault("action", _StoreOnce)
         action = (group or self._parser).add_argument(name, **settings)
         if not action.option_strings:
             return
-        other = self._flags.get(action.dest)
-        self._flags[action.dest] = f"{other} or {name}" if other else name
+        other = self.flags.get(action.dest)
+        self.flags[action.dest] = f"{other} or {name}" if other else name
+        if needs:
+            self._needs[action.dest] = needs
+
+    def refuse_idle_options(self, options: Mapping[str, Any]) -> None:
+        """Exit with the usage if an option was given without the one that it needs."""
+        for keyword, needed in self._needs.items():
+            if keyword in options and needed not in options:
+                flag = self.flags[keyword]
+                self._parser.error(f"{flag} has no effect without {self.flags[needed]}")
 
     def add_out(self, help: str) -> None:
         self.add("--out", type=Path, required=True, metavar="DIR", help=help)
@@ -98,7 +134,7 @@ def _predict(command: _Command) -> None:
     command.add(
         "inputs", type=Path, nargs="+", metavar="IMAGE", help="photos, videos, folders or datasets"
     )
-    command.add_out("folder for the predictions")
+    command.add_out("the predictions; the same command resumes them")
     command.add(
         "--camera",
         metavar="FILE",
@@ -121,7 +157,7 @@ def _predict(command: _Command) -> None:
         boxes,
         type=Path,
         metavar="FILE",
-        help='JSON: {"photo.jpg": [[x0, y0, x1, y1], …]}',
+        help='JSON: {"folder/photo.jpg": [[x0, y0, x1, y1], …]}',
     )
     command.add("--min-score", type=float, metavar="S", help="for detected fruit (default: 0.5)")
     command.add(
@@ -133,10 +169,15 @@ def _predict(command: _Command) -> None:
         help="a depth image or a folder of them; alone, the depth beside each photo",
     )
     command.add(
-        "--depth-scale", type=float, metavar="MM_PER_UNIT", help="default: 1, or metres for floats"
+        "--depth-scale",
+        needs="depth",
+        type=float,
+        metavar="MM_PER_UNIT",
+        help="default: 1, or metres for floats",
     )
     command.add(
         "--refine",
+        needs="depth",
         choices=["lattice", "axes", "slide"],
         help="what depth may change (default: lattice)",
     )
@@ -321,7 +362,7 @@ def _evaluate(command: _Command) -> None:
 
 
 def _pick(command: _Command) -> None:
-    command.add_out("folder for the trials")
+    command.add_out("the trials; the same command resumes them")
     _add_one_category(command)
     command.add("--trials", type=int, required=True, metavar="N")
     command.add("--seed", type=int, help="default: 0")
@@ -376,8 +417,10 @@ def _add_one_category(command: _Command) -> None:
         "--category", fruit, type=Path, default=None, metavar="DIR", help="or a saved category"
     )
     command.add("--mesh", fruit, type=Path, metavar="FILE", help="or a base mesh")
-    command.add("--mesh-units", choices=_UNITS, help="of that base mesh")
-    command.add("--mesh-length-mm", type=float, metavar="MM", help="or its real length")
+    command.add("--mesh-units", needs="mesh", choices=_UNITS, help="of that base mesh")
+    command.add(
+        "--mesh-length-mm", needs="mesh", type=float, metavar="MM", help="or its real length"
+    )
 
 
 def _preset_names(kind: str) -> str:
