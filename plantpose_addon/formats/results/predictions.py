@@ -1,9 +1,10 @@
 """A folder of predictions: `predictions.json`, meshes, overlays, photos and BOP's CSV."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from itertools import count
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated
 
 import numpy as np
@@ -11,6 +12,7 @@ from msgspec import Meta, Struct
 
 from ...core.arrays import Array
 from ...core.estimation.estimate import Estimate, SizeSource
+from ...core.estimation.mask import Mask
 from ...core.geometry.camera import Camera
 from ...core.shape.category import Category
 from ..categories import load_category
@@ -18,12 +20,14 @@ from ..files import json_bytes, read_document, reading, write_file
 from ..imaging.frame_files import bop_ids
 from ..imaging.photos import CameraOrigin
 from ..json_arrays import Pose, Vector, Vector4
+from ..stored_paths import decode_name, restore_path
 
 MARKER = "predictions.json"
 RESULTS = "results.csv"
 
 # The scene, in the CSV, of photos that are not from a dataset.
 _DEFAULT_SCENE = 0
+_NO_ROTATION = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 
 
 class UnrefinedRecord(Struct):
@@ -33,10 +37,18 @@ class UnrefinedRecord(Struct):
     offsets: list[Vector]
 
 
+class MaskRecord(Struct):
+    """A mask as COCO's uncompressed run lengths. `size` is the height and then the width."""
+
+    size: tuple[int, int]
+    counts: list[int]
+
+
 class FruitRecord(Struct):
     """An `Estimate` as it is stored, with lengths in metres.
 
-    `box` is (x0, y0, x1, y1) in pixels, and `mesh` the posed mesh's file inside the folder.
+    `box` and `visible_box` are (x0, y0, x1, y1) in pixels, and `mesh` is the posed mesh's file
+    inside the folder.
     """
 
     category: str
@@ -52,14 +64,42 @@ class FruitRecord(Struct):
     size_from: SizeSource = "category"
     note: str = ""
     unrefined: UnrefinedRecord | None = None
+    evidence_failed: bool = False
+    mask: MaskRecord | None = None
+    visible_box: Vector4 | None = None
+    visible_share: float | None = None
+
+    def __post_init__(self) -> None:
+        # In 0.3.0's files only the note tells.
+        self.evidence_failed = self.evidence_failed or bool(self.note)
+
+    @property
+    def size_is_assumed(self) -> bool:
+        """Whether the size, and so the distance, is only the category's usual one."""
+        return self.size_from == "category"
 
 
 class ImageRecord(Struct):
     """One photo or video frame, with its fruit.
 
-    `source` is the file that was given, and `frame` the frame's number if that is a video. `photo`
-    is the copy inside the folder that `camera` describes: upright, and free of distortion.
-    `sha256` is the SHA-256 of the source file in hexadecimal, which 0.3.0 did not store.
+    Attributes:
+        name: What its files inside the folder are named after.
+        source: The absolute path that its file had then. `source_file` finds it after a move.
+        frame: Its number, if that file is a video.
+        photo: The copy inside the folder that `camera` describes: upright and undistorted.
+        camera: The pinhole camera of that copy.
+        camera_origin: Where that camera comes from.
+        distance_is_approximate: Whether the camera, or the size of any fruit, is only assumed.
+        seconds: The time that the prediction took.
+        fruit: Its fruit, the best score first.
+        sha256: The SHA-256 of the source file, in hexadecimal.
+        source_folder: The source's folder, relative to the folder of predictions.
+        settings_sha256: A digest of all else that decided the result, such as the depth and boxes.
+        skipped_boxes: What was wrong with each of the given boxes that could not be used.
+        R_photo_camera: The rotation from the camera file's axes to the upright photo's, in which
+            the poses are.
+
+    The last five are missing from 0.3.0's files.
     """
 
     name: Annotated[str, Meta(pattern=r"^[^/\\]+$")]
@@ -72,6 +112,10 @@ class ImageRecord(Struct):
     seconds: float
     fruit: list[FruitRecord]
     sha256: str | None = None
+    source_folder: str | None = None
+    settings_sha256: str | None = None
+    skipped_boxes: list[str] = []
+    R_photo_camera: tuple[Vector, Vector, Vector] = _NO_ROTATION
 
     def __repr__(self) -> str:
         return f"<ImageRecord {self.name} with {len(self.fruit)} fruit>"
@@ -102,7 +146,13 @@ def fruit_record(estimate: Estimate, camera: Camera, mesh: str) -> FruitRecord:
         scale=estimate.scale.tolist(),
         size_from=estimate.size_from,
         note=estimate.note,
+        evidence_failed=estimate.evidence_failed,
+        visible_share=estimate.visible_share,
     )
+    if estimate.mask is not None:
+        record.mask = MaskRecord((camera.height, camera.width), estimate.mask.run_lengths())
+    if estimate.visible_box is not None:
+        record.visible_box = tuple(estimate.visible_box.tolist())
     if estimate.covariance is not None:
         record.covariance = estimate.covariance.tolist()
     if estimate.T_camera_flipped is not None:
@@ -125,6 +175,10 @@ def estimate_of(record: FruitRecord, category: Category) -> Estimate:
             offsets=np.array(record.unrefined.offsets).reshape(offsets_shape),
             score=record.score,
         )
+    mask = None
+    if record.mask is not None:
+        height, width = record.mask.size
+        mask = Mask.from_run_lengths(record.mask.counts, (width, height))
     return Estimate(
         category=category,
         T_camera_fruit=np.array(record.T_camera_fruit),
@@ -137,7 +191,33 @@ def estimate_of(record: FruitRecord, category: Category) -> Estimate:
         size_from=record.size_from,
         note=record.note,
         unrefined=unrefined,
+        mask=mask,
+        visible_share=record.visible_share,
     )
+
+
+def file_sha256(path: Path) -> str:
+    """The SHA-256 of a file's content, in hexadecimal."""
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def source_file(image: ImageRecord, folder: Path) -> Path:
+    """Where the photo or video of a record in `folder` is now, as far as its paths tell.
+
+    It has either moved together with the folder, or stayed where it was. It may also be gone.
+    """
+    stayed = Path(decode_name(image.source))
+    if image.source_folder is None:
+        return stayed
+    # The path may have been written on Windows.
+    name = stayed.name if stayed.is_absolute() else PureWindowsPath(stayed).name
+    moved = restore_path(image.source_folder, folder) / name
+    if moved == stayed or not _is_file(stayed):
+        return moved
+    if not _is_file(moved) or moved.samefile(stayed):
+        return stayed
+    return moved if file_sha256(moved) == image.sha256 else stayed
 
 
 def read_predictions(path: Path) -> Predictions:
@@ -161,23 +241,27 @@ def read_estimates(
 
 
 def write_predictions(folder: Path, predictions: Predictions) -> None:
-    """Write `predictions.json`, and the same poses as BOP's results CSV."""
+    """Write `predictions.json`, and the same poses as BOP's results CSV.
+
+    BOP's columns have no place for a mark, so a fruit whose evidence failed has the score 0 there.
+    """
     lines = ["scene_id,im_id,obj_id,score,R,t,time"]
-    ids = _csv_ids(predictions.images)
+    ids = csv_ids(predictions.images)
     for image, (scene_id, image_id) in zip(predictions.images, ids, strict=True):
         for fruit in image.fruit:
             obj_id = predictions.categories.index(fruit.category) + 1
             T = np.array(fruit.T_camera_fruit)
             R = _space_separated(T[:3, :3])
             t_mm = _space_separated(T[:3, 3] * 1000)
+            score = 0.0 if fruit.evidence_failed else fruit.score
             lines.append(
-                f"{scene_id},{image_id},{obj_id},{fruit.score:.6f},{R},{t_mm},{image.seconds:.4f}"
+                f"{scene_id},{image_id},{obj_id},{score:.6f},{R},{t_mm},{image.seconds:.4f}"
             )
     write_file(folder / MARKER, json_bytes(predictions, indent=0))
     write_file(folder / RESULTS, "\n".join([*lines, ""]).encode())
 
 
-def _csv_ids(images: Sequence[ImageRecord]) -> list[tuple[int, int]]:
+def csv_ids(images: Sequence[ImageRecord]) -> list[tuple[int, int]]:
     """A scene id and an image id for each image. No two images get the same pair.
 
     An image has the ids in its path, unless another has them too. The rest are in scene 0, each
@@ -205,6 +289,14 @@ def _ids_in_path(image: ImageRecord) -> tuple[int, int] | None:
         return None
     scene_id, image_id = ids
     return None if scene_id is None else (scene_id, image_id)
+
+
+def _is_file(path: Path) -> bool:
+    """A path into someone else's home folder cannot even be looked at, and counts as gone."""
+    try:
+        return path.is_file()
+    except OSError:
+        return False
 
 
 def _optional_array(rows: Sequence[Sequence[float]] | None, shape: tuple[int, int]) -> Array | None:
