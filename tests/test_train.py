@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import yaml
 from conftest import DATASET, TINY, Stop, needs, stop_halfway
 from PIL import Image
 
@@ -203,7 +204,21 @@ def test_two_processes_train_one_detector_for_two_categories(dataset, apples, tm
 @needs("ultralytics")
 def test_yolo_trains_and_loads_as_a_detector(dataset, tmp_path, monkeypatch):
     options = {"steps": 2, "pretrained": False, "side": 64, "batch_size": 4}
-    train(dataset, tmp_path, "yolo", **options)
+    reports = []
+
+    def stop_at_the_first_step(progress):
+        reports.append(progress)
+        if progress.loss is not None:
+            raise Stop
+
+    with pytest.raises(Stop):
+        train(
+            dataset, tmp_path, "yolo", learning_rate=3e-4, report=stop_at_the_first_step, **options
+        )
+    assert sum(progress.loss is not None for progress in reports) == 1
+    (arguments,) = tmp_path.glob("logs/*/args.yaml")
+    arguments = yaml.safe_load(arguments.read_text())
+    assert (arguments["optimizer"], arguments["lr0"]) == ("AdamW", 3e-4)
     (output,) = Model(tmp_path).run(np.zeros((64, 64, 3), np.uint8))
     assert output.shape == (5, 84)
     detector = Predictor(detector=tmp_path).detector
@@ -234,6 +249,8 @@ def test_yolo_trains_and_loads_as_a_detector(dataset, tmp_path, monkeypatch):
         ({"backbone": "resnet1000"}, "no backbone named"),
         ({"side": 100}, "multiple of 32"),
         ({"categories": ["kiwi"]}, "No dataset has kiwi"),
+        ({"sketches": 0.1}, "not one sketch in a batch of 4"),
+        ({"method": "yolo", "minutes": 1, "steps": 1}, "but not both"),
         ({"minutes": -1}, "more than 0"),
         ({"method": "yolo", "start_from": "detector"}, "YOLO cannot start from another run"),
         pytest.param({"method": "yolo"}, "backbone is one of yolo11n", marks=needs("ultralytics")),

@@ -35,6 +35,14 @@ class ProcessGroup:
         distributed.broadcast(shared, src=0)
         return float(shared)
 
+    def any(self, value: bool) -> bool:
+        """Whether the value is true in any process."""
+        if self.size == 1:
+            return value
+        shared = torch.tensor([int(value)], device=self.device)
+        distributed.all_reduce(shared, op=distributed.ReduceOp.MAX)
+        return bool(shared)
+
 
 @contextmanager
 def process_group() -> Iterator[ProcessGroup]:

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,11 @@ from .checkpoint import load_checkpoint, save_checkpoint
 from .data.batches import training_batches
 from .data.source import Batch
 from .distributed import ProcessGroup
-from .methods.task import TrainingTask
+from .methods.task import OnStep, TrainingTask
 from .sampler import reseed
 from .schedule import Budget, make_optimiser, set_learning_rate
 from .sketch.sketches import Sketches
+from .stopping import deferred_stop
 from .validation import validate
 
 # Between these limits, the time to the next checkpoint is the time that the run has taken, so
@@ -28,9 +30,6 @@ _MIN_CHECKPOINT_SECONDS = 30
 _MAX_CHECKPOINT_SECONDS = 240
 _LOG_EVERY_STEPS = 20
 _MAX_GRADIENT_NORM = 2.0
-
-# It is called with the share of the budget that is spent, and the latest loss.
-OnStep = Callable[[float, float], None]
 
 
 class Trainer:
@@ -84,20 +83,17 @@ class Trainer:
     def fit(self, on_step: OnStep) -> dict[str, float]:
         """Train until the budget is spent, and return the run's metrics.
 
-        If `on_step` raises, the run is saved before the exception goes on.
+        The run is saved at a whole step before Ctrl-C or SIGTERM takes effect, and before an
+        exception from `on_step` or from reading the data goes on.
         """
-        began = time.monotonic() - self.seconds
-        for loaded in self._batches:
-            if self._spent() >= 1:
-                break
-            self._train_on(self._with_sketches(loaded))
-            self.step += 1
-            self.seconds = self.group.broadcast(time.monotonic() - began)
-            if self._is_time_to_report():
-                self._report(on_step)
-                self._checkpoint_if_due()
+        with deferred_stop() as is_stopped:
+            self._train_until(is_stopped, on_step)
+            self._save()
+            self.group.barrier()
+        if self._spent() < 1:
+            # The signal came to another process, or to a handler that lets this one live.
+            raise KeyboardInterrupt
 
-        self._save()
         metrics = {
             "steps": self.step,
             "images": self.step * self.batch_size * self.group.size,
@@ -107,6 +103,28 @@ class Trainer:
             metrics |= self._validate(self._log)
             self._log.close()
         return metrics
+
+    def _train_until(self, is_stopped: Callable[[], bool], on_step: OnStep) -> None:
+        began = time.monotonic() - self.seconds
+        batches = iter(self._batches)
+        while self._spent() < 1 and not self.group.any(is_stopped()):
+            with self._saving_on_error():
+                loaded = next(batches)
+            self._train_on(self._with_sketches(loaded))
+            self.step += 1
+            self.seconds = self.group.broadcast(time.monotonic() - began)
+            if self._is_time_to_report():
+                self._report(on_step)
+                self._checkpoint_if_due()
+
+    @contextmanager
+    def _saving_on_error(self) -> Iterator[None]:
+        """For work between two steps, when the state is whole."""
+        try:
+            yield
+        except BaseException:
+            self._save()
+            raise
 
     def _wrapped_network(self) -> nn.Module:
         """The network in the form that training calls."""
@@ -156,19 +174,20 @@ class Trainer:
         return self.step % _LOG_EVERY_STEPS == 0 or self._spent() >= 1
 
     def _report(self, on_step: OnStep) -> None:
+        loss = self._latest_loss()
+        if self.step % _LOG_EVERY_STEPS == 0:
+            self._log_recent_losses()
+        with self._saving_on_error():
+            on_step(self._spent(), loss)
+
+    def _latest_loss(self) -> float:
         loss = float(self._recent_losses[-1].sum())
         if not math.isfinite(loss):
             raise PlantPoseError(
                 f"The loss diverged by step {self.step}. Lower the learning rate.",
                 parameters=["learning_rate"],
             )
-        if self.step % _LOG_EVERY_STEPS == 0:
-            self._log_recent_losses()
-        try:
-            on_step(self._spent(), loss)
-        except BaseException:
-            self._save()
-            raise
+        return loss
 
     def _log_recent_losses(self) -> None:
         if self._log is not None:
@@ -187,6 +206,9 @@ class Trainer:
 
     def _save(self) -> None:
         """Only the main process, which has the log, writes the checkpoint."""
+        if self._recent_losses:
+            # A run that has diverged must not replace its last good checkpoint.
+            self._latest_loss()
         if self._log is not None:
             save_checkpoint(
                 self.folder, self.network, self.optimiser, step=self.step, seconds=self.seconds

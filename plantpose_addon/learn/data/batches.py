@@ -1,6 +1,8 @@
 """The batch of each training step."""
 
 import os
+import signal
+import sys
 
 import numpy as np
 from torch.utils.data import DataLoader
@@ -29,7 +31,15 @@ def training_batches(
         sampler=range(first_step, _MAX_STEPS),
         num_workers=workers,
         pin_memory=group.device.type == "cuda",
+        worker_init_fn=_shield_worker,
     )
+
+
+def _shield_worker(worker: int) -> None:
+    """A stop that is sent to all of a job's processes must leave the workers to the trainer."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform != "win32":
+        os.setpgrp()
 
 
 class _BatchesByStep:

@@ -33,8 +33,8 @@ _IOU_EPSILON = 0.05
 _MIN_VOTING_COVERAGE = 0.25
 _FULL_COVERAGE = 0.5
 _MIN_DISTANCE_PX = 0.5
-# Instance ids are bytes.
-_INSTANCE_IDS = 256
+# The background's pixels are spread over this many ids that no fruit has.
+_SPARE_IDS = 256
 
 
 class DetectorNetwork(nn.Module):
@@ -118,7 +118,7 @@ class CellTargets(NamedTuple):
 
 
 def cell_targets(segmentation: Tensor, category_count: int) -> CellTargets:
-    """The targets for bytes (B, 2, S, S) that hold each pixel's instance id and class id.
+    """The targets for integers (B, 2, S, S) that hold each pixel's instance id and class id.
 
     Both count from 1, and are 0 on the background.
     """
@@ -147,7 +147,7 @@ def cell_targets(segmentation: Tensor, category_count: int) -> CellTargets:
 
 def _label(window: Window) -> dict[str, Array]:
     """The window's `segmentation` (2, S, S), as `cell_targets` takes it."""
-    segmentation = np.zeros((2, window.side, window.side), np.uint8)
+    segmentation = np.zeros((2, window.side, window.side), np.int32)
     for instance_id, fruit in enumerate(window.fruit, start=1):
         class_id = 1 + fruit.category_index
         segmentation[:, fruit.mask] = [[instance_id], [class_id]]
@@ -174,16 +174,20 @@ def _signed_centres(count: int, stride: int, device: torch.device) -> Tensor:
 
 
 def _signed_boxes(instance_ids: Tensor) -> Tensor:
-    """The box (left, top, -right, -bottom) of each instance id, along the last of (B, 4, 512)."""
+    """The box (left, top, -right, -bottom) of each instance id, along the last of (B, 4, N).
+
+    There is room for as many fruit as a window has pixels.
+    """
     count = len(instance_ids)
     side = instance_ids.shape[-1]
     device = instance_ids.device
     centres = _signed_centres(side, stride=1, device=device).expand(count, _BOX_SIDES, -1)
     pixel_ids = instance_ids.flatten(2).expand(-1, _BOX_SIDES, -1)
     # The background is sent to many spare ids, since a GPU's writes to one place wait in turn.
-    spare_ids = _INSTANCE_IDS + torch.arange(side * side, device=device) % _INSTANCE_IDS
+    first_spare_id = side * side + 1
+    spare_ids = first_spare_id + torch.arange(side * side, device=device) % _SPARE_IDS
     pixel_ids = torch.where(pixel_ids > 0, pixel_ids, spare_ids)
-    boxes = centres.new_full((count, _BOX_SIDES, 2 * _INSTANCE_IDS), side)
+    boxes = centres.new_full((count, _BOX_SIDES, first_spare_id + _SPARE_IDS), side)
     return boxes.scatter_reduce_(2, pixel_ids, centres - 0.5, reduce="amin")
 
 

@@ -3,6 +3,7 @@
 Every task is built as `Task(training_set, backbone=..., pretrained=..., side=...)`.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
@@ -11,6 +12,9 @@ from torch import Tensor, nn
 from ...core.arrays import Array
 from ..data.source import Batch, DataSource
 from ..schedule import Budget
+
+# It is called with the share of the budget that is spent, and the latest loss.
+OnStep = Callable[[float, float], None]
 
 
 class TrainingTask(Protocol):
@@ -36,6 +40,17 @@ class OwnLoopTask(Protocol):
     """A method that brings its own training loop, and so keeps no checkpoint of ours."""
 
     def train(
-        self, folder: Path, *, budget: Budget, batch_size: int, seed: int
+        self,
+        folder: Path,
+        *,
+        budget: Budget,
+        batch_size: int,
+        learning_rate: float,
+        seed: int,
+        on_step: OnStep,
+        is_stopped: Callable[[], bool],
     ) -> tuple[bytes, dict[str, float]]:
-        """Return the trained network as ONNX, and its metrics. Logs go to `folder/logs`."""
+        """Return the trained network as ONNX, and its metrics. Logs go to `folder/logs`.
+
+        Once `is_stopped`, it returns the network as it then is.
+        """

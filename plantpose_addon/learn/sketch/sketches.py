@@ -120,7 +120,7 @@ class Sketches:
         return {
             "image": _to_bytes(image).permute(0, 2, 3, 1),
             "foreground": foreground,
-            "segmentation": torch.cat([instance_ids, class_ids], dim=1).byte(),
+            "segmentation": torch.cat([instance_ids, class_ids], dim=1).int(),
         }
 
     @property

@@ -8,11 +8,12 @@ import msgspec
 from ...core.errors import PlantPoseError
 from ...formats.dataset import Dataset
 from ...formats.files import FORMAT_VERSION, checked
+from ...formats.folders import check_folder
 from ...learn.data.training_set import load_training_set
 from ..methods import DEFAULT_METHOD, METHODS, Method, method_named
 from ..process.extras import require
 from ..progress import Report, silent
-from .run import RunSettings, TrainingRun
+from .run import OWN_FOLDER, RunSettings, TrainingRun
 
 DEFAULT_MINUTES = 60.0
 
@@ -65,7 +66,7 @@ def train(
 
     Returns:
         The run's `steps`, `images` and `minutes`, and its `validation/...` metrics. A method with
-        its own training loop gives only the last.
+        its own training loop gives no `images` or `minutes`.
     """
     chosen = method_named(method)
     if not all(limit is None or limit > 0 for limit in (minutes, steps)):
@@ -92,6 +93,17 @@ def train(
     )
     settings = checked(settings)
     _require_abilities(chosen, sketches=sketches, start_from=start_from)
+    if sketches and round(sketches * batch_size) == 0:
+        raise PlantPoseError(
+            f"A share of {sketches:g} is not one sketch in a batch of {batch_size}.",
+            parameters=["sketches", "batch_size"],
+        )
+    if chosen.has_own_loop and minutes is not None and steps is not None:
+        raise PlantPoseError(
+            f"{chosen.label} takes a limit in minutes or in steps, but not both.",
+            parameters=["minutes", "steps"],
+        )
+    check_folder(Path(out), OWN_FOLDER)
     run = _open_run(datasets, Path(out), settings)
 
     from ...learn.schedule import Budget

@@ -3,7 +3,6 @@
 This module needs torch, so the job imports it only once it has checked for that.
 """
 
-import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,10 +14,11 @@ from ...learn.data.crops import Crops
 from ...learn.data.windows import Windows
 from ...learn.distributed import ProcessGroup, process_group
 from ...learn.export import onnx_bytes
-from ...learn.loop import OnStep, Trainer
-from ...learn.methods.task import OwnLoopTask, TrainingTask
+from ...learn.loop import Trainer
+from ...learn.methods.task import OnStep, OwnLoopTask, TrainingTask
 from ...learn.schedule import Budget
 from ...learn.sketch.sketches import Sketches
+from ...learn.stopping import deferred_stop
 from ...learn.validation import OVERLAY_SHEET
 from ..progress import Progress, Report, silent
 from .run import TrainingRun
@@ -34,16 +34,16 @@ def train_in_shared_loop(
 ) -> dict[str, float]:
     """Train in this process, or with the others that `torchrun` started, and return the metrics."""
     settings = run.settings
-    task = _initial_task(run, start_from)
-    sketches = _sketches_for(run, task)
-    cache = run.cache_file()
-
     with process_group() as group, ExitStack() as stack:
+        if group.is_main:
+            run.check()
+        task = _initial_task(run, start_from)
+        sketches = _sketches_for(run, task)
         if group.is_main:
             stack.enter_context(run.claim())
         else:
             report = silent
-        _prepare_data(task, cache, group=group, report=report)
+        _prepare_data(run, task, group=group, report=report)
         trainer = Trainer(
             task,
             run.folder,
@@ -54,18 +54,28 @@ def train_in_shared_loop(
             seed=settings.seed,
             sketches=sketches,
         )
+        if trainer.step > 0:
+            report(
+                Progress(
+                    0, _PROGRESS_TOTAL, "Resuming", notice=_resuming_notice(trainer, start_from)
+                )
+            )
         metrics = trainer.fit(_step_reporter(run, report))
         # Its data loader, optimiser and wrapped network are freed before the export.
         del trainer
         group.barrier()
         if group.is_main:
             run.save_model(_export(run, task), metrics)
-            shutil.rmtree(cache.parent)
+            run.remove_caches()
     return metrics
 
 
 def train_in_own_loop(run: TrainingRun, budget: Budget, *, report: Report) -> dict[str, float]:
-    """Leave the training to the method, and return its metrics."""
+    """Leave the training to the method, and return its metrics.
+
+    Such a run cannot resume, so a stop leaves the model as it then is.
+    """
+    run.check()
     settings = run.settings
     task: OwnLoopTask = run.method.task_class()(
         run.training_set,
@@ -73,14 +83,43 @@ def train_in_own_loop(run: TrainingRun, budget: Budget, *, report: Report) -> di
         pretrained=settings.pretrained,
         side=settings.side,
     )
+    report_step = _step_reporter(run, report)
+    stops: list[BaseException] = []
+
+    def on_step(spent: float, loss: float) -> None:
+        try:
+            report_step(spent, loss)
+        except BaseException as stop:
+            stops.append(stop)
+
     with run.claim():
-        report(Progress(done=0, total=1, stage="Training"))
-        network, metrics = task.train(
-            run.folder, budget=budget, batch_size=settings.batch_size, seed=settings.seed
-        )
-        run.save_model(network, metrics)
-        report(Progress(done=1, total=1, stage="Training"))
+        report(Progress(done=0, total=_PROGRESS_TOTAL, stage="Training"))
+        with deferred_stop() as is_signalled:
+            network, metrics = task.train(
+                run.folder,
+                budget=budget,
+                batch_size=settings.batch_size,
+                learning_rate=settings.learning_rate,
+                seed=settings.seed,
+                on_step=on_step,
+                is_stopped=lambda: bool(stops) or is_signalled(),
+            )
+            run.save_model(network, metrics)
+    if stops:
+        raise stops[0]
     return metrics
+
+
+def _resuming_notice(trainer: Trainer, start_from: Path | str | None) -> str:
+    notice = f"The run in {trainer.folder} goes on from step {trainer.step}."
+    if trainer.budget.spent(trainer.step, trainer.seconds) >= 1:
+        notice = (
+            f"The run in {trainer.folder} has reached its limit, with {trainer.step} steps in "
+            f"{trainer.seconds / 60:.1f} minutes. Give a larger one to train it further."
+        )
+    if start_from:
+        notice += f" It keeps its own weights, and does not start again from {start_from}."
+    return notice
 
 
 def _initial_task(run: TrainingRun, start_from: Path | str | None) -> TrainingTask:
@@ -107,16 +146,18 @@ def _sketches_for(run: TrainingRun, task: TrainingTask) -> Sketches | None:
     return Sketches(task.source, count=count, seed=run.settings.seed)
 
 
-def _prepare_data(task: TrainingTask, cache: Path, *, group: ProcessGroup, report: Report) -> None:
+def _prepare_data(
+    run: TrainingRun, task: TrainingTask, *, group: ProcessGroup, report: Report
+) -> None:
     """The main process writes the cache in place of any stale one, and the others then open it."""
+    cache = run.cache_file()
 
     def on_progress(done: int, total: int) -> None:
         report(Progress(done, total, "Preparing"))
 
     if group.is_main:
-        if not cache.exists():
-            shutil.rmtree(cache.parent, ignore_errors=True)
-            cache.parent.mkdir()
+        run.remove_caches(keep=cache)
+        cache.parent.mkdir(exist_ok=True)
         task.source.prepare(cache, on_progress)
     group.barrier()
     if not group.is_main:

@@ -1,6 +1,7 @@
 """A training run: its settings, its folder, and the model that it leaves there."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,13 +14,12 @@ from ...core.errors import PlantPoseError
 from ...core.settings import Settings, Share
 from ...formats.files import (
     FORMAT_VERSION,
-    claim_folder,
     differences,
     exclusive,
     json_bytes,
-    read_document,
     write_file,
 )
+from ...formats.folders import Marker, check_folder, claim_folder
 from ...formats.models import CHECKPOINT, NETWORK, ModelDescription, save_model
 from ...learn.data.training_set import TrainingSet
 from ..methods import Method, method_named
@@ -27,6 +27,7 @@ from ..methods import Method, method_named
 MARKER = "training.json"
 
 _CACHE_NAME_LENGTH = 16
+_CACHE_NAME = re.compile(rf"[0-9a-f]{{{_CACHE_NAME_LENGTH}}}(\.part)?")
 
 
 class RunSettings(Settings, frozen=True):
@@ -42,6 +43,9 @@ class RunSettings(Settings, frozen=True):
     seed: Annotated[int, Meta(ge=0)]
     categories: tuple[str, ...]
     sketches: Share = 0.0
+
+
+OWN_FOLDER = Marker(MARKER, RunSettings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,18 +74,39 @@ class TrainingRun:
         digest = hashlib.sha256(json_bytes([contents, self.settings])).hexdigest()
         return self.folder / "cache" / digest[:_CACHE_NAME_LENGTH]
 
+    def remove_caches(self, *, keep: Path | None = None) -> None:
+        """Delete the prepared data that this run wrote, and no other file."""
+        folder = self.folder / "cache"
+        for path in folder.glob("*"):
+            if path != keep and _CACHE_NAME.fullmatch(path.name) and path.is_file():
+                path.unlink()
+        # A link to another disk is the user's.
+        if folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir()):
+            folder.rmdir()
+
+    def check(self) -> None:
+        """Refuse a folder in which the run would spoil other files, a run or a model."""
+        earlier = check_folder(self.folder, OWN_FOLDER)
+        if self.is_resuming():
+            self._require_same_settings(earlier)
+        elif (self.folder / CHECKPOINT).exists():
+            raise PlantPoseError(
+                f"{self.folder} holds a run of another method. Choose a new folder.",
+                parameters=["out"],
+            )
+        elif (self.folder / NETWORK).exists():
+            raise PlantPoseError(
+                f"{self.folder} holds a model but no checkpoint to go on from. "
+                "Choose a new folder.",
+                parameters=["out"],
+            )
+
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Lock the folder and write the settings, unless that would spoil another run or model."""
-        claim_folder(self.folder, MARKER)
+        claim_folder(self.folder, OWN_FOLDER)
         with exclusive(self.folder):
-            if self.is_resuming():
-                self._require_same_settings()
-            elif (self.folder / NETWORK).exists():
-                raise PlantPoseError(
-                    f"{self.folder} holds a model but no checkpoint to go on from. "
-                    "Choose a new folder."
-                )
+            self.check()
             write_file(self.folder / MARKER, json_bytes(self.settings))
             yield
 
@@ -106,8 +131,8 @@ class TrainingRun:
         categories = [] if self.method.is_detector else self.training_set.categories
         save_model(self.folder, description, network, categories)
 
-    def _require_same_settings(self) -> None:
-        changes = differences(read_document(self.folder / MARKER, RunSettings), self.settings)
+    def _require_same_settings(self, earlier: RunSettings | None) -> None:
+        changes = differences(earlier, self.settings)
         if changes:
             raise PlantPoseError(
                 f"The run in {self.folder} has other settings: {'; '.join(changes)}. "
