@@ -23,6 +23,8 @@ _SKIN_COORDINATES = "skin_coordinates.npy"
 
 # In metres. A PLY file keeps only 32 bits of each coordinate.
 _STORAGE_TOLERANCE = 1e-6
+# Datasets store these skins, so adding to them would stop a colourless mesh's from resuming.
+_ANY_SKIN_PRESETS = ("apple", "banana", "lemon", "lime", "pear", "strawberry", "tomato")
 
 
 class Preset(Struct):
@@ -95,11 +97,11 @@ def same_category(a: Category, b: Category) -> bool:
 
 
 def load_skins(name: str | None) -> tuple[Skin, ...]:
-    """One preset's skins or, with no name, those of all presets."""
+    """One preset's skins or, with no name, those from which a colourless mesh draws."""
     available = presets.files("fruit")
     if name is not None and name not in available:
         raise PlantPoseError(f"There is no skin {name!r}. Choose from {', '.join(available)}.")
-    names = list(available) if name is None else [name]
+    names = _ANY_SKIN_PRESETS if name is None else (name,)
     return tuple(skin for preset in names for skin in load_preset(preset).traits.skins)
 
 

@@ -210,7 +210,7 @@ def _skins_of_choice(choice: str) -> tuple[Skin, ...]:
 def _choice_of_skins(skins: tuple[Skin, ...]) -> str:
     if not skins:
         return OWN_MATERIALS
-    if len(skins) == 1:
+    if len({skin.name for skin in skins}) == 1:
         return skins[0].name
     return ANY_SKIN
 
