@@ -1,7 +1,7 @@
 """Pinhole cameras with OpenCV's axes, and pixel centres on integers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -107,6 +107,10 @@ class Camera:
             width=width,
             height=height,
         )
+
+    def cropped(self, left: float, top: float, width: int, height: int) -> "Camera":
+        """The camera of a window of the image, in pixels. The window may reach beyond it."""
+        return replace(self, cx=self.cx - left, cy=self.cy - top, width=width, height=height)
 
     def subsampled(self, step: int) -> "Camera":
         """The camera of `image[::step, ::step]`."""

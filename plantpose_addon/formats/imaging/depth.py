@@ -14,13 +14,20 @@ _SUFFIXES = (".png", ".tif", ".tiff", ".exr", ".npy")
 _MAX_PIXELS = 64_000_000
 # In metres. Renderers write a huge number for the sky.
 _MAX_DEPTH = 1000.0
+# A float image whose nearest readings are further than this is not in metres.
+_MAX_NEAREST_METRES = 20.0
+_NEAREST_PERCENTILE = 5
 _COLOUR_WORD = re.compile(r"colou?r|rgb", re.IGNORECASE)
 
 
-def read_depth(path: Path, mm_per_unit: float | None = None) -> Array:
+def read_depth(
+    path: Path, mm_per_unit: float | None = None, *, step_mm: float | None = None
+) -> Array:
     """Z (H, W) in metres, with 0 for no reading.
 
     Without `mm_per_unit`, a file of integers is in millimetres and one of floats is in metres.
+    `step_mm` is the camera's own unit. It holds for integers, and for floats that are too large to
+    have been converted to metres.
     """
     if mm_per_unit is not None and not 0 < mm_per_unit < np.inf:
         raise PlantPoseError(
@@ -36,7 +43,7 @@ def read_depth(path: Path, mm_per_unit: float | None = None) -> Array:
             "Save the raw depth, not a coloured view of it."
         )
     if mm_per_unit is None:
-        mm_per_unit = 1000 if values.dtype.kind == "f" else 1
+        mm_per_unit = _default_unit_mm(values, step_mm)
     return zero_invalid(values * (mm_per_unit / 1000))
 
 
@@ -51,10 +58,12 @@ def depth_beside(photo: Path, folder: Path | None = None) -> Path | None:
 
     It is looked for in `folder` or, without one, next to the photo and in `../depth`.
     """
-    folders = [folder] if folder else [photo.parent, photo.parent.parent / "depth"]
+    folders = [folder] if folder else [photo.parent, folder_above(photo.parent) / "depth"]
     stems = [
         _COLOUR_WORD.sub("depth", photo.stem),
         _COLOUR_WORD.sub("Depth", photo.stem),
+        # DexYCB's name.
+        f"aligned_depth_to_{photo.stem}",
         f"{photo.stem}_depth",
         f"{photo.stem}-depth",
         photo.stem,
@@ -62,14 +71,34 @@ def depth_beside(photo: Path, folder: Path | None = None) -> Path | None:
     suffixes = [*_SUFFIXES, *(suffix.upper() for suffix in _SUFFIXES)]
     for parent in folders:
         for stem in stems:
-            is_the_photo = parent == photo.parent and stem == photo.stem
-            if is_the_photo:
-                continue
             for suffix in suffixes:
                 path = parent / f"{stem}{suffix}"
-                if path.is_file():
+                if path.is_file() and not _is_the_photo(path, photo):
                     return path
     return None
+
+
+def folder_above(folder: Path) -> Path:
+    """The folder that holds this one, even if this one is spelt `.` or `..`."""
+    return folder.resolve().parent if folder.name in ("", "..") else folder.parent
+
+
+def _is_the_photo(candidate: Path, photo: Path) -> bool:
+    """Whether a file is the photo itself, or a file of the same name beside it."""
+    if photo.exists() and candidate.samefile(photo):
+        return True
+    is_beside = candidate.parent.resolve() == photo.parent.resolve()
+    return is_beside and candidate.stem == photo.stem
+
+
+def _default_unit_mm(values: Array, step_mm: float | None) -> float:
+    if values.dtype.kind != "f":
+        return step_mm or 1
+    if step_mm is not None:
+        readings = values[np.isfinite(values) & (values > 0)]
+        if readings.size and np.percentile(readings, _NEAREST_PERCENTILE) > _MAX_NEAREST_METRES:
+            return step_mm
+    return 1000
 
 
 def _read_raw(path: Path) -> Array:

@@ -1,8 +1,9 @@
 """Finding the RGB or RGB-D frames in a folder: BOP, YCB-Video, or photos with depth beside them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +12,40 @@ from msgspec import Struct
 from ...core.errors import PlantPoseError
 from ...core.geometry.camera import Camera
 from ...core.geometry.lens import Lens
-from ..files import read_document
+from ...core.geometry.orientation import turned_size
+from ..files import read_document, reading, require_size
 from ..json_arrays import FlatMatrix
 from ..ycb_video import read_ycb_meta
 from . import images
-from .cameras import CameraSource, load_lens
-from .depth import depth_beside, read_depth
+from .calibration import size_around
+from .cameras import CameraSource, load_lens, resized_lens
+from .depth import depth_beside, folder_above, read_depth
 from .photos import Photo, open_photo, with_depth
 
-_CAMERA_FILES = ("camera.json", "camera_info.yaml", "camera.yaml", "intrinsics.json")
-_PHOTO_FOLDERS = ("rgb", "color", "colour")
+# In order of preference.
+_CAMERA_FILES = (
+    "camera.json",
+    "camera_info.yaml",
+    "camera.yaml",
+    "intrinsics.json",
+    "camera_info.yml",
+    "camera.yml",
+    "intrinsics.yaml",
+    "intrinsics.yml",
+    "intrinsics.txt",
+    "cam_K.txt",
+    "camera_data.json",
+    "camera_intrinsic.json",
+)
+# Record3D's names, which other tools use for files that hold no camera.
+_RECORD3D_FILES = ("metadata.json", "metadata")
+_RECORD3D_MATRIX = re.compile(rb'"K"\s*:\s*\[')
+_PHOTO_FOLDERS = ("rgb", "color", "colour", "rgbd")
 # Where the scenes lie in a BOP split, and then in a whole dataset, in order of preference.
 _BOP_SCENE_PATTERNS = ("[0-9]*", "test*/[0-9]*", "val*/[0-9]*", "*/[0-9]*")
 # Where the frames lie in a YCB-Video sequence, in its `data` folder and in the whole dataset.
-_YCB_META_PATTERNS = ("*-meta.mat", "*/*-meta.mat", "data/*/*-meta.mat")
+# macOS leaves a hidden `._` twin beside each file that it copies.
+_YCB_META_PATTERNS = ("[!.]*-meta.mat", "[!.]*/[!.]*-meta.mat", "data/*/[!.]*-meta.mat")
 
 _MISSING_PHOTO_GREY = 90
 _SORTED_NUMBER_DIGITS = 20
@@ -39,7 +60,8 @@ class FrameFiles:
         photo: The colour image, if the dataset includes it.
         lens: The camera, if it is known.
         depth: The depth image, if there is one.
-        depth_scale: Millimetres per unit of the depth image. None takes its file type's default.
+        depth_scale: Millimetres per unit of the depth image. None takes the lens's, or else
+            the file type's default.
     """
 
     name: str
@@ -59,8 +81,16 @@ class FrameFiles:
         else:
             photo = open_photo(Path(self.name), camera=None)
         if depth and self.depth:
-            return with_depth(photo, read_depth(self.depth, self.depth_scale), name=str(self.depth))
+            metres = read_depth(self.depth, self.depth_scale, step_mm=photo.lens.depth_scale)
+            return with_depth(photo, metres, name=str(self.depth))
         return photo
+
+    def photo_lens(self) -> Lens | None:
+        """The given camera as `open` fits it to the upright photo, without decoding that."""
+        if self.lens is None or self.photo is None:
+            return self.lens
+        (width, height), orientation = images.size_and_orientation(self.photo)
+        return resized_lens(self.lens, width, height, photo=self.photo, orientation=orientation)
 
 
 class _BopImageCamera(Struct):
@@ -99,6 +129,56 @@ def open_frames(
     return [
         frame if frame.depth_scale else replace(frame, depth_scale=depth_scale) for frame in frames
     ]
+
+
+def frames_of(files: Sequence[Path], lens: Lens | None) -> list[FrameFiles]:
+    """The frames of single photos or videos, with the camera and depth that lie around them.
+
+    A photo from a BOP or YCB-Video scene has that scene's camera and depth scale, and any other
+    has the `camera_beside` it. `lens` takes the place of either camera.
+    """
+
+    @cache
+    def scene_frames(folder: Path) -> dict[str, FrameFiles]:
+        scene = folder_above(folder)
+        if folder.resolve().name != "rgb" or not _is_bop_scene(scene):
+            return {}
+        frames = bop_frames(scene, image_ids=None, lens=lens).values()
+        return {frame.photo.name: frame for frame in frames if frame.photo}
+
+    @cache
+    def folder_lens(folder: Path) -> Lens | None:
+        camera_file = camera_beside(folder)
+        return load_lens(camera_file) if camera_file else None
+
+    frames = []
+    for file in files:
+        meta_file = file.with_name(f"{file.stem.removesuffix('-color')}-meta.mat")
+        if file.name in scene_frames(file.parent):
+            frame = scene_frames(file.parent)[file.name]
+        elif file.stem.endswith("-color") and meta_file.is_file():
+            meta = read_ycb_meta(meta_file)
+            frame = ycb_frame(meta_file, meta.camera, meta.depth_scale)
+        else:
+            frame = FrameFiles(
+                file.stem, file, lens or folder_lens(file.parent), depth_beside(file)
+            )
+        frames.append(replace(frame, name=file.stem, photo=file, lens=lens or frame.lens))
+    return frames
+
+
+def camera_beside(folder: Path) -> Path | None:
+    """The camera file in a folder of photos or, if that is called `rgb` or `color`, above it."""
+    folders = [folder]
+    if folder.resolve().name.lower() in _PHOTO_FOLDERS or folder.name in _PHOTO_FOLDERS:
+        folders.append(folder_above(folder))
+    for parent in folders:
+        if camera_file := _first_file(parent / name for name in _CAMERA_FILES):
+            return camera_file
+        metadata = _first_file(parent / name for name in _RECORD3D_FILES)
+        if metadata and _is_record3d(metadata):
+            return metadata
+    return None
 
 
 def bop_ids(path: Path) -> tuple[int | None, int] | None:
@@ -142,12 +222,13 @@ def bop_frames(
         cameras = read_document(scene / "scene_camera.json", dict[int, _BopImageCamera])
 
     depth_scale = None
-    scene_split_and_dataset = (scene, *scene.absolute().parents[:2])
+    dataset_lens = None
+    scene_split_and_dataset = (scene, folder_above(scene), folder_above(folder_above(scene)))
     dataset_camera = _first_file(folder / "camera.json" for folder in scene_split_and_dataset)
     if dataset_camera:
         depth_scale = read_document(dataset_camera, _BopDatasetCamera).depth_scale
         if lens is None:
-            lens = load_lens(dataset_camera)
+            lens = dataset_lens = load_lens(dataset_camera)
 
     photos = _files_by_image_id(scene / "rgb")
     depths = _files_by_image_id(scene / "depth")
@@ -161,7 +242,7 @@ def bop_frames(
             depth_scale=depth_scale,
         )
         if image_id in cameras:
-            frame = _with_image_camera(frame, cameras[image_id])
+            frame = _with_image_camera(frame, cameras[image_id], dataset_lens)
         frames[image_id] = frame
     return frames
 
@@ -197,18 +278,18 @@ def photos_in(folder: Path) -> list[Path]:
 
 
 def _plain_frames(folder: Path, lens: Lens | None) -> list[FrameFiles]:
-    """The photos in a folder or its colour subfolder. A camera file there stands in for `lens`."""
-    camera_file = _first_file(folder / name for name in _CAMERA_FILES)
-    if lens is None and camera_file:
-        lens = load_lens(camera_file)
+    """The photos in a folder or its colour subfolder. A camera file stands in for `lens`."""
     for photo_folder in (folder, *(folder / name for name in _PHOTO_FOLDERS)):
         photos = photos_in(photo_folder)
         if photos:
-            return [
-                FrameFiles(name=photo.stem, photo=photo, lens=lens, depth=depth_beside(photo))
-                for photo in photos
-            ]
+            return frames_of(photos, lens)
     return []
+
+
+def _is_record3d(metadata: Path) -> bool:
+    with reading(metadata):
+        require_size(metadata)
+        return _RECORD3D_MATRIX.search(metadata.read_bytes()) is not None
 
 
 def _is_bop_scene(folder: Path) -> bool:
@@ -219,18 +300,31 @@ def _files_by_image_id(folder: Path) -> dict[int, Path]:
     return {int(path.stem): path for path in folder.glob("*.*") if path.stem.isdecimal()}
 
 
-def _with_image_camera(frame: FrameFiles, entry: _BopImageCamera) -> FrameFiles:
-    """The frame with its own intrinsics, if its photo or its present lens gives the image size."""
+def _with_image_camera(
+    frame: FrameFiles, entry: _BopImageCamera, dataset_lens: Lens | None
+) -> FrameFiles:
+    """The frame with its own intrinsics, if its photo or its present lens gives the image size.
+
+    The distortion of the dataset's camera still holds.
+    """
     if entry.depth_scale:
         frame = replace(frame, depth_scale=entry.depth_scale)
+    K = np.reshape(entry.cam_K, (3, 3))
     if frame.photo:
-        width, height = images.size_of(frame.photo)
+        try:
+            width, height = turned_size(*images.size_and_orientation(frame.photo))
+        except PlantPoseError:
+            # A damaged photo fails when its own frame is opened, and spares the others.
+            width, height = frame.lens.camera.size if frame.lens else size_around(K)
     elif frame.lens:
         width, height = frame.lens.camera.size
     else:
         return frame
-    K = np.reshape(entry.cam_K, (3, 3))
-    return replace(frame, lens=Lens(Camera.from_matrix(K, width, height)))
+    camera = Camera.from_matrix(K, width, height)
+    lens = Lens(camera, skew=float(K[0, 1] / camera.fx))
+    if dataset_lens is not None:
+        lens = replace(lens, distortion=dataset_lens.distortion, model=dataset_lens.model)
+    return replace(frame, lens=lens)
 
 
 def _natural_order(path: Path) -> list[str]:

@@ -2,70 +2,143 @@
 
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ...core.arrays import Array
+from ...core.geometry.camera import MAX_SIDE
+from ...core.geometry.orientation import (
+    ORIENTATIONS,
+    UPRIGHT,
+    stored_image,
+    turn_image,
+    turned_size,
+)
 from ..files import reading
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"),
+    *(".avif", ".heic", ".heif", ".hif"),
+)
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm")
 
-# Pillow raises SyntaxError for some damaged files.
-_DECODER_ERRORS = (Image.DecompressionBombError, SyntaxError)
+# Pillow raises SyntaxError for some damaged files, and its HEIF and AVIF decoders the others.
+_DECODER_ERRORS = (SyntaxError, EOFError, RuntimeError)
+_MAX_PIXELS = MAX_SIDE**2
+# The decoders of these formats turn the image upright by themselves.
+_DECODED_UPRIGHT = ("TIFF", "HEIF")
+# EXIF data that follows a PNG's pixels lies within this many bytes of the file's end.
+_PNG_TAIL_BYTES = 2**16
+
+# The EXIF orientation for each number of anticlockwise quarter turns.
+_QUARTER_TURNS = (1, 8, 3, 6)
+# A whole video may end this much before its stated duration.
+_DURATION_TOLERANCE_FRAMES = 2
+_DURATION_TOLERANCE_SECONDS = 0.1
+
 # zlib's fastest level, since a dataset has many masks and depth images to write.
 _PNG_COMPRESSION = 1
 
 
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """An image file that is not yet decoded. A fault in the block is an error that names it."""
+    with reading(path, *_DECODER_ERRORS), _own_size_limit(), _identify(path) as image:
+        if image.width * image.height > _MAX_PIXELS:
+            raise ValueError(
+                f"it is {image.width}×{image.height}, and the limit is {MAX_SIDE} pixels a side."
+            )
+        yield image
+
+
 def read_photo(path: Path) -> Array:
     """A photo as sRGB bytes (H, W, 3): upright as a viewer shows it, and white where clear."""
-    with reading(path, *_DECODER_ERRORS), Image.open(path) as file:
-        image = ImageOps.exif_transpose(file)
-        is_16_bit = image.mode.startswith("I")
-        if is_16_bit:
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        return np.asarray(image.convert("RGB"))
+    with open_image(path) as image:
+        return upright_pixels(image)
+
+
+def upright_pixels(image: Image.Image) -> Array:
+    """A Pillow image's pixels, as `read_photo` gives a file's."""
+    orientation = UPRIGHT if image.format in _DECODED_UPRIGHT else orientation_of(image)
+    is_16_bit = image.mode.startswith("I")
+    if is_16_bit:
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return np.ascontiguousarray(turn_image(np.asarray(image), orientation))
+
+
+def orientation_of(image: Image.Image) -> int:
+    """The EXIF orientation that takes the sensor's image to the upright one."""
+    if image.format == "HEIF":
+        orientation = image.info.get("original_orientation")
+    else:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    # Viewers ignore any other value, such as the 0 of some phones.
+    return int(orientation) if orientation and orientation in ORIENTATIONS else UPRIGHT
 
 
 def read_values(path: Path) -> Array:
     """The numbers in a mask or a depth image, as they are stored."""
-    with reading(path, *_DECODER_ERRORS), Image.open(path) as image:
-        return np.asarray(image)
+    with open_image(path) as image:
+        orientation = orientation_of(image) if image.format in _DECODED_UPRIGHT else UPRIGHT
+        values = np.asarray(image)
+    return stored_image(values, orientation)
 
 
 def size_of(path: Path) -> tuple[int, int]:
-    """An image's stored width and height in pixels, read from its header alone."""
-    with reading(path, Image.DecompressionBombError), Image.open(path) as image:
-        return image.size
+    """The width and height of what `read_photo` gives, without decoding it."""
+    return size_and_orientation(path)[0]
 
 
-def film_focal_mm(path: Path) -> float | None:
-    """A photo's 35 mm equivalent focal length, if its EXIF data has one."""
-    with reading(path), Image.open(path) as image:
-        exif = image.getexif().get_ifd(ExifTags.IFD.Exif)
-        focal_mm = exif.get(ExifTags.Base.FocalLengthIn35mmFilm)
-    if isinstance(focal_mm, int) and focal_mm > 0:
-        return float(focal_mm)
-    return None
+def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
+    """An image's upright width and height, and its EXIF orientation."""
+    with open_image(path) as image:
+        # Pillow would decode a whole PNG to look for EXIF data after the pixels.
+        if image.format == "PNG" and not _may_have_exif(image, path):
+            return image.size, UPRIGHT
+        orientation = orientation_of(image)
+        if image.format in _DECODED_UPRIGHT:
+            return image.size, orientation
+        return turned_size(image.size, orientation), orientation
 
 
 def video_frames(path: Path) -> Iterator[Array]:
-    """Each frame of a video as sRGB bytes (H, W, 3), upright as a player shows it."""
+    """Each frame of a video as sRGB bytes (H, W, 3), upright as a player shows it.
+
+    A video that is cut short or damaged gives its good frames, and then an error.
+    """
+    for pixels, _ in oriented_video_frames(path):
+        yield pixels
+
+
+def oriented_video_frames(path: Path) -> Iterator[tuple[Array, int]]:
+    """Each of `video_frames`, with the EXIF orientation that turned it upright."""
     import av
 
-    # FFmpeg gets a file object, so that a playlist cannot make it open anything else.
-    with (
-        reading(path, av.FFmpegError, IndexError),
-        path.open("rb") as file,
-        av.open(file, "r", options={"protocol_whitelist": "none"}) as video,
-    ):
-        for frame in video.decode(video=0):
-            yield np.rot90(frame.to_ndarray(format="rgb24"), k=round(frame.rotation / 90))
+    count = 0
+    with reading(path), path.open("rb") as file:
+        try:
+            # FFmpeg gets a file object, so that a playlist cannot make it open anything else.
+            with av.open(file, "r", options={"protocol_whitelist": "none"}) as video:
+                for frame in _decode_whole(video):
+                    orientation = _QUARTER_TURNS[round(frame.rotation / 90) % 4]
+                    yield turn_image(frame.to_ndarray(format="rgb24"), orientation), orientation
+                    count += 1
+        except (av.FFmpegError, EOFError) as error:
+            cause = error.strerror if isinstance(error, av.FFmpegError) else error
+            if count:
+                raise ValueError(
+                    f"the video is truncated or damaged after {count} frames ({cause})."
+                ) from error
+            raise ValueError(f"it is truncated, damaged or not a video ({cause}).") from error
 
 
 def png_bytes(pixels: Array) -> bytes:
@@ -80,3 +153,68 @@ def jpeg_bytes(pixels: Array, quality: int = 97) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "JPEG", quality=quality, subsampling=0)
     return buffer.getvalue()
+
+
+@contextmanager
+def _own_size_limit() -> Iterator[None]:
+    """Lift Pillow's limit on pixels, which is lower than the one that `open_image` checks."""
+    limit = Image.MAX_IMAGE_PIXELS
+    Image.MAX_IMAGE_PIXELS = None
+    try:
+        yield
+    finally:
+        # Another thread may have had it lifted on entry, and restores it by itself.
+        if limit is not None:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+def _identify(path: Path) -> Image.Image:
+    """Open an image by its content. The HEIF plugin is loaded for what Pillow does not know."""
+    try:
+        return Image.open(path)
+    except UnidentifiedImageError:
+        import pi_heif
+
+        pi_heif.register_heif_opener()
+        return Image.open(path)
+
+
+def _may_have_exif(png: Image.Image, path: Path) -> bool:
+    if any(word in str(key).lower() for key in png.info for word in ("exif", "xmp")):
+        return True
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _PNG_TAIL_BYTES))
+        tail = file.read()
+    return any(mark in tail for mark in (b"eXIf", b"type exif", b"adobe.xmp"))
+
+
+def _decode_whole(video: Any) -> Iterator[Any]:
+    """A video's frames. FFmpeg takes a cut for the end, so this raises `EOFError` after one."""
+    import av
+
+    if not video.streams.video:
+        raise EOFError("it has no pictures")
+    stream = video.streams.video[0]
+    frame_seconds = float(1 / stream.average_rate) if stream.average_rate else 0.0
+    stated_seconds = (video.duration or 0) / av.time_base
+    if video.format.name == "avi":
+        # FFmpeg shortens an AVI's duration to what is left of the file.
+        stated_seconds = float(stream.frames * stream.time_base)
+
+    seconds = 0.0
+    for packet in video.demux():
+        # The sound may outlast the pictures, so every stream counts towards the duration.
+        start = packet.dts if packet.pts is None else packet.pts
+        if start is not None:
+            seconds = max(seconds, float((start + (packet.duration or 0)) * packet.time_base))
+        if packet.stream is not stream:
+            continue
+        if packet.is_corrupt:
+            # The decoder still holds the last good frames.
+            yield from stream.decode(None)
+            raise EOFError("a frame is incomplete")
+        yield from packet.decode()
+
+    tolerance = max(_DURATION_TOLERANCE_SECONDS, _DURATION_TOLERANCE_FRAMES * frame_seconds)
+    if seconds < stated_seconds - tolerance:
+        raise EOFError(f"it ends at {seconds:.1f} of {stated_seconds:.1f} seconds")

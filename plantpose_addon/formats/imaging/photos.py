@@ -1,7 +1,10 @@
 """A user's photo, undistorted, together with its camera and its depth."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Literal
 
@@ -11,8 +14,10 @@ from PIL import Image
 
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
-from ...core.geometry.camera import Camera
+from ...core.geometry.camera import MAX_SIDE, Camera
 from ...core.geometry.lens import Lens
+from ...core.geometry.orientation import UPRIGHT, turn_image, turn_matrix
+from ..files import reading
 from .cameras import (
     TYPICAL_FOCAL_MM,
     CameraSource,
@@ -22,7 +27,10 @@ from .cameras import (
     resized_lens,
 )
 from .depth import zero_invalid
-from .images import film_focal_mm, read_photo
+from .exif import film_focal_mm
+from .images import open_image, orientation_of, oriented_video_frames, upright_pixels
+
+PhotoInput = Array | Image.Image | Path | str
 
 # Whether a photo's camera is the user's, has the EXIF focal length, or has a typical one.
 CameraOrigin = Literal["given", "exif", "typical"]
@@ -44,6 +52,7 @@ class Photo:
         lens: The camera at this resolution, with the original photo's distortion.
         camera_origin: Where that camera comes from.
         depth: Z (H, W) in metres at the same pixels, with 0 for no reading.
+        orientation: The EXIF orientation that turned the stored photo upright.
     """
 
     name: str
@@ -51,6 +60,7 @@ class Photo:
     lens: Lens
     camera_origin: CameraOrigin
     depth: Array | None = None
+    orientation: int = UPRIGHT
 
     def __repr__(self) -> str:
         channels = "RGB" if self.depth is None else "RGB-D"
@@ -66,73 +76,127 @@ class Photo:
         """`pixels` as a Pillow image."""
         return Image.fromarray(self.pixels)
 
+    @property
+    def R_photo_camera(self) -> Array:
+        """The turn (3, 3) from the given camera's axes to the upright photo's, which poses are in.
+
+        It is the identity unless EXIF turned the camera, and a reflection if EXIF mirrored it.
+        """
+        return turn_matrix(self.lens.orientation)
+
+    def upright_pose(self, T_world_camera: Array) -> Array:
+        """`T_world_photo`, from the pose of the given camera.
+
+        A mirrored photo shows a mirrored world, so the world's x is then reversed.
+        """
+        T_camera_photo = np.eye(4)
+        T_camera_photo[:3, :3] = self.R_photo_camera.T
+        handedness = np.sign(np.linalg.det(T_camera_photo))
+        return np.diag([handedness, 1, 1, 1]) @ T_world_camera @ T_camera_photo
+
     def boxes(self, boxes: ArrayLike) -> list[Array]:
-        """Check a user's boxes (x0, y0, x1, y1) on the original photo, and undistort them."""
+        """`box` for each of a user's boxes."""
+        return [self.box(row) for row in box_rows(boxes)]
+
+    def box(self, box: ArrayLike) -> Array:
+        """Check a user's box (x0, y0, x1, y1) on the upright original photo, and undistort it."""
+        (row,) = box_rows(box)
+        fault = self._fault_of(row)
+        if fault is None:
+            undistorted = self.lens.undistort_box(row)
+            if self._sides_inside(undistorted).min() >= _MIN_BOX_SIDE / 2:
+                return undistorted
+            fault = "lies in the rim that undistorting cuts from"
+        numbers = ", ".join(f"{number:g}" for number in row)
+        raise PlantPoseError(
+            f"The box [{numbers}] {fault} {self.name} ({self.camera.width}×{self.camera.height}). "
+            "A box is left, top, right and bottom, in pixels."
+        )
+
+    def _fault_of(self, box: Array) -> str | None:
+        """What is wrong with a box, as the words between it and the photo's name."""
+        if not np.isfinite(box).all():
+            return "has a number that is not finite, for"
+        if (box[2:] < box[:2]).any():
+            return "ends before it begins, in"
+        if np.abs(box).max() >= _MAX_BOX_COORDINATE * max(self.camera.size):
+            return "reaches far beyond"
+        is_outside = (box[2:] < 0).any() or (box[:2] > self.camera.size).any()
+        if is_outside:
+            return "lies outside"
+        if self._sides_inside(box).min() < _MIN_BOX_SIDE:
+            return f"is under {_MIN_BOX_SIDE} pixels wide or high, so it covers too little of"
+        return None
+
+    def _sides_inside(self, box: Array) -> Array:
+        return box[2:].clip(0, self.camera.size) - box[:2].clip(0, self.camera.size)
+
+
+def box_rows(boxes: ArrayLike) -> Array:
+    """A user's box or boxes as rows (N, 4), with only their shape checked."""
+    message = "A box is four numbers: left, top, right and bottom, in pixels."
+    try:
         rows = np.array(boxes, dtype=float)
-        if rows.size and rows.shape[-1:] != (4,):
-            raise PlantPoseError("A box is four numbers: left, top, right and bottom, in pixels.")
-        rows = rows.reshape(-1, 4)
-        size = np.array(self.camera.size)
-        for box in rows:
-            sides_inside = box[2:].clip(0, size) - box[:2].clip(0, size)
-            is_large_enough = (sides_inside >= _MIN_BOX_SIDE).all()
-            is_near = (np.abs(box) < _MAX_BOX_COORDINATE * size.max()).all()
-            if not (is_large_enough and is_near):
-                raise PlantPoseError(
-                    f"The box {box.tolist()} covers too little of {self.name} "
-                    f"({self.camera.width}×{self.camera.height}). "
-                    "A box is left, top, right and bottom, in pixels."
-                )
-        return [self.lens.undistort_box(box) for box in rows]
+    except (TypeError, ValueError):
+        raise PlantPoseError(message) from None
+    if rows.size and rows.shape[-1:] != (4,):
+        raise PlantPoseError(message)
+    return rows.reshape(-1, 4)
 
 
-def open_photo(
-    source: Array | Path | str, camera: CameraSource | None, name: str = "the photo"
-) -> Photo:
-    """Read and undistort a photo.
+def open_photo(source: PhotoInput, camera: CameraSource | None, name: str = "the photo") -> Photo:
+    """Read a photo, turn it upright, and undistort it.
 
     Args:
-        source: A file, or sRGB bytes (H, W, 3).
+        source: A file, a Pillow image, or sRGB bytes (H, W, 3).
         camera: The camera that took it, at any resolution. Without one, the focal length is the
             one in the EXIF data, or else a typical one.
-        name: What messages call an array. A file is called by its path.
+        name: What messages call an image or an array. A file is called by its path.
     """
-    exif_focal_mm = None
     if isinstance(source, np.ndarray):
         if source.dtype != np.uint8 or source.shape[2:] != (3,):
             raise PlantPoseError("A photo must be RGB bytes of the shape (height, width, 3).")
-        pixels = source
-    else:
+        return _photo(name, source, camera, orientation=UPRIGHT)
+
+    opened: AbstractContextManager[Image.Image]
+    if isinstance(source, Image.Image):
+        opened = nullcontext(source)
+    elif isinstance(source, str | PathLike):
         name = str(source)
-        pixels = read_photo(Path(source))
-        if camera is None:
-            exif_focal_mm = film_focal_mm(Path(source))
+        opened = open_image(Path(source))
+    else:
+        raise PlantPoseError(
+            f"A photo is a file, a Pillow image or a NumPy array, not a {type(source).__name__}."
+        )
+    with reading(name), opened as image:
+        orientation = orientation_of(image)
+        exif_focal_mm = film_focal_mm(image) if camera is None else None
+        pixels = upright_pixels(image)
+    return _photo(name, pixels, camera, orientation=orientation, exif_focal_mm=exif_focal_mm)
 
-    height, width = pixels.shape[:2]
-    if min(width, height) < _MIN_PHOTO_SIDE:
-        raise PlantPoseError(f"{name} is only {width}×{height} pixels.")
 
-    if camera is not None:
-        lens = resized_lens(load_lens(camera), width, height, photo=name)
-        return Photo(name, lens.undistort(pixels), lens, camera_origin="given")
-    if exif_focal_mm is not None:
-        lens = Lens(film_camera(exif_focal_mm, width, height))
-        return Photo(name, pixels, lens, camera_origin="exif")
-    lens = Lens(film_camera(TYPICAL_FOCAL_MM, width, height))
-    return Photo(name, pixels, lens, camera_origin="typical")
+def video_photos(path: Path, camera: CameraSource | None) -> Iterator[Photo]:
+    """Each frame of a video as a photo. The camera turns with a video that was shot rotated."""
+    lens = None if camera is None else load_lens(camera)
+    for pixels, orientation in oriented_video_frames(path):
+        yield _photo(str(path), pixels, lens, orientation=orientation)
 
 
 def with_depth(photo: Photo, depth: Array, name: str = "The depth") -> Photo:
     """The photo with a depth image, which is resized and undistorted to match it.
 
-    `depth` is Z in metres, aligned to the original photo at any resolution. `name` is what
-    messages call it.
+    `depth` is Z in metres, aligned to the original photo at any resolution. It is the sensor's,
+    and turns with the photo, unless only the upright photo has its shape. `name` is what messages
+    call it.
     """
     if photo.camera_origin != "given":
         raise PlantPoseError("Depth needs the camera that took the photo.", parameters=["camera"])
     if depth.ndim != 2 or depth.dtype.kind != "f":
         raise PlantPoseError("Depth must be metres as floats of the shape (height, width).")
     camera = photo.camera
+    turned = turn_image(depth, photo.orientation)
+    if has_aspect_ratio(camera, width=turned.shape[1], height=turned.shape[0]):
+        depth = turned
     height, width = depth.shape
     if not has_aspect_ratio(camera, width, height):
         raise PlantPoseError(
@@ -143,3 +207,31 @@ def with_depth(photo: Photo, depth: Array, name: str = "The depth") -> Photo:
         image = Image.fromarray(depth.astype(np.float32))
         depth = np.asarray(image.resize(camera.size, Image.Resampling.NEAREST))
     return replace(photo, depth=photo.lens.undistort(zero_invalid(depth)))
+
+
+def _photo(
+    name: str,
+    pixels: Array,
+    camera: CameraSource | None,
+    *,
+    orientation: int,
+    exif_focal_mm: float | None = None,
+) -> Photo:
+    """The photo of upright pixels, with the best camera that is known for them."""
+    height, width = pixels.shape[:2]
+    if min(width, height) < _MIN_PHOTO_SIDE:
+        raise PlantPoseError(f"{name} is only {width}×{height} pixels.")
+    if max(width, height) > MAX_SIDE:
+        raise PlantPoseError(f"{name} is {width}×{height}, over the limit of {MAX_SIDE} a side.")
+
+    origin: CameraOrigin
+    if camera is not None:
+        origin = "given"
+        lens = resized_lens(load_lens(camera), width, height, photo=name, orientation=orientation)
+    elif exif_focal_mm is not None:
+        origin = "exif"
+        lens = Lens(film_camera(exif_focal_mm, width, height))
+    else:
+        origin = "typical"
+        lens = Lens(film_camera(TYPICAL_FOCAL_MM, width, height))
+    return Photo(name, lens.undistort(pixels), lens, camera_origin=origin, orientation=orientation)
