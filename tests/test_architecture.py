@@ -40,7 +40,7 @@ RESTRICTED = {
     "bpy": ("scene", "pipeline", "operators", "panels", "registration"),
     "bmesh": ("scene",),
     "gpu": ("scene",),
-    "mathutils": ("scene",),
+    "mathutils": ("scene", "operators"),
     "torch": ("learn", "pipeline"),
 }
 

@@ -7,7 +7,7 @@ class PlantPoseError(Exception):
     """A fault in the input or the environment. The message names the cause.
 
     `parameters` are the keywords of the job that can put it right. Each interface has its own
-    names for them: `camera` in Python is --camera in a terminal and the Camera field in Blender.
+    names for them: a keyword in Python is an option in a terminal and a field in Blender.
     """
 
     def __init__(self, message: str, *, parameters: Sequence[str] = ()) -> None:
