@@ -290,6 +290,7 @@ def test_the_panel_the_preview_and_the_copied_command_make_the_same_scenes(
     bpy.ops.plantpose.render_dataset()
     assert finished_job("render").message == "All 2 scenes are done."
     arguments = generate_arguments(bpy.context)
+    assert '"distractor-0.blend"' in (tmp_path / "my data-inputs/recipe.toml").read_text()
     arguments["out"] = tmp_path / "again"
     words = shlex.split(generate_command(arguments))
     subprocess.run([sys.executable, "-m", "plantpose_addon", *words[1:]], check=True)
@@ -310,6 +311,7 @@ def test_the_panel_the_preview_and_the_copied_command_make_the_same_scenes(
 
 def test_a_job_outlives_the_file_stops_and_resumes(bpy, settings, tmp_path):
     from plantpose_addon.operators import jobs
+    from plantpose_addon.pipeline.generate import generate
 
     settings.scenes = 1000
     bpy.ops.wm.save_as_mainfile(filepath=str(tmp_path / "job.blend"))
@@ -329,9 +331,14 @@ def test_a_job_outlives_the_file_stops_and_resumes(bpy, settings, tmp_path):
         and len(Dataset(tmp_path / "my data").scenes()) == done + 1
     )
     bpy.context.scene.plantpose.seed = 5
-    bpy.ops.plantpose.render_dataset()
+    with pytest.raises(RuntimeError, match="seed was 0, not 5"):
+        bpy.ops.plantpose.render_dataset()
+
+    # A refusal in the child is shown too.
+    arguments = {"categories": "banana", "out": tmp_path / "my data", "scenes": 1, "seed": 5}
+    jobs.start("render", generate, arguments)
     job = finished_job("render")
-    assert job.failed and "seed was 0, not 5" in job.message and "Traceback" in job.log
+    assert job.failed and "other settings" in job.message and "Traceback" in job.log
 
 
 def test_a_test_frame_estimates_the_job(bpy, settings):

@@ -9,6 +9,7 @@ from .files import LOCK, Document, read_document
 
 STAGING = ".staging"
 
+_MAX_CHANGES_SHOWN = 4
 _SYSTEM_LITTER = ("thumbs.db", "desktop.ini")
 
 
@@ -69,6 +70,17 @@ def refuse_file(folder: Path, *, parameter: str = "out") -> None:
             raise PlantPoseError(f"{path} is a file, not a folder.", parameters=[parameter])
         if path.is_symlink():
             raise PlantPoseError(f"{path} is a link that leads nowhere.", parameters=[parameter])
+
+
+def require_no_changes(folder: Path, changes: list[str]) -> None:
+    """Refuse to resume the job in a folder if there are phrases for settings that differ."""
+    if changes:
+        listed = "; ".join(changes[:_MAX_CHANGES_SHOWN])
+        raise PlantPoseError(
+            f"{folder} was made with other settings: {listed}. "
+            "Use the same ones to resume it, or choose a new folder.",
+            parameters=["out"],
+        )
 
 
 def _occupies(path: Path) -> bool:

@@ -1,12 +1,14 @@
 """Prompt sets for retexturing, as TOML."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 from msgspec import Meta
 
 from .. import presets
+from ..core.errors import PlantPoseError
 from ..core.settings import Settings
 from .files import checked, read_document
 
@@ -51,8 +53,16 @@ class Prompts(Settings, frozen=True):
         return self.rotten
 
 
-def load_prompts(source: Prompts | Path | str | None, fruit: str) -> Prompts:
-    """The prompts of a file or a preset. With no source, the fruit's own, or else general ones."""
+def load_prompts(source: Prompts | dict[str, Any] | Path | str | None, fruit: str) -> Prompts:
+    """The prompts of a file, a preset or a dict with a file's keys.
+
+    With no source they are the fruit's own, or else general ones.
+    """
+    if isinstance(source, dict):
+        try:
+            return msgspec.convert(source, Prompts)
+        except msgspec.ValidationError as error:
+            raise PlantPoseError(f"Invalid prompts: {error}.", parameters=["prompts"]) from error
     if isinstance(source, Prompts):
         return checked(source)
     if not source:

@@ -1,5 +1,6 @@
 """Reading and writing scene recipes, which are TOML files."""
 
+import tomllib
 from pathlib import Path
 from typing import get_args
 
@@ -33,7 +34,26 @@ def load_recipe(source: Recipe | Path | str) -> Recipe:
 
 
 def save_recipe(recipe: Recipe, path: Path) -> None:
+    """Write a recipe to a new file, or over another recipe. Any other file is refused."""
+    if path.exists():
+        try:
+            read_document(path, Recipe)
+        except PlantPoseError as error:
+            raise PlantPoseError(
+                f"{path} exists, and is no recipe. Choose another name."
+            ) from error
     write_file(path, msgspec.toml.encode(recipe))
+
+
+def is_saved_recipe(path: Path) -> bool:
+    """Whether a file is as `save_recipe` left it, and not written or edited by hand."""
+    try:
+        content = path.read_bytes()
+        document = tomllib.loads(content.decode())
+        msgspec.convert(document, Recipe)
+    except (OSError, ValueError, msgspec.ValidationError):
+        return False
+    return "format_version" in document and content == msgspec.toml.encode(document)
 
 
 def _with_resolved_files(recipe: Recipe, folder: Path) -> Recipe:
@@ -64,6 +84,8 @@ def _resolve(entries: tuple[str, ...], folder: Path, suffixes: tuple[str, ...]) 
     """The absolute paths of the files with these suffixes that the entries name or contain."""
     files = []
     for entry in entries:
+        if not entry:
+            raise PlantPoseError("The recipe has an empty path in a list of files.")
         path = (folder / Path(entry).expanduser()).resolve()
         if not path.exists():
             raise PlantPoseError(f"The recipe names {path}, which does not exist.")

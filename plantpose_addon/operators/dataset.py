@@ -1,6 +1,5 @@
 """Recipes, previews and rendering datasets."""
 
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -33,9 +32,6 @@ def scene_arguments(context: Context, inputs: Path) -> dict[str, Any]:
     from ..pipeline.sessions.authoring import write_inputs
 
     settings = context.scene.plantpose
-    camera = settings.camera
-    if camera == CAMERA_FROM_FILE:
-        camera = str(absolute_path(settings.camera_file, "a camera file"))
     files = write_inputs(
         require_fruit(context),
         read_recipe(settings.recipe),
@@ -43,24 +39,43 @@ def scene_arguments(context: Context, inputs: Path) -> dict[str, Any]:
         distractors=settings.distractors,
         environment=settings.environment,
     )
-    return {
-        **files,
-        "views": settings.views,
-        "seed": settings.seed,
-        "crops": settings.crops,
-        "camera": camera,
-    }
+    return files | _view_arguments(context)
 
 
 def generate_arguments(context: Context) -> dict[str, Any]:
     """All keywords of `generate`. Its inputs lie beside the dataset, where a command finds them."""
+    from ..pipeline.sessions.dataset_inputs import save_dataset_inputs
+
     settings = context.scene.plantpose
     out = absolute_path(settings.dataset, "the dataset's folder")
+    view_arguments = _view_arguments(context)
+    files = save_dataset_inputs(
+        require_fruit(context),
+        read_recipe(settings.recipe),
+        out,
+        distractors=settings.distractors,
+        environment=settings.environment,
+        **view_arguments,
+    )
     return {
-        **scene_arguments(context, out.parent / f"{out.name}-inputs"),
+        **files,
+        **view_arguments,
         "scenes": settings.scenes,
         "workers": settings.workers if settings.workers else None,
         "out": str(out),
+    }
+
+
+def _view_arguments(context: Context) -> dict[str, Any]:
+    settings = context.scene.plantpose
+    camera = settings.camera
+    if camera == CAMERA_FROM_FILE:
+        camera = str(absolute_path(settings.camera_file, "a camera file"))
+    return {
+        "views": settings.views,
+        "seed": settings.seed,
+        "crops": settings.crops,
+        "camera": camera,
     }
 
 
@@ -163,15 +178,11 @@ class PLANTPOSE_OT_test_frame(FruitOperator):
         from ..pipeline.sessions.authoring import render_test_frame
 
         settings = context.scene.plantpose
-        inputs = Path(tempfile.mkdtemp(prefix="plantpose-"))
-        try:
+        with jobs.new_scratch() as inputs:
             arguments = scene_arguments(context, inputs)
             arguments["scene_number"] = settings.scene_number
             arguments["scenes"] = settings.scenes
             jobs.start("test", render_test_frame, arguments, scratch=inputs)
-        except BaseException:
-            shutil.rmtree(inputs)
-            raise
 
 
 class PLANTPOSE_OT_render_dataset(FruitOperator):
@@ -184,6 +195,8 @@ class PLANTPOSE_OT_render_dataset(FruitOperator):
     def run(self, context: Context) -> None:
         from ..pipeline.generate import generate
 
+        # A running job may still be reading the inputs that are about to be written.
+        jobs.require_idle("render")
         arguments = generate_arguments(context)
         message = f"All {arguments['scenes']:,} scenes are done."
         jobs.start("render", generate, arguments, on_result=lambda result: message)

@@ -2,8 +2,10 @@
 
 import atexit
 import shutil
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -124,6 +126,22 @@ def is_running(kind: str) -> bool:
     return kind in JOBS and JOBS[kind].running
 
 
+def require_idle(kind: str) -> None:
+    if is_running(kind):
+        raise PlantPoseError("That job is running already.")
+
+
+@contextmanager
+def new_scratch() -> Iterator[Path]:
+    """A folder to give to `start` within the block. It is removed if the block fails."""
+    folder = Path(tempfile.mkdtemp(prefix="plantpose-"))
+    try:
+        yield folder
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+
+
 def loss_picture(kind: str) -> str:
     """The name of a job's loss curve. The picture that the job reports is named `kind`."""
     return f"{kind} loss"
@@ -142,8 +160,7 @@ def start(
     """
     from ..pipeline.process.child import Child
 
-    if is_running(kind):
-        raise PlantPoseError("That job is running already.")
+    require_idle(kind)
     pictures.hide(kind, loss_picture(kind))
     JOBS[kind] = BackgroundJob(
         kind, Child(function, **arguments), on_result=on_result, scratch=scratch

@@ -61,7 +61,9 @@ class PLANTPOSE_OT_preview_retexture(Operator):
 
         arguments = _inpaint_arguments(context)
         arguments["scene"] = context.scene.plantpose.scene_number
-        jobs.start("retexture", probe_and_inpaint, arguments)
+        with jobs.new_scratch() as scratch:
+            arguments["picture"] = scratch / "preview.jpg"
+            jobs.start("retexture", probe_and_inpaint, arguments, scratch=scratch)
 
 
 class PLANTPOSE_OT_retexture(Operator):

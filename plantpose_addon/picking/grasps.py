@@ -135,7 +135,8 @@ def rank_grasps(
     """Up to 16 collision-free grasps of a fruit, the best first.
 
     The grasps, the table and the obstacles are in metres, in the frame that the fruit's pose is
-    given in. For a prediction, that is the camera's.
+    given in. For a prediction, that is the camera's. A fruit whose evidence of size failed gets no
+    grasps, as its distance is unknown.
 
     Args:
         fruit: The estimate to grasp.
@@ -144,6 +145,8 @@ def rank_grasps(
             above the table. Without one, up is towards the camera.
         obstacles: Points (N, 3) of neighbours and of the depth cloud, without the fruit's own.
     """
+    if fruit.evidence_failed:
+        return []
     target = _grasp_target(fruit, table, obstacles)
     if is_elongated(fruit.category.mesh.extent):
         poses = sample_antipodal(fruit, target.up)

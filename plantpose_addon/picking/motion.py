@@ -3,6 +3,7 @@
 Poses and points are in metres in the robot's frame, whose Z is up from the table.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -56,9 +57,15 @@ class MotionPlan:
 
 
 class MotionPlanner:
-    """Plans from the obstacles' points (N, 3) and the estimate's vertices (V, 3) alone."""
+    """Plans from the obstacles' points (N, 3) and the estimate's vertices (V, 3) alone.
 
-    def __init__(self, robot: Robot, obstacles: Array, fruit_vertices: Array) -> None:
+    `seed` decides the samples of its searches.
+    """
+
+    def __init__(
+        self, robot: Robot, obstacles: Array, fruit_vertices: Array, seed: Sequence[int] = (0,)
+    ) -> None:
+        self._rng = np.random.default_rng(seed)
         self._scene = PlanningScene(robot, obstacles, fruit_vertices)
         self._fruit_centre = fruit_vertices.mean(axis=0)
         self._fruit_bottom = fruit_vertices[:, 2].min()
@@ -164,6 +171,7 @@ class MotionPlanner:
             goal,
             joint_limits=self._scene.arm.joint_limits,
             is_free=lambda joints: self._scene.is_free(joints, fruit),
+            rng=self._rng,
         )
 
     def _free_joints(self, T_robot_tool: Array, near: Array) -> Array | None:

@@ -19,10 +19,17 @@ _MAX_ITERATIONS = 250
 # The search stops at a path that is this many times as long as the straight way, plus this margin.
 _GOOD_LENGTH_FACTOR = 1.5
 _GOOD_LENGTH_MARGIN = 0.1
+# OMPL takes any 32-bit seed but 0.
+_SEEDS = (1, 2**32)
 
 
 def find_path(
-    start: Array, goal: Array, *, joint_limits: Array, is_free: Callable[[list[float]], bool]
+    start: Array,
+    goal: Array,
+    *,
+    joint_limits: Array,
+    is_free: Callable[[list[float]], bool],
+    rng: np.random.Generator,
 ) -> Array | None:
     """Waypoints (N, J) from `start` (J,) to `goal` (J,), or None if no path is found.
 
@@ -36,6 +43,8 @@ def find_path(
         return [state[joint] for joint in range(joint_count)]
 
     util.setLogLevel(util.LOG_NONE)
+    # Each sampler that is made from here on draws its own seed from this one.
+    util.RNG.setSeed(int(rng.integers(*_SEEDS)))
     space = _search_space(start, goal, joint_limits)
     setup = geometric.SimpleSetup(space)
     information = setup.getSpaceInformation()

@@ -12,8 +12,8 @@ from ..core.geometry.mesh import Mesh
 from ..core.geometry.raster import depth_image
 from ..core.geometry.transforms import rotation_angle
 from ..formats.dataset import Dataset, Instance, Sample
-from ..formats.files import read_document, write_file
-from ..formats.imaging.images import jpeg_bytes
+from ..formats.dataset.contact_sheet import is_sheet, write_sheet
+from ..formats.files import read_document
 from .progress import Progress, Report, silent
 
 CONTACT_SHEET_FILE = "contact_sheet.jpg"
@@ -32,6 +32,10 @@ _SHEET_CROP_COLUMNS = 8
 _SHEET_CROP_WIDTH_PX = 192
 _SHEET_FRAME_COLUMNS = 4
 _SHEET_FRAME_WIDTH_PX = 400
+_SHEET_WIDTHS_PX = {
+    *(_SHEET_CROP_WIDTH_PX * (column + 1) for column in range(_SHEET_CROP_COLUMNS)),
+    *(_SHEET_FRAME_WIDTH_PX * (column + 1) for column in range(_SHEET_FRAME_COLUMNS)),
+}
 
 
 @dataclass
@@ -46,6 +50,7 @@ class Findings:
         depth_error_mm: The largest difference of a fruit's stored depth from its redrawn one, in
             millimetres. It stays 0 where the recipe adds noise to the depth.
         problems: A sentence for each fault, which names its place.
+        sheet: The contact sheet's file, or None if none was written.
     """
 
     scenes: int = 0
@@ -54,6 +59,7 @@ class Findings:
     mask_iou: float = 1.0
     depth_error_mm: float = 0.0
     problems: list[str] = field(default_factory=list)
+    sheet: Path | None = None
 
     def __repr__(self) -> str:
         return (
@@ -71,24 +77,37 @@ def check(
 
     Args:
         dataset: A folder from `generate` or `inpaint`.
-        sheet: A JPEG file to write, with some of the images and their labels.
+        sheet: A JPEG file to write, with some of the images and their labels. It replaces only
+            an earlier sheet. If it cannot be written, `report` gets a notice that says why.
         report: A function that gets a `Progress` after each scene.
     """
     source = Dataset(dataset)
     scenes = source.scenes()
     if not scenes:
         raise PlantPoseError(f"{dataset} has no finished scenes.")
+    sheet_file = Path(sheet) if sheet else None
+    if sheet_file and _is_taken(sheet_file):
+        cause = f"{sheet_file} exists, and is not a contact sheet."
+        # The usual place may be taken without the user's having chosen it.
+        if sheet_file != source.folder / CONTACT_SHEET_FILE:
+            raise PlantPoseError(cause, parameters=["sheet"])
+        report(Progress(0, len(scenes), notice=f"{cause} No sheet is written."))
+        sheet_file = None
 
-    checker = _Checker(source, sheet_scenes=_evenly_spaced(scenes) if sheet else set())
+    checker = _Checker(source, sheet_scenes=_evenly_spaced(scenes) if sheet_file else set())
     checker.check_none_is_missing(scenes)
     for done, scene in enumerate(scenes, start=1):
         checker.check_scene(scene)
         report(Progress(done, len(scenes)))
     checker.check_models_info()
 
-    if sheet and checker.overlays:
-        picture = _sheet_of(checker.overlays, are_crops=source.spec.crops)
-        write_file(Path(sheet), jpeg_bytes(picture))
+    if sheet_file and checker.overlays:
+        try:
+            write_sheet(sheet_file, _sheet_of(checker.overlays, are_crops=source.spec.crops))
+            checker.findings.sheet = sheet_file
+        except OSError as error:
+            notice = f"Cannot write {sheet_file}: {error.strerror}."
+            report(Progress(len(scenes), len(scenes), notice=notice))
     return checker.findings
 
 
@@ -138,7 +157,12 @@ class _Checker:
     def check_models_info(self) -> None:
         """Check that each model of the scenes so far is listed."""
         path = self._dataset.folder / "models/models_info.json"
-        if not path.exists() or self._obj_ids - set(read_document(path, dict[int, object])):
+        try:
+            listed = read_document(path, dict[int, object]) if path.exists() else None
+        except PlantPoseError as error:
+            self.findings.problems.append(str(error))
+            return
+        if listed is None or self._obj_ids - set(listed):
             self.findings.problems.append("models_info.json lacks some models: resume the job.")
 
     def _is_on_sheet(self, sample: Sample) -> bool:
@@ -250,6 +274,10 @@ def _evenly_spaced(scenes: list[int]) -> set[int]:
     """The scenes that the contact sheet shows."""
     positions = np.linspace(0, len(scenes) - 1, _SHEET_IMAGES).astype(int)
     return {scenes[position] for position in positions}
+
+
+def _is_taken(sheet: Path) -> bool:
+    return sheet.exists() and not is_sheet(sheet, _SHEET_WIDTHS_PX)
 
 
 def _sheet_of(overlays: list[Array], *, are_crops: bool) -> Array:

@@ -1,10 +1,15 @@
 """A first run: render a few scenes, predict on them, and evaluate the predictions."""
 
 from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
 
 from ..core.errors import PlantPoseError
 from ..formats.dataset import Dataset
-from ..formats.files import claim_folder, write_file
+from ..formats.dataset.store import DATASET
+from ..formats.files import FORMAT_VERSION, json_bytes, write_file
+from ..formats.folders import Marker, check_folder, claim_folder
 from ..formats.imaging.images import jpeg_bytes
 from .check import CONTACT_SHEET_FILE, check, draw_labels
 from .evaluate import evaluate
@@ -12,11 +17,24 @@ from .evaluate.job import REPORT
 from .generate import generate
 from .predict import predict
 from .process.child import Child
+from .process.extras import require_blender
 from .progress import Report, silent
 from .sessions.review import save_blend
 
 _SCENES = 4
 _VIEWS = 2
+_DATASET_FOLDER = "dataset"
+_EVALUATION_FOLDER = "evaluation"
+
+
+class _DemoManifest(Struct):
+    """The content of demo.json."""
+
+    format_version: int
+    job: Literal["plantpose demo"]
+
+
+_DEMO = Marker("demo.json", _DemoManifest)
 
 
 def demo(out: Path | str = "plantpose-demo", report: Report = silent) -> Path:
@@ -31,9 +49,12 @@ def demo(out: Path | str = "plantpose-demo", report: Report = silent) -> Path:
         The path of a contact sheet of the scenes with their labels.
     """
     folder = Path(out).absolute()
-    claim_folder(folder, "dataset/plantpose.json")
+    require_blender()
+    if not _is_unmarked_demo(folder):
+        claim_folder(folder, _DEMO)
+    write_file(folder / _DEMO.name, json_bytes(_DemoManifest(FORMAT_VERSION, "plantpose demo")))
 
-    dataset = folder / "dataset"
+    dataset = folder / _DATASET_FOLDER
     generate("banana", dataset, scenes=_SCENES, views=_VIEWS, report=report)
     findings = check(dataset, sheet=folder / CONTACT_SHEET_FILE)
     if findings.problems:
@@ -45,7 +66,7 @@ def demo(out: Path | str = "plantpose-demo", report: Report = silent) -> Path:
     predict(dataset, from_colour, depth=False)
     predict(dataset, with_depth, depth=True)
 
-    evaluation = folder / "evaluation"
+    evaluation = folder / _EVALUATION_FOLDER
     evaluate([from_colour, with_depth], dataset, evaluation, report=report)
     write_file(folder / REPORT, (evaluation / REPORT).read_bytes())
 
@@ -55,6 +76,17 @@ def demo(out: Path | str = "plantpose-demo", report: Report = silent) -> Path:
         with Child(save_blend, evaluation=evaluation, path=blend_file) as child:
             child.wait()
     return folder / CONTACT_SHEET_FILE
+
+
+def _is_unmarked_demo(folder: Path) -> bool:
+    """Whether release 0.3.0's demo wrote a folder: it has a dataset, and a copy of its report."""
+    report = folder / REPORT
+    original = folder / _EVALUATION_FOLDER / REPORT
+    if (folder / _DEMO.name).exists() or not (report.is_file() and original.is_file()):
+        return False
+    if report.read_bytes() != original.read_bytes():
+        return False
+    return check_folder(folder / _DATASET_FOLDER, DATASET) is not None
 
 
 def _write_overlays(dataset: Dataset, folder: Path) -> None:

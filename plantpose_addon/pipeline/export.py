@@ -7,7 +7,7 @@ from pathlib import Path
 from ..core.errors import PlantPoseError
 from ..formats.dataset import Dataset, Sample
 from ..formats.dataset.exports import WRITERS
-from ..formats.files import claim_folder
+from ..formats.folders import claim_folder
 from .progress import Progress, Report, silent
 
 
@@ -25,6 +25,8 @@ def export(dataset: Path | str, format: str, out: Path | str, report: Report = s
     write = WRITERS[format]
     source = Dataset(dataset)
     scenes = source.scenes()
+    if not scenes:
+        raise PlantPoseError(f"{dataset} has no finished scenes.")
     folder = Path(out)
     claim_folder(folder)
 

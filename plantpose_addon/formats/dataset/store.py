@@ -7,25 +7,52 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ...core.errors import PlantPoseError
 from ...core.shape.category import Category
 from ...core.synthesis.dataset_spec import DatasetSpec
 from .. import bop
 from ..categories import BASE_MESH, same_category, save_category
-from ..files import (
-    FORMAT_VERSION,
-    claim_folder,
-    differences,
-    exclusive,
-    json_bytes,
-    write_file,
-    write_unsynced,
-)
+from ..files import FORMAT_VERSION, differences, exclusive, json_bytes, write_file, write_unsynced
+from ..folders import STAGING as STAGING
+from ..folders import Marker, check_folder, claim_folder, require_no_changes
 from .reader import MARKER, Dataset, Manifest
 
-STAGING = ".staging"
+DATASET = Marker(MARKER, Manifest)
 
-_MAX_LISTED_DIFFERENCES = 4
+
+def check_dataset_folder(folder: Path) -> bool:
+    """Refuse a folder that `generate` may not write to, and say whether it has finished scenes.
+
+    Nothing is changed.
+    """
+    manifest = check_folder(folder, DATASET)
+    if manifest is None:
+        return False
+    if manifest.photos != "jpg":
+        raise PlantPoseError(
+            f"{folder} holds a retextured dataset. Add the scenes to its source instead.",
+            parameters=["out"],
+        )
+    return bool(Dataset(folder).scenes())
+
+
+def require_same_dataset(
+    folder: Path, spec: DatasetSpec, categories: Sequence[Category], props: Sequence[Category]
+) -> None:
+    """Refuse to go on with a dataset whose scenes have other settings, fruit or props."""
+    dataset = Dataset(folder)
+    names = [category.name for category in categories]
+    manifest = replace(dataset.manifest, spec=spec, categories=names)
+    require_no_changes(folder, differences(dataset.manifest, manifest))
+    stored = [*dataset.categories.values(), *dataset.props]
+    changes = [
+        f"{old.name} has another mesh, lattice or appearance"
+        for old, new in zip(stored, [*categories, *props], strict=True)
+        if not same_category(old, new)
+    ]
+    require_no_changes(folder, changes)
 
 
 @contextmanager
@@ -36,14 +63,14 @@ def open_for_writing(
 
     On leaving, unfinished scenes are removed and `models_info.json` is brought up to date.
     """
-    claim_folder(folder, MARKER)
+    # Locking makes a file, so a refusal comes first. Another job may write until the lock is held.
+    _is_resuming(folder, spec, categories, props)
+    claim_folder(folder, DATASET)
     with exclusive(folder):
-        shutil.rmtree(folder / STAGING, ignore_errors=True)
-        manifest = Manifest(FORMAT_VERSION, spec, [category.name for category in categories])
-        if (folder / MARKER).exists() and Dataset(folder).scenes():
-            _require_same_settings(Dataset(folder), manifest, [*categories, *props])
-        else:
+        if not _is_resuming(folder, spec, categories, props):
+            manifest = Manifest(FORMAT_VERSION, spec, [category.name for category in categories])
             _create(folder, manifest, categories, props)
+        shutil.rmtree(folder / STAGING, ignore_errors=True)
         dataset = Dataset(folder)
         try:
             yield dataset
@@ -93,21 +120,14 @@ def _create(
     (folder / bop.SPLIT).mkdir(exist_ok=True)
 
 
-def _require_same_settings(
-    dataset: Dataset, manifest: Manifest, categories_and_props: list[Category]
-) -> None:
-    changes = differences(dataset.manifest, manifest)
-    if not changes:
-        stored = [*dataset.categories.values(), *dataset.props]
-        for old, new in zip(stored, categories_and_props, strict=True):
-            if not same_category(old, new):
-                changes.append(f"{old.name} has another mesh, lattice or appearance")
-    if changes:
-        listed = "; ".join(changes[:_MAX_LISTED_DIFFERENCES])
-        raise PlantPoseError(
-            f"{dataset.folder} was made with other settings: {listed}. "
-            "Use the same ones to resume it, or choose a new folder."
-        )
+def _is_resuming(
+    folder: Path, spec: DatasetSpec, categories: Sequence[Category], props: Sequence[Category]
+) -> bool:
+    """Whether the folder has scenes of this very dataset. One that holds another is refused."""
+    has_scenes = check_dataset_folder(folder)
+    if has_scenes:
+        require_same_dataset(folder, spec, categories, props)
+    return has_scenes
 
 
 def _write_models_info(dataset: Dataset) -> None:

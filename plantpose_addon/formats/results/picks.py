@@ -49,6 +49,24 @@ class Trial(Struct):
         return "picked" if self.success else self.cause
 
 
+class PickInputs(Struct):
+    """What decides a run's outcomes besides its numbers. Digests are SHA-256, in hexadecimal.
+
+    Attributes:
+        fruit: The digest of the category's traits and shapes.
+        model: That of the pose network.
+        detector: That of the detector's network, or None for a method that needs none.
+        arm: That of the arm's file.
+        flange: The body that was named to carry the gripper, if any.
+    """
+
+    fruit: str
+    model: str
+    detector: str | None
+    arm: str
+    flange: str | None
+
+
 class Picks(Struct):
     """The result of a run of simulated picks.
 
@@ -61,6 +79,7 @@ class Picks(Struct):
         trials: How many trials have finished.
         successes: How many of them succeeded.
         outcomes: Each `Trial`, in order.
+        inputs: What a run must share to go on from this one. Release 0.3.0 did not record it.
     """
 
     format_version: int
@@ -71,6 +90,7 @@ class Picks(Struct):
     trials: int = 0
     successes: int = 0
     outcomes: list[Trial] = []
+    inputs: PickInputs | None = None
 
     def __repr__(self) -> str:
         return f"<Picks of {self.category}: {self.successes} of {self.trials} succeeded>"

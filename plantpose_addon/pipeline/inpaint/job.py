@@ -1,7 +1,6 @@
 """Retexturing a dataset's fruit into a new dataset, with its labels and all other pixels kept."""
 
 import shutil
-import tempfile
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,9 @@ from ...core.errors import PlantPoseError
 from ...formats import bop
 from ...formats.dataset import Dataset
 from ...formats.dataset import reader as datasets
-from ...formats.dataset.store import STAGING, commit_scene, stage_scene
+from ...formats.dataset.store import commit_scene, require_same_dataset, stage_scene
 from ...formats.files import (
     FORMAT_VERSION,
-    claim_folder,
     differences,
     exclusive,
     json_bytes,
@@ -25,6 +23,7 @@ from ...formats.files import (
     read_document,
     write_file,
 )
+from ...formats.folders import STAGING, Marker, check_folder, claim_folder, require_no_changes
 from ...formats.imaging.images import jpeg_bytes
 from ..process.extras import require
 from ..progress import Progress, Report, silent
@@ -37,7 +36,6 @@ MARKER = "inpaint.json"
 # Besides its header, these files of a dataset belong to no one scene.
 _SHARED_FILES = ("base.ply", "camera.json", "models/models_info.json")
 _REJECTIONS = (DRIFTED, "black", "flagged", "nan")
-_MAX_CHANGES_SHOWN = 4
 
 
 class _InpaintManifest(msgspec.Struct):
@@ -46,6 +44,9 @@ class _InpaintManifest(msgspec.Struct):
     format_version: int
     source: datasets.Manifest
     settings: InpaintSettings = msgspec.field(name="look")
+
+
+_INPAINTED = Marker(MARKER, _InpaintManifest)
 
 
 def inpaint(
@@ -96,6 +97,8 @@ def inpaint(
         `drifted`, `black`, `flagged` or `nan`.
     """
     source = Dataset(dataset)
+    if not source.scenes():
+        raise PlantPoseError(f"{dataset} has no finished scenes.")
     folder = Path(out)
     if folder.resolve().is_relative_to(source.folder.resolve()):
         raise PlantPoseError(
@@ -116,6 +119,7 @@ def inpaint(
         low_memory=low_memory,
         download=download,
     )
+    _check_run(source, folder, options.inpaint_settings(source))
     painter = _prepare(source, options, report)
     if ray:
         require("ray", extra="ray")
@@ -126,8 +130,10 @@ def inpaint(
         )
         report(Progress(done=0, total=1, stage="Loading", notice=inpainter.notice))
 
-    claim_folder(folder, MARKER)
+    claim_folder(folder, _INPAINTED)
     with exclusive(folder):
+        # Another job may have written there while the model was loading.
+        _check_run(source, folder, painter.settings)
         _start_dataset(source, folder, painter.settings)
         _paint_missing_scenes(source, folder, painter, ray=ray, report=report)
     return _count_dataset(folder, source.scenes())
@@ -144,10 +150,11 @@ def summary(counts: dict[str, int]) -> str:
     )
 
 
-def preview(dataset: str, scene: int, report: Report, **options: Any) -> str:
+def preview(dataset: str, scene: int, picture: str, report: Report, **options: Any) -> str:
     """In a worker: report a scene's first image before and after, with the true silhouettes.
 
-    `options` are the fields of `InpaintOptions`. It returns the `summary` of that image.
+    They are written to the JPEG file `picture`, which the caller removes. `options` are the fields
+    of `InpaintOptions`. It returns the `summary` of that image.
     """
     source = Dataset(dataset)
     if scene not in source.scenes():
@@ -167,9 +174,8 @@ def preview(dataset: str, scene: int, report: Report, **options: Any) -> str:
         mask = sample.mask(instance)
         before = draw_outline(before, mask, GREEN)
         after = draw_outline(after, mask, GREEN)
-    path = Path(tempfile.mkdtemp(), "preview.jpg")
-    write_file(path, jpeg_bytes(np.vstack([before, after])))
-    report(Progress(done=1, total=1, stage="Repainting", picture=str(path)))
+    write_file(Path(picture), jpeg_bytes(np.vstack([before, after])))
+    report(Progress(done=1, total=1, stage="Repainting", picture=picture))
     return summary(_count_outcomes(records))
 
 
@@ -195,30 +201,29 @@ def _prepare(source: Dataset, options: InpaintOptions, report: Report) -> SceneP
     return ScenePainter(settings, runtime)
 
 
-def _start_dataset(source: Dataset, folder: Path, settings: InpaintSettings) -> None:
-    """Write all of the new dataset but its scenes. One that has scenes must have these settings."""
-    shutil.rmtree(folder / STAGING, ignore_errors=True)
+def _check_run(source: Dataset, folder: Path, settings: InpaintSettings) -> None:
+    """Refuse a folder that is another job's, or has scenes of another source or other settings."""
+    earlier = check_folder(folder, _INPAINTED)
+    if earlier is None or not (folder / datasets.MARKER).exists() or not Dataset(folder).scenes():
+        return
     manifest = _InpaintManifest(FORMAT_VERSION, source.manifest, settings)
-    if (folder / datasets.MARKER).exists() and Dataset(folder).scenes():
-        _require_same_run(folder, manifest)
+    require_no_changes(folder, differences(earlier, manifest))
+    require_same_dataset(folder, source.spec, list(source.categories.values()), source.props)
+
+
+def _start_dataset(source: Dataset, folder: Path, settings: InpaintSettings) -> None:
+    """Write all of the new dataset but its scenes."""
+    manifest = _InpaintManifest(FORMAT_VERSION, source.manifest, settings)
     write_file(folder / MARKER, json_bytes(manifest))
+    shutil.rmtree(folder / STAGING, ignore_errors=True)
 
     shared = [source.folder / name for name in _SHARED_FILES if (source.folder / name).exists()]
-    stage_scene(folder, source.header() | pack(source.folder, shared))
+    files = source.header() | pack(source.folder, shared)
+    files[datasets.MARKER] = json_bytes(msgspec.structs.replace(source.manifest, photos="png"))
+    for name, content in files.items():
+        write_file(folder / name, content)
     for name in ("models", bop.SPLIT):
         (folder / name).mkdir(exist_ok=True)
-    dataset_manifest = msgspec.structs.replace(source.manifest, photos="png")
-    write_file(folder / datasets.MARKER, json_bytes(dataset_manifest))
-
-
-def _require_same_run(folder: Path, manifest: _InpaintManifest) -> None:
-    changes = differences(read_document(folder / MARKER, _InpaintManifest), manifest)
-    if changes:
-        raise PlantPoseError(
-            f"{folder} was made with other settings: {'; '.join(changes[:_MAX_CHANGES_SHOWN])}. "
-            "Use the same ones to resume it, or choose a new folder.",
-            parameters=["out"],
-        )
 
 
 def _paint_missing_scenes(

@@ -68,13 +68,13 @@ class InpaintOptions:
 
     def inpaint_settings(self, dataset: Dataset) -> InpaintSettings:
         """The checked settings, with prompts for each of this dataset's categories."""
-        source = Prompts(**self.prompts) if isinstance(self.prompts, dict) else self.prompts
         default_steps = _FAST_STEPS if self.fast else _FULL_STEPS
+        names = dataset.manifest.categories
         settings = InpaintSettings(
             format_version=FORMAT_VERSION,
             model=str(self.model),
             controlnet=str(self.controlnet),
-            prompts={name: load_prompts(source, name) for name in dataset.manifest.categories},
+            prompts={name: load_prompts(self.prompts, name) for name in names},
             steps=default_steps if self.steps is None else self.steps,
             strength=_FAST_STRENGTH if self.fast else _FULL_STRENGTH,
             attempts=self.attempts,

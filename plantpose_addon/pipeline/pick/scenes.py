@@ -2,12 +2,13 @@
 
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from msgspec import Struct
 
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
@@ -18,8 +19,10 @@ from ...core.synthesis.dataset_spec import DatasetSpec
 from ...core.synthesis.recipe import DistractorRecipe, FruitRecipe, Recipe, SensorRecipe, ViewRecipe
 from ...core.synthesis.scene_spec import Body
 from ...core.synthesis.sensor import dimmed, measure_depth, tone_map
+from ...formats import categories
 from ...formats.categories import load_category, same_category, save_category
-from ...formats.files import FORMAT_VERSION, claim_folder, json_bytes, read_document, write_file
+from ...formats.files import FORMAT_VERSION, json_bytes, write_file
+from ...formats.folders import Marker, check_folder, claim_folder
 from ...formats.imaging.cameras import DEFAULT_CAMERA, load_camera
 from ...formats.results.trials import TrialScene, load_trial_scene, save_trial_scene
 from ..generate.scenes import RenderEngine, compose_scene, start_engine
@@ -38,8 +41,17 @@ _POOR_LIGHT_PERIOD = 3
 _PUNNET_PERIOD = 4
 _SENSOR = SensorRecipe(depth_noise=1.0)
 
-_MARKER = "scenes.json"
 _CATEGORY_FOLDER = "category"
+
+
+class _ScenesManifest(Struct, forbid_unknown_fields=True):
+    """The content of scenes.json."""
+
+    format_version: int
+    seed: int
+
+
+_SCENES = Marker("scenes.json", _ScenesManifest)
 
 
 @dataclass(frozen=True)
@@ -60,15 +72,32 @@ class TrialConditions:
         )
 
 
+def check_scene_folder(folder: Path, category: Category, *, numbers: range, seed: int) -> None:
+    """Refuse a folder that cannot give these scenes of this fruit and seed. Nothing is changed."""
+    earlier = check_folder(folder, _SCENES, parameter="scenes")
+    if earlier is not None:
+        is_other_fruit = _has_category(folder) and not same_category(
+            load_category(folder / _CATEGORY_FOLDER), category
+        )
+        if earlier.seed != seed or is_other_fruit:
+            raise PlantPoseError(
+                f"{folder} holds the scenes of another fruit or seed. Choose a new folder.",
+                parameters=["scenes", "out"],
+            )
+    if _missing(folder, numbers):
+        require_blender()
+
+
 def trial_scenes(
-    folder: Path, category: Category, *, count: int, seed: int, report: Report
-) -> Iterator[tuple[int, TrialScene]]:
+    folder: Path, category: Category, *, numbers: range, seed: int, report: Report
+) -> Generator[tuple[int, TrialScene], None, None]:
     """Each trial's number and scene, in order. A worker renders the missing ones meanwhile."""
-    _claim_scene_folder(folder, category, seed)
-    missing = [number for number in range(count) if not _scene_path(folder, number).exists()]
+    check_scene_folder(folder, category, numbers=numbers, seed=seed)
+    missing = _missing(folder, numbers)
     with ExitStack() as stack:
+        worker = None
         if missing:
-            require_blender()
+            _start_scene_folder(folder, category, seed)
             worker = Child(
                 render_trial_scenes,
                 folder=folder.absolute(),
@@ -77,12 +106,14 @@ def trial_scenes(
                 threads=core_count(),
             )
             stack.enter_context(worker)
-        for number in range(count):
+        for number in numbers:
             path = _scene_path(folder, number)
             while not path.exists():
-                worker.poll()
-                report(Progress(number, count, stage="Picking", note="rendering"))
+                if worker is None or worker.finished:
+                    raise PlantPoseError(f"{path} was not rendered, or has gone. Run again.")
+                report(Progress(number, numbers.stop, stage="Picking", note="rendering"))
                 time.sleep(POLL_SECONDS)
+                worker.poll()
             yield number, load_trial_scene(path)
 
 
@@ -100,18 +131,22 @@ def render_trial_scenes(
             report(Progress(number, len(numbers)))
 
 
-def _claim_scene_folder(folder: Path, category: Category, seed: int) -> None:
-    """Start a folder of scenes, or check that its scenes are of this fruit and this seed."""
-    claim_folder(folder, _MARKER)
-    if not (folder / _MARKER).exists():
-        write_file(folder / _MARKER, json_bytes({"format_version": FORMAT_VERSION, "seed": seed}))
+def _start_scene_folder(folder: Path, category: Category, seed: int) -> None:
+    """Write what the worker needs, unless an earlier run has."""
+    if claim_folder(folder, _SCENES, parameter="scenes") is None:
+        write_file(folder / _SCENES.name, json_bytes(_ScenesManifest(FORMAT_VERSION, seed)))
+    if not _has_category(folder):
         save_category(category, folder / _CATEGORY_FOLDER)
-    same_seed = read_document(folder / _MARKER, dict[str, int]).get("seed") == seed
-    if not same_seed or not same_category(load_category(folder / _CATEGORY_FOLDER), category):
-        raise PlantPoseError(
-            f"{folder} holds the scenes of another fruit or seed. Choose a new folder.",
-            parameters=["scenes", "out"],
-        )
+
+
+def _has_category(folder: Path) -> bool:
+    """Whether the fruit was saved whole. Scenes come after it, so with any it must have been."""
+    is_saved = (folder / _CATEGORY_FOLDER / categories.MARKER).exists()
+    return is_saved or any(folder.glob("[0-9]*.npz"))
+
+
+def _missing(folder: Path, numbers: range) -> list[int]:
+    return [number for number in numbers if not _scene_path(folder, number).exists()]
 
 
 def _scene_path(folder: Path, number: int) -> Path:

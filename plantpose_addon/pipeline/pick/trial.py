@@ -68,7 +68,7 @@ class TrialRunner:
         try:
             estimate, obstacles = self._perceive(scene, rng)
             trial.centre_error_mm = 1000 * _centre_distance(estimate.mesh(), true_mesh)
-            simulation.pick_and_place(self._plan(estimate, obstacles))
+            simulation.pick_and_place(self._plan(number, estimate, obstacles))
         except PickFailed as failure:
             trial.success = False
             trial.cause = str(failure)
@@ -99,6 +99,8 @@ class TrialRunner:
         if not estimates:
             raise PickFailed("not found")
         estimate = estimates[0]
+        if estimate.evidence_failed:
+            raise PickFailed("unusable depth")
 
         points = transform(scene.T_robot_camera, surrounding_points(estimate, photo))
         is_above_table = points[:, 2] > _MIN_OBSTACLE_HEIGHT
@@ -110,11 +112,13 @@ class TrialRunner:
         T_robot_fruit = T_error @ scene.T_robot_camera @ estimate.T_camera_fruit
         return replace(estimate, T_camera_fruit=T_robot_fruit), obstacles
 
-    def _plan(self, estimate: Estimate, obstacles: Array) -> MotionPlan:
+    def _plan(self, number: int, estimate: Estimate, obstacles: Array) -> MotionPlan:
         grasps = rank_grasps(estimate, self.robot.gripper, table=_TABLE_PLANE, obstacles=obstacles)
         if not grasps:
             raise PickFailed("no grasp")
-        planner = MotionPlanner(self.robot, obstacles, estimate.mesh().vertices)
+        planner = MotionPlanner(
+            self.robot, obstacles, estimate.mesh().vertices, seed=(self.seed, number)
+        )
         plan = planner.plan(grasps, PLACE)
         if plan is None:
             raise PickFailed("no plan")

@@ -5,15 +5,18 @@ import time
 from pathlib import Path
 
 from bpy.types import Collection, Object, Scene
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ...core.errors import PlantPoseError
 from ...core.geometry.units import LENGTH_RANGE
+from ...core.shape.category import Traits
 from ...core.synthesis.dataset_spec import DatasetSpec
 from ...core.synthesis.recipe import Recipe
 from ...formats.categories import MARKER, load_category, save_category
 from ...formats.dataset.store import commit_scene, open_for_writing, stage_scene
-from ...formats.files import claim_folder, write_file
+from ...formats.files import write_file
+from ...formats.folders import Marker, check_folder
 from ...formats.imaging.cameras import load_camera
 from ...formats.imaging.images import jpeg_bytes
 from ...formats.recipes import load_recipe, save_recipe
@@ -27,11 +30,22 @@ from ..generate.scenes import compose_scene, make_scene, start_engine
 from ..process.child import core_count
 from ..progress import Progress, Report, duration
 
-_RECIPE_FILE = "recipe.toml"
+RECIPE_FILE = "recipe.toml"
+CATEGORY_FOLDER = "category"
+_ENVIRONMENT_FILE = "environment.blend"
+
+
+class _CategoryHeader(Struct):
+    format_version: int
+    traits: Traits
+
+
+CATEGORY = Marker(MARKER, _CategoryHeader)
 
 
 def save_fruit(fruit: Object, folder: Path) -> None:
     """Save a fruit object as a category, in a new folder or over an earlier save."""
+    check_folder(folder, CATEGORY)
     for item in object_items(fruit):
         if not item.passed:
             raise PlantPoseError(
@@ -45,7 +59,6 @@ def save_fruit(fruit: Object, folder: Path) -> None:
                 f"The fruit must be {1000 * shortest:g} to {1000 * longest:g} mm long. "
                 "Fix its size in the base mesh's checklist."
             )
-        claim_folder(folder, MARKER)
         save_category(category, folder)
 
 
@@ -57,24 +70,40 @@ def write_inputs(
     distractors: Collection | None,
     environment: Collection | None,
 ) -> dict[str, str]:
-    """Put a dataset's inputs in a folder, and return their paths as keywords of `generate`.
+    """Put a dataset's inputs in a scratch folder, and return their paths as keywords of `generate`.
 
     Each mesh in `distractors` becomes one more distractor, and `environment` replaces the room.
     """
-    recipe_path = folder / _RECIPE_FILE
-    category_folder = folder / "category"
-    claim_folder(folder, _RECIPE_FILE)
-    # The recipe marks the folder as ours, so it goes first, in case a later step fails.
-    save_recipe(recipe, recipe_path)
-    save_fruit(fruit, category_folder)
-    if distractors:
-        meshes = (*recipe.distractors.meshes, *_write_distractors(distractors, folder))
-        recipe = replace(recipe, distractors=replace(recipe.distractors, meshes=meshes))
+    save_fruit(fruit, folder / CATEGORY_FOLDER)
     if environment:
-        path = write_objects(list(environment.all_objects), folder / "environment.blend")
-        recipe = replace(recipe, surfaces=replace(recipe.surfaces, environment=path))
-    save_recipe(load_recipe(recipe), recipe_path)
-    return {"categories": str(category_folder), "recipe": str(recipe_path)}
+        recipe = with_props(recipe, meshes=recipe.distractors.meshes, environment="")
+    recipe = load_recipe(recipe)
+
+    # The recipe names these files without their folder, so that it can be moved with them.
+    meshes = recipe.distractors.meshes
+    if distractors:
+        meshes += _write_distractors(distractors, folder)
+    environment_file = recipe.surfaces.environment
+    if environment:
+        write_objects(list(environment.all_objects), folder / _ENVIRONMENT_FILE)
+        environment_file = _ENVIRONMENT_FILE
+    recipe = with_props(recipe, meshes=meshes, environment=environment_file)
+    save_recipe(recipe, folder / RECIPE_FILE)
+    return input_paths(folder)
+
+
+def input_paths(folder: Path) -> dict[str, str]:
+    """The keywords of `generate` for the inputs in a folder."""
+    return {"categories": str(folder / CATEGORY_FOLDER), "recipe": str(folder / RECIPE_FILE)}
+
+
+def with_props(recipe: Recipe, *, meshes: tuple[str, ...], environment: str) -> Recipe:
+    """The recipe with these files as its distractors and its environment."""
+    return replace(
+        recipe,
+        distractors=replace(recipe.distractors, meshes=meshes),
+        surfaces=replace(recipe.surfaces, environment=environment),
+    )
 
 
 def preview_scene(
@@ -147,12 +176,12 @@ def render_test_frame(
     return f"{scenes:,} scenes: about {total_time} and {megabytes:,.0f} MB."
 
 
-def _write_distractors(collection: Collection, folder: Path) -> list[str]:
-    """Write each mesh of a collection to a .blend file of its own, and return their paths."""
+def _write_distractors(collection: Collection, folder: Path) -> tuple[str, ...]:
+    """Write each mesh of a collection to a .blend file of its own, and return their names."""
     meshes = [obj for obj in collection.all_objects if obj.type == "MESH"]
     if not meshes:
         raise PlantPoseError(f"The collection {collection.name} has no meshes.")
-    return [
-        write_objects([obj], folder / f"distractor-{index}.blend")
-        for index, obj in enumerate(meshes)
-    ]
+    names = tuple(f"distractor-{index}.blend" for index in range(len(meshes)))
+    for obj, name in zip(meshes, names, strict=True):
+        write_objects([obj], folder / name)
+    return names
