@@ -8,12 +8,15 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 from .core.errors import PlantPoseError
 from .pipeline.progress import Progress, Report
+
+if TYPE_CHECKING:
+    from .formats.results.predictions import ImageRecord
 
 Options = dict[str, Any]
 Flags = Mapping[str, str]
@@ -118,24 +121,27 @@ def train(options: Options, flags: Flags) -> None:
 
 
 def predict(options: Options, flags: Flags) -> int:
-    from .formats.imaging.cameras import TYPICAL_FOCAL_MM
     from .pipeline.predict import predict
+    from .pipeline.predict.outcome import EvidenceFailure
 
     with progress_bar("Photos") as report:
         outcome = predict(**options, report=report)
-    for failure in outcome.failures:
-        print(f"plantpose: skipped: {failure.describe(flags)}", file=sys.stderr)
+    for unused in outcome.unused:
+        print(f"plantpose: not used: {unused.describe(flags)}", file=sys.stderr)
     all_fruit = [fruit for image in outcome.images for fruit in image.fruit]
-    overlays = options["out"] / "overlays"
-    print(f"Found {len(all_fruit)} fruit in {len(outcome.images)} images. See {overlays}.")
     for fruit in all_fruit:
         if fruit.note:
             print(f"{fruit.mesh}: {fruit.note}", file=sys.stderr)
-    if any(image.distance_is_approximate for image in outcome.images):
-        print(
-            "Distances are approximate: without --camera, the focal length is the EXIF one "
-            f"or a typical {TYPICAL_FOCAL_MM:g} mm."
-        )
+    for failure in outcome.failures:
+        verdict = "failed" if isinstance(failure, EvidenceFailure) else "skipped"
+        print(f"plantpose: {verdict}: {failure.describe(flags)}", file=sys.stderr)
+
+    overlays = options["out"] / "overlays"
+    print(f"Found {len(all_fruit)} fruit in {len(outcome.images)} images. See {overlays}.")
+    if outcome.resumed:
+        print(f"{outcome.resumed} of the images were done already.")
+    for reason in _why_approximate(outcome.images):
+        print(f"Distances are approximate: {reason}")
     return 1 if outcome.failures else 0
 
 
@@ -192,6 +198,25 @@ def pick(options: Options, flags: Flags) -> None:
     with progress_bar("Trials") as report:
         result = pick(**options, report=report)
     print(f"{result.summary()} Open {options['out'] / 'report.html'}.")
+
+
+def _why_approximate(images: "list[ImageRecord]") -> Iterator[str]:
+    from .formats.imaging.cameras import TYPICAL_FOCAL_MM
+
+    if any(image.camera_origin != "given" for image in images):
+        yield (
+            "without --camera, the focal length is the EXIF one "
+            f"or a typical {TYPICAL_FOCAL_MM:g} mm."
+        )
+    assumed = [fruit for image in images for fruit in image.fruit if fruit.size_is_assumed]
+    failed_count = sum(fruit.evidence_failed for fruit in assumed)
+    if failed_count:
+        yield f"the evidence for the size failed for {failed_count} fruit, which are marked."
+    if failed_count < len(assumed):
+        yield (
+            "without --depth, --length-mm, --table or --views, "
+            "each fruit is assumed to have its usual size."
+        )
 
 
 def _numbered_object(text: str) -> tuple[int, str]:

@@ -75,7 +75,8 @@ def test_the_command_writes_every_output(photo, banana, tmp_path):
     (fruit,) = image.fruit
     T = np.array(fruit.T_camera_fruit)
     assert angle_deg(POSE, T) < 25
-    assert not image.distance_is_approximate
+    assert image.camera_origin == "given"
+    assert image.distance_is_approximate
 
     mesh = read_mesh(out / "meshes/000003_0.ply")
     rebuilt = banana.instance(np.array(fruit.offsets)).moved(T)

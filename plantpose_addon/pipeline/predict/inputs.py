@@ -1,131 +1,113 @@
 """The frames that a user means by files and folders, each with its camera, depth and pose."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
-from ...core.geometry.lens import Lens
-from ...formats.files import read_document
 from ...formats.ground_truth.poses import read_views
-from ...formats.imaging import images
 from ...formats.imaging.cameras import CameraSource, load_lens
 from ...formats.imaging.depth import depth_beside
-from ...formats.imaging.frame_files import FrameFiles, bop_scenes, open_frames, photos_in, ycb_metas
-from ...formats.imaging.photos import Photo, open_photo
+from ...formats.imaging.frame_files import FrameFiles
+from ...formats.imaging.photos import Photo, video_photos
 from ..process.extras import require
-
-# Rows of (x0, y0, x1, y1) in pixels.
-Boxes = Sequence[Sequence[float]]
-# The same boxes for every photo, or each photo's own by its file's name.
-GivenBoxes = Boxes | Mapping[str, Boxes]
+from .identity import real_place
+from .keys import match_keys
+from .search import Inputs, absolute, find_inputs, is_video
 
 
 def gather_frames(
     inputs: Path | str | Sequence[Path | str],
+    out: Path,
     *,
     camera: CameraSource | None,
     depth: Path | str | bool,
     depth_scale: float | None,
-) -> dict[Path, FrameFiles]:
-    """The files of each photo or video, by its absolute path. The arguments are `predict`'s."""
-    if isinstance(inputs, Path | str):
-        inputs = [inputs]
+) -> Inputs:
+    """The files of each photo or video, and all that is left out. The arguments are `predict`'s."""
+    paths = [inputs] if isinstance(inputs, Path | str) else inputs
+    if not paths:
+        raise PlantPoseError("Give at least one photo, video or folder.")
     lens = None if camera is None else load_lens(camera)
-    frames = {}
-    for path in inputs:
-        for frame in _frames_at(Path(path), lens):
-            if frame.photo:
-                frames[frame.photo.absolute()] = frame
+    found = find_inputs([Path(path) for path in paths], lens, out)
     if not depth:
-        return {path: replace(frame, depth=None) for path, frame in frames.items()}
+        found.frames = {path: replace(frame, depth=None) for path, frame in found.frames.items()}
+        return found
 
-    given_depth = None if depth is True else Path(depth)
-    if given_depth and not given_depth.is_dir() and len(frames) > 1:
-        raise PlantPoseError("One depth image serves one photo. For several, give their folder.")
-    for path, frame in frames.items():
-        frame = replace(frame, depth=_depth_file(path, frame, given_depth))
-        if depth_scale:
-            frame = replace(frame, depth_scale=depth_scale)
-        frames[path] = frame
-    return frames
-
-
-def photos_of(frame: FrameFiles) -> Iterator[tuple[int | None, Photo]]:
-    """Each frame of a video with its number, or a single photo with None."""
-    if frame.photo and _is_video(frame.photo):
-        require("av", "video")
-        for number, pixels in enumerate(images.video_frames(frame.photo)):
-            yield number, open_photo(pixels, frame.lens, str(frame.photo))
+    if depth is True:
+        files = {path: frame.depth or depth_beside(path) for path, frame in found.frames.items()}
     else:
-        yield None, frame.open()
+        files = _given_depth_files(list(found.frames), absolute(Path(depth)))
+    frames = {}
+    for path, file in files.items():
+        if file is None or is_video(path):
+            message = f"There is no depth image named after {path}."
+            found.failures.append(PlantPoseError(message, parameters=["depth"]))
+            continue
+        frames[path] = replace(found.frames[path], depth=file)
+        if depth_scale is not None:
+            frames[path] = replace(frames[path], depth_scale=depth_scale)
+    found.frames = frames
+    return found
 
 
-def poses_of(frames: dict[Path, FrameFiles], file: Path) -> list[Array]:
-    """Each frame's `T_world_camera`, from a file that has them by the photo's name or stem."""
+def video_of(frame: FrameFiles, path: Path) -> Iterator[Photo]:
+    """Each frame of the video at `path`."""
+    require("av", "video")
+    return video_photos(path, frame.lens)
+
+
+def poses_of(frames: dict[Path, FrameFiles], file: Path) -> tuple[dict[Path, Array], list[str]]:
+    """The `T_world_camera` of each frame that a file of views names, and the file's other keys."""
+    if any(frame.lens is None for frame in frames.values()):
+        raise PlantPoseError("Views need the camera that took them.", parameters=["camera"])
     views = read_views(file)
-    poses = []
-    for path, frame in frames.items():
-        if frame.lens is None:
-            raise PlantPoseError("Views need the camera that took them.", parameters=["camera"])
-        if path.name in views:
-            poses.append(views[path.name])
-        elif path.stem in views:
-            poses.append(views[path.stem])
-        else:
-            raise PlantPoseError(f"{file} has no pose for {path.name}.")
-    names = {path.name for path in frames}
-    if len(frames) < 2 or len(names) < len(frames):
-        raise PlantPoseError("Views need two or more photos of one scene, each with its own name.")
-    return poses
+    keys = match_keys(views, frames, base=file.parent, parameter="views")
+    used_keys = set(keys.values())
+    poses = {path: views[key] for path, key in keys.items()}
+    return poses, [key for key in views if key not in used_keys]
 
 
-def load_boxes(boxes: GivenBoxes | Path | str | None) -> GivenBoxes | None:
-    """The boxes as they are, or from the JSON file that they name."""
-    if isinstance(boxes, Path | str):
-        return read_document(Path(boxes), dict[str, list[tuple[float, float, float, float]]])
-    return boxes
+def _given_depth_files(photos: list[Path], given: Path) -> dict[Path, Path | None]:
+    """Each photo's depth image, from the user's file or folder."""
+    if not given.exists():
+        raise PlantPoseError(f"Cannot read {given}: no such file or folder.", parameters=["depth"])
+    if given.is_dir():
+        return _depth_in_folder(photos, given)
+    if len(photos) > 1:
+        photos = [photo for photo in photos if real_place(photo) != real_place(given)]
+    if len(photos) > 1:
+        raise PlantPoseError("One depth image serves one photo. For several, give their folder.")
+    return dict.fromkeys(photos, given)
 
 
-def boxes_of(path: Path, boxes: GivenBoxes | None) -> Boxes | None:
-    """The boxes that were given for one photo or video, or None if it is left to detection."""
-    if not isinstance(boxes, Mapping):
-        return boxes
-    if path.name not in boxes:
-        raise PlantPoseError(f"The boxes have no entry for {path.name}.")
-    return boxes[path.name]
+def _depth_in_folder(photos: list[Path], folder: Path) -> dict[Path, Path | None]:
+    """Each photo's depth, in the subfolder that is named like the photo's or else in the folder.
+
+    A file that would serve photos of different folders belongs to only one, so neither gets it.
+    """
+    places = {parent: _depth_folders(parent, folder) for parent in {p.parent for p in photos}}
+    files: dict[Path, Path | None] = {}
+    for photo in photos:
+        candidates = (depth_beside(photo, place) for place in places[photo.parent])
+        files[photo] = next(filter(None, candidates), None)
+
+    users = Counter(file for file, _ in {(file, photo.parent) for photo, file in files.items()})
+    return {
+        photo: file if file is None or users[file] == 1 or file.parent == photo.parent else None
+        for photo, file in files.items()
+    }
 
 
-def _frames_at(path: Path, lens: Lens | None) -> list[FrameFiles]:
-    """The frames of one file, of a folder of photos and videos, or of a dataset."""
-    if not path.exists():
-        raise PlantPoseError(f"Cannot read {path}: no such file or folder.")
-    if not path.is_dir():
-        return [FrameFiles(path.stem, path, lens)]
-    if bop_scenes(path) or ycb_metas(path):
-        return open_frames(path, lens)
-    videos = [file for file in sorted(path.glob("[!.]*")) if _is_video(file)]
-    files = photos_in(path) + videos
-    if not files:
-        # The photos may lie in a subfolder such as `rgb`, with a camera file beside it.
-        return open_frames(path, lens)
-    return [FrameFiles(file.stem, file, lens) for file in files]
-
-
-def _depth_file(path: Path, frame: FrameFiles, given: Path | None) -> Path:
-    """The depth image of the photo at `path`. `given` is the user's file or folder, if any."""
-    file: Path | None
-    if given is not None and not given.is_dir():
-        file = given
-    elif given is None and frame.depth is not None:
-        file = frame.depth
-    else:
-        file = depth_beside(path, given)
-    if file is None or _is_video(path):
-        raise PlantPoseError(f"There is no depth image named after {path}.")
-    return file
-
-
-def _is_video(path: Path) -> bool:
-    return path.suffix.lower() in images.VIDEO_SUFFIXES
+def _depth_folders(photo_folder: Path, folder: Path) -> list[Path]:
+    """Where in `folder` the depth of a folder's photos may lie, the likeliest first."""
+    names = photo_folder.parts
+    candidates = [folder.joinpath(*names[start:]) for start in range(1, len(names) + 1)]
+    # The photos' own folder is spelt as they spell it, so that the paths can be compared.
+    return [
+        photo_folder if candidate.samefile(photo_folder) else candidate
+        for candidate in candidates
+        if candidate.is_dir()
+    ]

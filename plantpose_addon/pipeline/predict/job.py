@@ -1,46 +1,23 @@
 """Predicting on files: gather the frames, predict on each, and write the results to a folder."""
 
-import hashlib
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...core.errors import PlantPoseError
-from ...core.estimation.estimate import Estimate
-from ...formats.files import reading
-from ...formats.imaging.cameras import CameraSource
+from ...formats.imaging.cameras import CameraSource, load_lens
 from ...formats.imaging.frame_files import FrameFiles
-from ...formats.imaging.photos import Photo
-from ...formats.results.predictions import ImageRecord
 from ..estimators.base import Refinement
 from ..estimators.true_size import require_one_kind, stated_evidence
 from ..predictor import MIN_SCORE, Predictor
 from ..progress import Progress, Report, silent
-from .inputs import GivenBoxes, boxes_of, gather_frames, load_boxes, photos_of, poses_of
-from .output import PredictionWriter, open_output
+from .batch import Batch
+from .boxes import BoxesByPhoto, GivenBoxes
+from .inputs import gather_frames, poses_of
+from .outcome import Outcome
+from .output import open_output
+from .search import listed
 
-# Gives the fruit in a photo, which came from the file at this path.
-_FindFruit = Callable[[Path, Photo], list[Estimate]]
-
-_MAX_LISTED_FAILURES = 10
-
-
-@dataclass
-class Outcome:
-    """What one run of `predict` did.
-
-    Attributes:
-        images: A record for each photo or video frame, with its fruit. Lengths are in metres.
-        failures: An error for each file that could not be used.
-    """
-
-    images: list[ImageRecord] = field(default_factory=list)
-    failures: list[PlantPoseError] = field(default_factory=list)
-
-    def __repr__(self) -> str:
-        fruit = sum(len(image.fruit) for image in self.images)
-        return f"<Outcome: images={len(self.images)}, fruit={fruit}, failures={len(self.failures)}>"
+__all__ = ["Outcome", "predict"]
 
 
 def predict(
@@ -64,18 +41,23 @@ def predict(
     """Finds the fruit in photos and videos, and writes their poses, meshes and overlays.
 
     One of `depth`, `length_mm`, `table` and `views` settles the true size. With none of them, each
-    fruit has its category's size. A file that cannot be used is skipped, and is listed in the
-    result's `failures`. If no file can be used, their errors are raised as one.
+    fruit has its category's size. A file or box that cannot be used is skipped, and is listed in
+    the result's `failures`. So is a file whose evidence fails for all of its fruit, though its
+    marked results are kept. If every file fails, their errors are raised as one.
+
+    Results are saved as they come. An image that `out` holds already, with the same content and
+    settings, is not predicted again.
 
     Args:
-        inputs: Photos, videos, folders of them, or datasets.
+        inputs: Photos, videos, folders of them with their subfolders, or datasets.
         out: The folder to write. The same model's predictions for other photos stay in it.
-        camera: A `Camera`, a camera file or a preset's name. Without one, a dataset's frames have
-            their own, and a photo has its EXIF focal length or a typical one.
+        camera: A `Camera`, a camera file or a preset's name. Without one, a photo has the camera
+            file beside it, or else its EXIF focal length or a typical one. A dataset's frames
+            have their own.
         model: A folder from `train`, or a shipped model's name. The default is the banana.
         detector: A detector's folder from `train`, in place of the shipped one.
         boxes: Rows of (x0, y0, x1, y1) in pixels, in place of detection. They serve every photo,
-            unless a mapping or a JSON file gives each photo's own by its file's name.
+            unless a mapping or a JSON file gives each photo's own by its name or relative path.
         min_score: From 0 to 1. Detected fruit that score less are dropped.
         depth: A depth image, a folder of them, or True for a dataset's own depth or the one beside
             each photo.
@@ -95,82 +77,71 @@ def predict(
     # Bad options and models are refused before anything is written.
     require_one_kind(bool(depth), length_mm is not None, table is not None, bool(views))
     stated_evidence(length_mm, table)
-    given_boxes = load_boxes(boxes)
-    frames = gather_frames(inputs, camera=camera, depth=depth, depth_scale=depth_scale)
     predictor = Predictor(model, detector=detector, min_score=min_score, refine=refine)
-    if given_boxes is None and not predictor.method.sees_whole_frames:
+    finds_boxes = predictor.method.sees_whole_frames
+    if boxes is None and not finds_boxes:
         _ = predictor.detector
 
-    if views:
-        find_fruit = _from_views(predictor, frames, Path(views), given_boxes)
-    else:
-        find_fruit = _from_single_photos(predictor, given_boxes, length_mm=length_mm, table=table)
+    found = gather_frames(inputs, Path(out), camera=camera, depth=depth, depth_scale=depth_scale)
+    frames = found.frames
+    outcome = Outcome(failures=found.failures, unused=found.unused())
+    if not frames:
+        raise outcome.as_error()
+    boxes_by_photo = BoxesByPhoto(boxes, frames)
+    poses, unused_views = poses_of(frames, Path(views)) if views else ({}, [])
 
-    with open_output(Path(out), predictor.model, with_grasps=grasps) as writer:
-        outcome = _predict_frames(frames, find_fruit, writer, report)
-    if outcome.failures and not outcome.images:
-        raise _as_one_error(outcome.failures)
+    outcome.unused += _unused_keys(boxes_by_photo.unused_keys, parameter="boxes")
+    outcome.unused += _unused_keys(unused_views, parameter="views")
+    outcome.unused += _unused_camera(camera, frames)
+    if detector is not None and (boxes is not None or finds_boxes):
+        outcome.unused.append(_no_effect("detector", "the fruit are not found by a detector"))
+    if min_score != MIN_SCORE and boxes is not None:
+        outcome.unused.append(_no_effect("min_score", "the boxes are given"))
+    if depth_scale is not None and not depth:
+        outcome.unused.append(_no_effect("depth_scale", "there is no depth"))
+    if refine != "lattice" and not depth:
+        outcome.unused.append(_no_effect("refine", "there is no depth"))
+
+    with open_output(Path(out), predictor.model, list(frames), with_grasps=grasps) as writer:
+        batch = Batch(
+            frames=frames,
+            predictor=predictor,
+            boxes=boxes_by_photo,
+            length_mm=length_mm,
+            table=table,
+            grasps=grasps,
+            writer=writer,
+            outcome=outcome,
+            report=report,
+        )
+        if views:
+            batch.predict_views(poses)
+        else:
+            batch.predict_each()
+    if outcome.failures and not batch.served_count:
+        raise outcome.as_error()
     report(Progress(len(frames), len(frames)))
     return outcome
 
 
-def _predict_frames(
-    frames: dict[Path, FrameFiles], find_fruit: _FindFruit, writer: PredictionWriter, report: Report
-) -> Outcome:
-    outcome = Outcome()
-    for done, (path, frame) in enumerate(frames.items()):
-        try:
-            with reading(path), path.open("rb") as file:
-                sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-            for frame_number, photo in photos_of(frame):
-                report(Progress(done, len(frames), note=path.name))
-                started = time.perf_counter()
-                estimates = find_fruit(path, photo)
-                seconds = time.perf_counter() - started
-                record = writer.write(
-                    photo,
-                    estimates,
-                    source=path,
-                    frame_number=frame_number,
-                    seconds=seconds,
-                    sha256=sha256,
-                )
-                outcome.images.append(record)
-        except PlantPoseError as error:
-            outcome.failures.append(error)
-    return outcome
+def _no_effect(parameter: str, reason: str) -> PlantPoseError:
+    return PlantPoseError(f"An option has no effect, since {reason}.", parameters=[parameter])
 
 
-def _from_single_photos(
-    predictor: Predictor,
-    boxes: GivenBoxes | None,
-    *,
-    length_mm: float | None,
-    table: Sequence[float] | None,
-) -> _FindFruit:
-    """Predicts on each photo by itself, as it is read."""
-
-    def find_fruit(path: Path, photo: Photo) -> list[Estimate]:
-        return predictor(photo, boxes=boxes_of(path, boxes), length_mm=length_mm, table=table)
-
-    return find_fruit
+def _unused_keys(keys: list[str], *, parameter: str) -> list[PlantPoseError]:
+    if not keys:
+        return []
+    return [PlantPoseError(f"Keys that match no photo: {listed(keys)}.", parameters=[parameter])]
 
 
-def _from_views(
-    predictor: Predictor, frames: dict[Path, FrameFiles], views: Path, boxes: GivenBoxes | None
-) -> _FindFruit:
-    """Predicts on all of the views at once, since the sizes in each depend on the others."""
-    fruit_in_views = predictor.from_views(
-        photos=(frame.open() for frame in frames.values()),
-        poses=poses_of(frames, views),
-        boxes=[boxes_of(path, boxes) for path in frames],
-    )
-    fruit_by_path = dict(zip(frames, fruit_in_views, strict=True))
-    return lambda path, photo: fruit_by_path[path]
-
-
-def _as_one_error(failures: list[PlantPoseError]) -> PlantPoseError:
-    """One error with the first few different messages, and with all of their parameters."""
-    messages = list(dict.fromkeys(error.message for error in failures))
-    parameters = list(dict.fromkeys(name for error in failures for name in error.parameters))
-    return PlantPoseError("\n".join(messages[:_MAX_LISTED_FAILURES]), parameters=parameters)
+def _unused_camera(
+    camera: CameraSource | None, frames: dict[Path, FrameFiles]
+) -> list[PlantPoseError]:
+    if camera is None:
+        return []
+    lens = load_lens(camera)
+    names = [str(path) for path, frame in frames.items() if frame.lens != lens]
+    if not names:
+        return []
+    message = f"The camera, for frames that have their dataset's own: {listed(names)}."
+    return [PlantPoseError(message, parameters=["camera"])]

@@ -1,0 +1,47 @@
+"""What one run of `predict` did, and what it could not use."""
+
+from dataclasses import dataclass, field
+
+from ...core.errors import PlantPoseError
+from ...formats.results.predictions import ImageRecord
+
+_MAX_LISTED_FAILURES = 10
+
+
+class EvidenceFailure(PlantPoseError):
+    """The evidence for the size served none of an input's fruit. Its marked results are kept."""
+
+
+@dataclass
+class Outcome:
+    """What one run of `predict` did.
+
+    Attributes:
+        images: A record for each photo or video frame, with its fruit. Lengths are in metres.
+        failures: An error for each file or box that could not be used, and for each file whose
+            evidence for the size failed for all of its fruit.
+        unused: Messages that name what was left out without being a failure, such as masks, keys
+            that fit no photo, and options that have no effect.
+        resumed: How many of the images an earlier run had finished.
+    """
+
+    images: list[ImageRecord] = field(default_factory=list)
+    failures: list[PlantPoseError] = field(default_factory=list)
+    unused: list[PlantPoseError] = field(default_factory=list)
+    resumed: int = 0
+
+    def __repr__(self) -> str:
+        fruit = sum(len(image.fruit) for image in self.images)
+        return f"<Outcome: images={len(self.images)}, fruit={fruit}, failures={len(self.failures)}>"
+
+    def as_error(self) -> PlantPoseError:
+        """One error with the first few different failures, and with all of their parameters."""
+        messages = list(dict.fromkeys(error.message for error in self.failures))
+        lines = messages[:_MAX_LISTED_FAILURES]
+        if len(messages) > len(lines):
+            lines.append(f"There are {len(messages) - len(lines)} more failures.")
+        lines += [f"Not used: {error.message}" for error in self.unused[:_MAX_LISTED_FAILURES]]
+        parameters = list(
+            dict.fromkeys(name for error in self.failures for name in error.parameters)
+        )
+        return PlantPoseError("\n".join(lines), parameters=parameters)
