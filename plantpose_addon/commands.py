@@ -86,7 +86,7 @@ def generate(options: Options, flags: Flags) -> None:
 def check(options: Options, flags: Flags) -> int:
     from .pipeline.check import CONTACT_SHEET_FILE, check
 
-    sheet = options.setdefault("sheet", options["dataset"] / CONTACT_SHEET_FILE)
+    options.setdefault("sheet", options["dataset"] / CONTACT_SHEET_FILE)
     with progress_bar("Scenes") as report:
         findings = check(**options, report=report)
     for problem in findings.problems[:_MAX_PROBLEMS_SHOWN]:
@@ -97,8 +97,10 @@ def check(options: Options, flags: Flags) -> int:
     )
     print(
         f"Worst mask IoU {findings.mask_iou:.4f}, "
-        f"worst depth error {findings.depth_error_mm:.3f} mm. Contact sheet: {sheet}"
+        f"worst depth error {findings.depth_error_mm:.3f} mm."
     )
+    if findings.sheet is not None:
+        print(f"Contact sheet: {findings.sheet}")
     return 1 if findings.problems else 0
 
 
