@@ -323,6 +323,12 @@ def test_each_photo_gets_its_own_depth_or_is_named(calls):
     assert [Path(image.source).parent.name for image in outcome.images] == ["1"]
     assert len(outcome.failures) == 2
 
+    save("rig/rgb/x.png", "rig/right/x.png")
+    save_depth("rig/depth/x.png")
+    outcome = predict("rig", "out", camera=SMALL, depth=True)
+    assert [Path(image.source).parent.name for image in outcome.images] == ["rgb"]
+    assert "another photo" in text_of(outcome.failures)
+
 
 def test_boxes_are_keyed_by_relative_paths(calls):
     save("in/1/a.png", "in/2/a.png", "in/b.png")

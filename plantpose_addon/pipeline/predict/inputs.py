@@ -1,6 +1,6 @@
 """The frames that a user means by files and folders, each with its camera, depth and pose."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from ...formats.imaging.photos import Photo, video_photos
 from ..process.extras import require
 from .identity import real_place
 from .keys import match_keys
-from .search import Inputs, absolute, find_inputs, is_video
+from .search import COLOUR_FOLDERS, Inputs, absolute, find_inputs, is_video
 
 
 def gather_frames(
@@ -41,9 +41,11 @@ def gather_frames(
     else:
         files = _given_depth_files(list(found.frames), absolute(Path(depth)))
     frames = {}
-    for path, file in files.items():
+    for path, file in _without_shared_files(files).items():
         if file is None or is_video(path):
             message = f"There is no depth image named after {path}."
+            if files[path] is not None and not is_video(path):
+                message = f"{files[path]} may be the depth of another photo than {path}."
             found.failures.append(PlantPoseError(message, parameters=["depth"]))
             continue
         frames[path] = replace(found.frames[path], depth=file)
@@ -84,21 +86,34 @@ def _given_depth_files(photos: list[Path], given: Path) -> dict[Path, Path | Non
 
 
 def _depth_in_folder(photos: list[Path], folder: Path) -> dict[Path, Path | None]:
-    """Each photo's depth, in the subfolder that is named like the photo's or else in the folder.
-
-    A file that would serve photos of different folders belongs to only one, so neither gets it.
-    """
+    """Each photo's depth, in the subfolder that is named like the photo's or else in the folder."""
     places = {parent: _depth_folders(parent, folder) for parent in {p.parent for p in photos}}
     files: dict[Path, Path | None] = {}
     for photo in photos:
         candidates = (depth_beside(photo, place) for place in places[photo.parent])
         files[photo] = next(filter(None, candidates), None)
+    return files
 
-    users = Counter(file for file, _ in {(file, photo.parent) for photo, file in files.items()})
+
+def _without_shared_files(files: dict[Path, Path | None]) -> dict[Path, Path | None]:
+    """Each photo's depth, or None where it may be that of a namesake in another folder."""
+    folders: dict[Path | None, set[Path]] = defaultdict(set)
+    for photo, file in files.items():
+        folders[file].add(photo.parent)
+    owners = {file: _owning_folder(file, folders[file]) for file in folders if file is not None}
     return {
-        photo: file if file is None or users[file] == 1 or file.parent == photo.parent else None
+        photo: file if file is not None and owners[file] == photo.parent else None
         for photo, file in files.items()
     }
+
+
+def _owning_folder(depth_file: Path, folders: set[Path]) -> Path | None:
+    """Which of the folders whose photos are named like a depth image it belongs to, if clear."""
+    if depth_file.parent in folders:
+        return depth_file.parent
+    colour_folders = {folder for folder in folders if folder.name.lower() in COLOUR_FOLDERS}
+    likeliest = colour_folders or folders
+    return next(iter(likeliest)) if len(likeliest) == 1 else None
 
 
 def _depth_folders(photo_folder: Path, folder: Path) -> list[Path]:

@@ -42,7 +42,7 @@ _PREDICTIONS_MARKER = "predictions.json"
 _WORD = r"(?:depths?|masks?|labels?|segs?|segmentations?)"
 _DEPTH_OR_MASK_FOLDER = re.compile(rf"(?<![a-z]){_WORD}(?![a-z])|^(?:depth|mask)_?(?:map|image)s?$")
 _DEPTH_OR_MASK_STEM = re.compile(rf"(?<![a-z]){_WORD}[^a-z]*$")
-_COLOUR_FOLDERS = ("rgb", "color", "colour")
+COLOUR_FOLDERS = ("rgb", "color", "colour")
 _LOSSLESS_SUFFIXES = (".png", ".tif", ".tiff", ".bmp")
 _DEPTH_SUFFIXES = (".exr", ".npy")
 # Cameras' formats that Python's table of media types lacks.
@@ -256,7 +256,7 @@ def _has_own_marker(folder: Path, marker: str) -> bool:
 
 
 def _holds_depth_or_masks(folder: Path) -> bool:
-    has_colour_folder = any((folder / name).is_dir() for name in _COLOUR_FOLDERS)
+    has_colour_folder = any((folder / name).is_dir() for name in COLOUR_FOLDERS)
     return bool(_DEPTH_OR_MASK_FOLDER.search(folder.name.lower())) and not has_colour_folder
 
 
