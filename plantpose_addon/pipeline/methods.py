@@ -30,6 +30,7 @@ class Method:
         sees_whole_frames: Its network takes frames, and not crops.
         needs_depth: Its network takes each pixel's point as well as its colour.
         trains_on_sketches: Sketches have the labels that it needs.
+        trains_on_photos: It learns from real photos, beside renders or alone.
         has_own_loop: Its task is an `OwnLoopTask`, and not a `TrainingTask` for the shared loop.
         resumes: A run can go on from its checkpoint, and start from another run's weights.
         package: The package that its training imports, which is checked for first.
@@ -50,6 +51,7 @@ class Method:
     sees_whole_frames: bool = False
     needs_depth: bool = False
     trains_on_sketches: bool = False
+    trains_on_photos: bool = False
     has_own_loop: bool = False
     resumes: bool = True
     package: str = "timm"
@@ -103,6 +105,7 @@ _TABLE = (
         is_detector=True,
         sees_whole_frames=True,
         trains_on_sketches=True,
+        trains_on_photos=True,
     ),
     Method(
         name="dope",

@@ -54,7 +54,9 @@ class _BatchesByStep:
         self.group = group
         self.items = np.flatnonzero(~source.held_out)
         if len(self.items) == 0:
-            raise PlantPoseError("Only validation scenes show any fruit. Generate more scenes.")
+            raise PlantPoseError(
+                "Only validation scenes or photos show any fruit. Generate more scenes."
+            )
 
     def __getitem__(self, step: int) -> Batch:
         rank = self.group.rank

@@ -99,7 +99,7 @@ class Windows:
         uses = np.where(training_set.is_crop, 1, _USES_PER_FRAME)
         self._sample_indices = np.repeat(np.arange(len(uses)), uses)
         samples = training_set.samples
-        self.held_out = np.array([samples[index].held_out for index in self._sample_indices])
+        self.held_out = np.array([samples[index].held_out for index in self._sample_indices], bool)
 
     def prepare(self, cache: Path, on_progress: OnProgress | None = None) -> None:
         """Nothing is cached. Windows are cut from the datasets' own files as they are needed."""
@@ -114,7 +114,7 @@ class Windows:
             return {}
         if rng is None:
             rng = np.random.default_rng(indices)
-        windows = [self._cut(int(index), rng) for index in self._sample_indices[indices]]
+        windows = [self._window(int(index), rng) for index in indices]
         return default_collate(windows)
 
     def transform(self, batch: Batch, *, augment: bool) -> Batch:
@@ -126,7 +126,8 @@ class Windows:
             image = photometric(replace_background(image, foreground, has_fruit))
         return batch | {"image": image}
 
-    def _cut(self, sample_index: int, rng: np.random.Generator) -> dict[str, Array]:
+    def _window(self, index: int, rng: np.random.Generator) -> dict[str, Array]:
+        sample_index = int(self._sample_indices[index])
         sample = self.training_set.samples[sample_index]
         visible = [instance for instance in sample.instances if instance.info.px_count_visib > 0]
         centre, width = self._place(sample_index, visible, rng)

@@ -9,10 +9,11 @@ from torch.nn import functional
 
 from ...core.arrays import Array
 from ...core.display.drawing import draw_boxes
-from ...core.estimation.detection import STRIDE, boxes_from_votes
+from ...core.estimation.detection import STRIDE, Detection, box_iou, boxes_from_votes
+from ..data.mixed_windows import MixedWindows
 from ..data.source import Batch, srgb_image
-from ..data.training_set import TrainingSet
-from ..data.windows import Window, Windows, WindowSettings
+from ..data.training_set import NO_CATEGORY, UNKNOWN_CLASS, TrainingSet
+from ..data.windows import Window, WindowSettings
 from .networks import FeaturePyramid, conv_block
 
 # The channels of a frame's feature pyramid, at the strides 32, 16 and 8.
@@ -33,6 +34,13 @@ _IOU_EPSILON = 0.05
 _MIN_VOTING_COVERAGE = 0.25
 _FULL_COVERAGE = 0.5
 _MIN_DISTANCE_PX = 0.5
+# In a photo of a known kind, at least this share of the cells is taken to lie on that kind.
+_MIN_KIND_SHARE = 0.05
+_KIND_WEIGHT = 0.5
+_CONFUSION_WEIGHT = 10
+# The score from which validation counts a box, and the IoU from which that box is right.
+_MIN_SCORE = 0.5
+_MATCH_IOU = 0.5
 # The background's pixels are spread over this many ids that no fruit has.
 _SPARE_IDS = 256
 
@@ -62,16 +70,16 @@ class DetectorNetwork(nn.Module):
 
 
 class DetectorTask:
-    """Trains a `DetectorNetwork` on windows of frames and crops."""
+    """Trains a `DetectorNetwork` on windows of frames, crops and real photos."""
 
     supports_cuda_graph = True
 
     def __init__(
         self, training_set: TrainingSet, *, backbone: str, pretrained: bool, side: int
     ) -> None:
-        self.source = Windows(training_set, side, label=_label, settings=_WINDOWS)
+        self.source = MixedWindows(training_set, side, label=_label, settings=_WINDOWS)
         self.network = DetectorNetwork(
-            backbone, pretrained=pretrained, category_count=len(training_set.categories)
+            backbone, pretrained=pretrained, category_count=len(training_set.category_names)
         )
 
     def losses(self, outputs: list[Tensor], batch: Batch) -> dict[str, Tensor]:
@@ -82,12 +90,17 @@ class DetectorTask:
         intersection = _box_area(torch.minimum(distances, targets.distances))
         union = _box_area(distances) + _box_area(targets.distances) - intersection
         iou = intersection / union
-        cell_loss = functional.binary_cross_entropy_with_logits(logits, targets.scores)
+        has_photos = bool(self.source.training_set.photo_sets)
+        known = _known_cells(batch, targets) if has_photos else None
+        cell_loss = functional.binary_cross_entropy_with_logits(logits, targets.scores, known)
         box_losses = -targets.weight * torch.log(iou + _IOU_EPSILON)
-        return {
+        losses = {
             "cells": _CLASSIFICATION_WEIGHT * category_count * cell_loss,
             "boxes": box_losses.sum() / targets.weight.sum().clamp(min=1),
         }
+        if has_photos:
+            losses["kinds"] = _KIND_WEIGHT * _kind_loss(logits, batch["only_kind"])
+        return losses
 
     def evaluate(
         self, outputs: list[Array], batch: Batch, index: int
@@ -95,13 +108,17 @@ class DetectorTask:
         """Draw the boxes, and compare the cells that are taken for fruit with the true ones."""
         logits, distances = outputs
         names = self.source.training_set.category_names
-        boxes = [detection.box for detection in boxes_from_votes(logits, distances, names)]
+        detections = boxes_from_votes(logits, distances, names)
+        boxes = [detection.box for detection in detections]
         targets = cell_targets(batch["segmentation"][index, None], len(names))
         predicted = logits > 0
         true = targets.scores[0].numpy() > 0.5
         errors = {}
         if true.any():
             errors["cell_iou"] = float((predicted & true).sum() / (predicted | true).sum())
+        if true.any() and batch["is_real"][index]:
+            sure = [detection for detection in detections if detection.score >= _MIN_SCORE]
+            errors["photo_f1"] = _f1_score(sure, batch["segmentation"][index], names)
         return draw_boxes(srgb_image(batch, index), boxes), errors
 
 
@@ -143,6 +160,46 @@ def cell_targets(segmentation: Tensor, category_count: int) -> CellTargets:
         distances=distances.clamp(min=_MIN_DISTANCE_PX).unflatten(2, map_shape),
         weight=weight.unflatten(1, map_shape),
     )
+
+
+def _known_cells(batch: Batch, targets: CellTargets) -> Tensor:
+    """How far the labels vouch for each score (B, C, h, w), from 0 to 1."""
+    is_unknown = batch["segmentation"][:, 1:] == UNKNOWN_CLASS
+    known_share = 1 - functional.avg_pool2d(is_unknown.float(), STRIDE)
+    on_fruit = targets.scores.amax(dim=1, keepdim=True)
+    return torch.maximum(on_fruit, known_share * batch["absence"][:, :, None, None])
+
+
+def _kind_loss(logits: Tensor, only_kind: Tensor) -> Tensor:
+    """The loss of windows of which only the kind is known. It never lowers that kind's logits.
+
+    The cells that look most like the kind are taught to be it. Any other cell that is taken for
+    fruit is taught which kind it is, and the rest are left alone.
+    """
+    logits = logits.flatten(2)
+    kind = only_kind.clamp(min=0)[:, None].expand(-1, logits.shape[2])
+    own_logits = logits.gather(1, kind[:, None])[:, 0]
+    surest = own_logits.topk(max(1, round(_MIN_KIND_SHARE * kind.shape[1]))).values
+    presence = functional.softplus(-surest).mean(dim=1)
+    fruitness = logits.detach().amax(dim=1).sigmoid()
+    confusion = (fruitness * functional.cross_entropy(logits, kind, reduction="none")).mean(dim=1)
+    return ((presence + _CONFUSION_WEIGHT * confusion) * (only_kind != NO_CATEGORY)).mean()
+
+
+def _f1_score(detections: list[Detection], segmentation: Tensor, names: list[str]) -> float:
+    """The harmonic mean of recall and precision in one window, whose labels are (2, S, S)."""
+    instance_ids, class_ids = segmentation.long()
+    ids = instance_ids[instance_ids > 0].unique()
+    signed_boxes = _signed_boxes(instance_ids[None, None])[0, :, ids]
+    true_boxes = signed_boxes.T.numpy() * (1, 1, -1, -1)
+    true_names = np.array([names[class_ids[instance_ids == value][0] - 1] for value in ids])
+    is_free = np.ones(len(ids), bool)
+    for detection in detections:
+        iou = box_iou(detection.box[None], true_boxes)[0]
+        iou *= is_free & (true_names == detection.category)
+        if iou.max() >= _MATCH_IOU:
+            is_free[iou.argmax()] = False
+    return 2 * int((~is_free).sum()) / (len(ids) + len(detections))
 
 
 def _label(window: Window) -> dict[str, Array]:

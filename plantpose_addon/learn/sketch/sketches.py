@@ -8,6 +8,7 @@ from torch.nn import functional
 from ...core.errors import PlantPoseError
 from ..data.crop_cache import MIN_VISIBLE_FRACTION
 from ..data.crops import Crops
+from ..data.photo_windows import window_labels
 from ..data.source import Batch
 from ..data.training_set import NO_CATEGORY
 from ..data.windows import Windows
@@ -42,6 +43,11 @@ class Sketches:
     """
 
     def __init__(self, source: Crops | Windows, count: int, seed: int) -> None:
+        if not source.training_set.categories:
+            raise PlantPoseError(
+                "Sketches need a rendered dataset, whose fruit and recipe they follow.",
+                parameters=["sketches"],
+            )
         for category in source.training_set.categories:
             if not category.traits.skins:
                 raise PlantPoseError(
@@ -117,7 +123,12 @@ class Sketches:
         instance_ids = self._downsampled(fruit_ids[:, None], mode="nearest-exact")
         foreground = instance_ids > 0
         class_ids = foreground * (1 + category)
-        return {
+        labels = window_labels(len(self._source.training_set.category_names))
+        rows = {
+            name: torch.as_tensor(value, device=image.device).expand(len(image), *value.shape)
+            for name, value in labels.items()
+        }
+        return rows | {
             "image": _to_bytes(image).permute(0, 2, 3, 1),
             "foreground": foreground,
             "segmentation": torch.cat([instance_ids, class_ids], dim=1).int(),

@@ -1,18 +1,17 @@
 """The training job, which checks what it is asked before it loads torch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
 from ...core.errors import PlantPoseError
-from ...formats.dataset import Dataset
 from ...formats.files import FORMAT_VERSION, checked
 from ...formats.folders import check_folder
-from ...learn.data.training_set import load_training_set
 from ..methods import DEFAULT_METHOD, METHODS, Method, method_named
 from ..process.extras import require
 from ..progress import Report, silent
+from .inputs import open_training_set
 from .run import OWN_FOLDER, RunSettings, TrainingRun
 
 DEFAULT_MINUTES = 60.0
@@ -34,6 +33,7 @@ def train(
     batch_size: int = 32,
     learning_rate: float | None = None,
     categories: Sequence[str] = (),
+    objects: Mapping[int, str] | None = None,
     seed: int = 0,
     start_from: Path | str | None = None,
     sketches: float = 0.0,
@@ -42,7 +42,9 @@ def train(
     """Train a model into the folder `out`, or resume the run there.
 
     Args:
-        datasets: The folder of one dataset from `generate`, or those of several.
+        datasets: The folder of one dataset from `generate`, or those of several. The detector
+            also takes real photos: COCO, YOLO and BOP datasets, exported annotations, and folders
+            that are named for a kind or `no-fruit`.
         out: The folder for the model, its checkpoint and its logs.
         method: The name of a method in `pipeline.methods.METHODS`.
         minutes: The time limit of the whole run, earlier parts included. With neither this nor
@@ -58,6 +60,7 @@ def train(
             that for a ViT.
         categories: The names of the categories to learn, or none for all. Fruit of the other
             categories serve as distractors.
+        objects: The kinds of the fruit in a BOP dataset, by their object ids.
         seed: The seed of the first weights, the order of the data and its augmentation.
         start_from: A model's folder or a shipped model's name, whose weights a new run starts from.
         sketches: The share of each batch, from 0 to 1, that is rendered during training, so that a
@@ -104,7 +107,22 @@ def train(
             parameters=["minutes", "steps"],
         )
     check_folder(Path(out), OWN_FOLDER)
-    run = _open_run(datasets, Path(out), settings)
+    # Every method needs what the shared loop needs, and some need a package of their own.
+    require("timm", "train")
+    require(chosen.package, chosen.extra)
+
+    if isinstance(datasets, Path | str):
+        datasets = [datasets]
+    training_set = open_training_set(
+        [Path(source) for source in datasets],
+        chosen,
+        categories=categories,
+        # A child process gets its arguments through JSON, whose keys are text.
+        objects={int(number): name for number, name in (objects or {}).items()},
+        report=report,
+    )
+    settings = msgspec.structs.replace(settings, categories=tuple(training_set.category_names))
+    run = TrainingRun(Path(out), settings, training_set)
 
     from ...learn.schedule import Budget
     from .loops import train_in_own_loop, train_in_shared_loop
@@ -132,21 +150,3 @@ def _require_abilities(method: Method, *, sketches: float, start_from: Path | st
         raise PlantPoseError(
             f"{method.label} cannot start from another run.", parameters=["start_from"]
         )
-
-
-def _open_run(
-    folders: Path | str | Sequence[Path | str], out: Path, settings: RunSettings
-) -> TrainingRun:
-    """Read the datasets, check that the method's packages are there, and name the categories."""
-    if isinstance(folders, Path | str):
-        folders = [folders]
-    datasets = [Dataset(folder) for folder in folders]
-
-    method = method_named(settings.method)
-    # Every method needs what the shared loop needs, and some need a package of their own.
-    require("timm", "train")
-    require(method.package, method.extra)
-
-    training_set = load_training_set(datasets, settings.categories, by_name=method.is_detector)
-    settings = msgspec.structs.replace(settings, categories=tuple(training_set.category_names))
-    return TrainingRun(out, settings, training_set)

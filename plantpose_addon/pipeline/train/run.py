@@ -120,13 +120,19 @@ class TrainingRun:
             }
             for dataset in self.training_set.datasets
         ]
+        training = {**metrics, "datasets": datasets}
+        if self.training_set.photo_sets:
+            training["photos"] = [
+                {"labels": photos.content, "kinds": photos.names, "count": len(photos.photos)}
+                for photos in self.training_set.photo_sets
+            ]
         description = ModelDescription(
             format_version=FORMAT_VERSION,
             method=self.settings.method,
             backbone=self.settings.backbone,
             side=self.settings.side,
             categories=list(self.settings.categories),
-            training={**metrics, "datasets": datasets},
+            training=training,
         )
         categories = [] if self.method.is_detector else self.training_set.categories
         save_model(self.folder, description, network, categories)

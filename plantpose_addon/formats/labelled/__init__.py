@@ -1,0 +1,1 @@
+"""Real photos with whatever labels they have: poses, masks, boxes, a kind, or no fruit."""
