@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import DATASET, SMALL, Stop, contents, needs
+from msgspec.structs import replace
 from PIL import Image
 
 from plantpose_addon.core.errors import PlantPoseError
-from plantpose_addon.core.synthesis.recipe import Recipe
+from plantpose_addon.core.synthesis.recipe import Recipe, SurfaceRecipe
+from plantpose_addon.formats.dataset import Dataset
+from plantpose_addon.formats.dataset.store import open_for_writing
 from plantpose_addon.formats.files import json_bytes
 from plantpose_addon.formats.imaging.images import jpeg_bytes
 from plantpose_addon.formats.prompts import load_prompts
@@ -139,6 +142,25 @@ def test_a_refused_dataset_keeps_even_its_staging(copy):
     with pytest.raises(PlantPoseError, match="seed was 0, not 1"):
         generate("banana", copy, 1, **DATASET, seed=1)
     assert (copy / ".staging").exists()
+
+
+def test_a_dataset_resumes_with_moved_textures_but_not_with_others(copy, banana, tmp_path):
+    def spec_with(folder):
+        surfaces = SurfaceRecipe(textures=(str(tmp_path / folder / "wood.png"),))
+        spec = Dataset(copy).spec
+        return replace(spec, recipe=replace(spec.recipe, surfaces=surfaces))
+
+    for folder in ("moved", "other"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "wood.png").write_text(folder)
+    manifest = replace(Dataset(copy).manifest, spec=spec_with("gone"))
+    (copy / "plantpose.json").write_bytes(json_bytes(manifest))
+
+    with open_for_writing(copy, spec_with("moved"), [banana], []) as resumed:
+        assert resumed.scenes() == [0] and resumed.spec == spec_with("moved")
+    refused = pytest.raises(PlantPoseError, match="textures was")
+    with refused, open_for_writing(copy, spec_with("other"), [banana], []):
+        pass
 
 
 def test_an_empty_dataset_is_not_exported(copy, tmp_path):

@@ -17,6 +17,7 @@ from ..categories import BASE_MESH, same_category, save_category
 from ..files import FORMAT_VERSION, differences, exclusive, json_bytes, write_file, write_unsynced
 from ..folders import STAGING as STAGING
 from ..folders import Marker, check_folder, claim_folder, require_no_changes
+from .moved_files import same_recipe
 from .reader import MARKER, Dataset, Manifest
 
 DATASET = Marker(MARKER, Manifest)
@@ -43,6 +44,8 @@ def require_same_dataset(
 ) -> None:
     """Refuse to go on with a dataset whose scenes have other settings, fruit or props."""
     dataset = Dataset(folder)
+    if same_recipe(dataset.spec.recipe, spec.recipe):
+        spec = replace(spec, recipe=dataset.spec.recipe)
     names = [category.name for category in categories]
     manifest = replace(dataset.manifest, spec=spec, categories=names)
     require_no_changes(folder, differences(dataset.manifest, manifest))
@@ -67,9 +70,12 @@ def open_for_writing(
     _is_resuming(folder, spec, categories, props)
     claim_folder(folder, DATASET)
     with exclusive(folder):
+        manifest = Manifest(FORMAT_VERSION, spec, [category.name for category in categories])
         if not _is_resuming(folder, spec, categories, props):
-            manifest = Manifest(FORMAT_VERSION, spec, [category.name for category in categories])
             _create(folder, manifest, categories, props)
+        elif Dataset(folder).manifest != manifest:
+            # The recipe's files have moved, and the workers find them through the manifest.
+            write_file(folder / MARKER, json_bytes(manifest))
         shutil.rmtree(folder / STAGING, ignore_errors=True)
         dataset = Dataset(folder)
         try:

@@ -206,8 +206,9 @@ def _check_run(source: Dataset, folder: Path, settings: InpaintSettings) -> None
     earlier = check_folder(folder, _INPAINTED)
     if earlier is None or not (folder / datasets.MARKER).exists() or not Dataset(folder).scenes():
         return
-    manifest = _InpaintManifest(FORMAT_VERSION, source.manifest, settings)
-    require_no_changes(folder, differences(earlier, manifest))
+    changes = differences(earlier.settings, settings)
+    changes += differences(earlier.source.photos, source.manifest.photos, name="the source's type")
+    require_no_changes(folder, changes)
     require_same_dataset(folder, source.spec, list(source.categories.values()), source.props)
 
 
