@@ -106,10 +106,11 @@ def _intrinsic_matrix(fields: Fields) -> Array:
         return _matrix_from_values(fields)
 
     K = _matrix_in(field, fields)
-    for aliases, value in ((names.FX, K[0, 0]), (names.FY, K[1, 1])):
+    in_matrix = {names.FX: K[0, 0], names.FY: K[1, 1], names.CX: K[0, 2], names.CY: K[1, 2]}
+    for aliases, value in in_matrix.items():
         stated = first(fields, aliases)
         if stated and not np.isclose(stated.number(), value, rtol=1e-3):
-            raise ValueError(f"`{stated.key}` and `{field.key}` give different focal lengths.")
+            raise ValueError(f"`{stated.key}` and `{field.key}` disagree.")
     if per_frame := fields.get("perframeintrinsiccoeffs"):
         focals = per_frame.numbers()[::4]
         if not np.allclose(focals, K[0, 0], rtol=_MAX_FOCUS_BREATHING):

@@ -36,6 +36,8 @@ LIKE_DISTORTION = re.compile(
     r"dist(?!ance)|coef|fisheye|radial|tangential|prism|kappa|^kc$|^d$|^[kps]\d$|^xi$|^cod[xy]$"
 )
 
+_MATRIX_KEYS = ("data", "rows", "cols", "dt", "dtype", "shape", "type_id")
+
 _COLOUR = re.compile("colou?r|rgb")
 _LEFT = re.compile("left|^cam0$")
 _OTHER_SENSOR = re.compile("depth|^ir|infra|right|left")
@@ -109,7 +111,8 @@ def colour_camera_fields(document: Any) -> Fields:
         return _oak_fields(document["cameraData"])
     if "CalibrationInformation" in document:
         return _kinect_fields(document["CalibrationInformation"]["Cameras"])
-    return _flattened(document)
+    is_by_image = document and all(str(key).isdecimal() for key in document)
+    return _scene_fields(document) if is_by_image else _flattened(document)
 
 
 def is_section(value: Any) -> bool:
@@ -118,7 +121,9 @@ def is_section(value: Any) -> bool:
 
 
 def _is_matrix(value: Any) -> bool:
-    return isinstance(value, Mapping) and "data" in value and not isinstance(value["data"], Mapping)
+    if not isinstance(value, Mapping) or "data" not in value:
+        return False
+    return not isinstance(value["data"], Mapping) and all(key in _MATRIX_KEYS for key in value)
 
 
 def _flattened(section: Mapping[Any, Any]) -> Fields:
@@ -131,6 +136,8 @@ def _flattened(section: Mapping[Any, Any]) -> Fields:
     if len(cameras) > 1 and not _has_intrinsics(fields):
         keys = ", ".join(f"`{fields[name].key}`" for name in cameras[:3])
         raise ValueError(f"it holds several cameras ({keys}). Keep only the one of the photos.")
+    if cameras and cameras[0].startswith("depth") and not _has_intrinsics(fields):
+        raise ValueError(f"it holds only `{fields[cameras[0]].key}`, and no colour camera.")
 
     merged = dict(fields)
     for name, field in sections.items():
@@ -145,8 +152,21 @@ def _flattened(section: Mapping[Any, Any]) -> Fields:
         if belongs:
             if merged[name] is field:
                 del merged[name]
-            merged |= _flattened(field.value)
+            inner = _flattened(field.value)
+            is_distortion = name not in cameras and LIKE_DISTORTION.search(name)
+            merged |= _as_distortion(inner, field.key) if is_distortion else inner
+            if "fisheye" in name:
+                merged["fisheye"] = Field(field.key, True)
     return merged
+
+
+def _as_distortion(fields: Fields, section_key: str) -> Fields:
+    """A distortion section's fields, named so that none can pass for something else."""
+    renamed = {}
+    for name, field in fields.items():
+        full_name = name if LIKE_DISTORTION.search(name) else f"distortion{name}"
+        renamed[full_name] = Field(f"{section_key}.{field.key}", field.value)
+    return renamed
 
 
 def _of_one_sensor(fields: Fields) -> Fields:
@@ -186,6 +206,15 @@ def _holds_camera(value: Any) -> bool:
     if not is_section(value):
         return False
     return _has_intrinsics(fields_of(value)) or any(map(_holds_camera, value.values()))
+
+
+def _scene_fields(cameras_by_image: Mapping[Any, Any]) -> Fields:
+    """The camera in BOP's `scene_camera.json`, if all images have the same."""
+    camera, *others = (_flattened(entry) for entry in cameras_by_image.values())
+    for name in (*MATRIX, *FX, *FY, *CX, *CY, *DEPTH_SCALE):
+        if any(other.get(name) != camera.get(name) for other in others):
+            raise ValueError("its images have different cameras. Give the scene's folder instead.")
+    return camera
 
 
 def _oak_fields(sockets_and_cameras: Any) -> Fields:

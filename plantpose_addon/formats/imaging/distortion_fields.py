@@ -5,16 +5,26 @@ import re
 import numpy as np
 
 from ...core.geometry.lens import COEFFICIENTS, DistortionModel
-from .camera_fields import LIKE_DISTORTION, Field, Fields, plain_name
+from .camera_fields import LIKE_DISTORTION, Field, Fields, first, plain_name
 
 # The names of a list of coefficients, such as `D`, `dist`, `coeffs` and `distortion_coefficients`.
 _LIST_NAME = re.compile(
     r"d|kc|(lens|cam|camera)?(dist|disto|distortion)?(coeff?s?|coefficients?)?"
-    r"|(dist|distortion)(params|parameters|vector|matrix)"
+    r"|(dist|distortion)(params|parameters|vector|matrix|data|values)"
 )
 # These name only the lens's model. The others may also name a product.
-_MODEL_NAMES = ("distortionmodel", "distortiontype", "distmodel", "lensmodel")
-_LOOSE_MODEL_NAMES = ("model", "cameramodel", "modeltype", "cameratype", "projection", "type")
+_MODEL_NAMES = ("distortionmodel", "distortiontype", "distortionname", "distmodel", "lensmodel")
+_LOOSE_MODEL_NAMES = (
+    "model",
+    "cameramodel",
+    "modeltype",
+    "cameratype",
+    "projection",
+    "type",
+    "lens",
+    "lenstype",
+)
+_UNDISTORTED_FLAGS = ("undistorted", "isundistorted", "rectified", "isrectified")
 _FISHEYE_FLAGS = ("fisheyemodel", "fisheye", "isfisheye")
 
 _MODELS: dict[DistortionModel, re.Pattern[str]] = {
@@ -64,6 +74,11 @@ def read_distortion(fields: Fields) -> tuple[DistortionModel, tuple[float, ...]]
 
     if any(coefficients) and _says_none(fields):
         raise ValueError(f"its distortion model is none, but `{key}` is not zero.")
+    undistorted = first(fields, _UNDISTORTED_FLAGS)
+    if any(coefficients) and undistorted and _is_true(undistorted):
+        raise ValueError(
+            f"`{undistorted.key}` says that the photos have no distortion, but `{key}` has."
+        )
     if model is None and _may_be_fisheye(coefficients):
         raise ValueError(
             f"`{key}` has four terms that look like a fisheye's. Add `distortion_model`: "
@@ -87,8 +102,7 @@ def _stated_model(fields: Fields) -> DistortionModel | None:
     stated: dict[DistortionModel, str] = {}
     for name, field in fields.items():
         if name in _FISHEYE_FLAGS:
-            is_fisheye = plain_name(field.value) not in ("0", "false")
-            stated["fisheye" if is_fisheye else "opencv"] = field.key
+            stated["fisheye" if _is_true(field) else "opencv"] = field.key
         elif name in _MODEL_NAMES + _LOOSE_MODEL_NAMES and (model := _model_named(name, fields)):
             stated[model] = field.key
     if len(stated) > 1:
@@ -162,6 +176,10 @@ def _refuse_unknown(fields: Fields, understood: list[Field]) -> None:
                 f"`{field.key}` looks like distortion, in a form that is not known. "
                 "Give OpenCV's terms as `distortion_coefficients`."
             )
+
+
+def _is_true(flag: Field) -> bool:
+    return re.fullmatch("0*|false|no", plain_name(flag.value)) is None
 
 
 def _may_be_fisheye(coefficients: tuple[float, ...]) -> bool:

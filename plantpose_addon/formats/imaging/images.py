@@ -2,9 +2,9 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -27,7 +27,7 @@ SUFFIXES = (
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm")
 
 # Pillow raises SyntaxError for some damaged files, and its HEIF and AVIF decoders the others.
-_DECODER_ERRORS = (SyntaxError, EOFError, RuntimeError)
+_DECODER_ERRORS = (Image.DecompressionBombError, SyntaxError, EOFError, RuntimeError)
 _MAX_PIXELS = MAX_SIDE**2
 # The decoders of these formats turn the image upright by themselves.
 _DECODED_UPRIGHT = ("TIFF", "HEIF")
@@ -47,7 +47,13 @@ _PNG_COMPRESSION = 1
 @contextmanager
 def open_image(path: Path) -> Iterator[Image.Image]:
     """An image file that is not yet decoded. A fault in the block is an error that names it."""
-    with reading(path, *_DECODER_ERRORS), _own_size_limit(), _identify(path) as image:
+    # Given a path, Pillow maps a plain TIFF into memory, and scrambles one that lies sideways.
+    with (
+        reading(path, *_DECODER_ERRORS),
+        _own_size_limit(),
+        Path(path).open("rb") as file,
+        _identify(file) as image,
+    ):
         if image.width * image.height > _MAX_PIXELS:
             raise ValueError(
                 f"it is {image.width}×{image.height}, and the limit is {MAX_SIDE} pixels a side."
@@ -157,26 +163,28 @@ def jpeg_bytes(pixels: Array, quality: int = 97) -> bytes:
 
 @contextmanager
 def _own_size_limit() -> Iterator[None]:
-    """Lift Pillow's limit on pixels, which is lower than the one that `open_image` checks."""
+    """Raise Pillow's limit on pixels to ours, for the block alone."""
     limit = Image.MAX_IMAGE_PIXELS
-    Image.MAX_IMAGE_PIXELS = None
+    Image.MAX_IMAGE_PIXELS = _MAX_PIXELS
     try:
         yield
     finally:
-        # Another thread may have had it lifted on entry, and restores it by itself.
-        if limit is not None:
+        # Another thread may have had it raised on entry, and restores it by itself.
+        if limit != _MAX_PIXELS:
             Image.MAX_IMAGE_PIXELS = limit
 
 
-def _identify(path: Path) -> Image.Image:
+def _identify(file: BinaryIO) -> Image.Image:
     """Open an image by its content. The HEIF plugin is loaded for what Pillow does not know."""
-    try:
-        return Image.open(path)
-    except UnidentifiedImageError:
-        import pi_heif
+    with suppress(UnidentifiedImageError):
+        return Image.open(file)
+    import pi_heif
 
-        pi_heif.register_heif_opener()
-        return Image.open(path)
+    pi_heif.register_heif_opener()
+    try:
+        return Image.open(file)
+    except UnidentifiedImageError:
+        raise ValueError("it is damaged, or not an image.") from None
 
 
 def _may_have_exif(png: Image.Image, path: Path) -> bool:

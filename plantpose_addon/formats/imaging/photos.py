@@ -35,6 +35,8 @@ PhotoInput = Array | Image.Image | Path | str
 # Whether a photo's camera is the user's, has the EXIF focal length, or has a typical one.
 CameraOrigin = Literal["given", "exif", "typical"]
 
+_BOX_FORM = "A box is four numbers: left, top, right and bottom, in pixels."
+
 _MIN_PHOTO_SIDE = 16
 # A box must cover this many pixels of the photo each way.
 _MIN_BOX_SIDE = 4
@@ -100,7 +102,10 @@ class Photo:
 
     def box(self, box: ArrayLike) -> Array:
         """Check a user's box (x0, y0, x1, y1) on the upright original photo, and undistort it."""
-        (row,) = box_rows(box)
+        rows = box_rows(box)
+        if len(rows) != 1:
+            raise PlantPoseError(_BOX_FORM)
+        row = rows[0]
         fault = self._fault_of(row)
         if fault is None:
             undistorted = self.lens.undistort_box(row)
@@ -134,13 +139,12 @@ class Photo:
 
 def box_rows(boxes: ArrayLike) -> Array:
     """A user's box or boxes as rows (N, 4), with only their shape checked."""
-    message = "A box is four numbers: left, top, right and bottom, in pixels."
     try:
         rows = np.array(boxes, dtype=float)
     except (TypeError, ValueError):
-        raise PlantPoseError(message) from None
+        raise PlantPoseError(_BOX_FORM) from None
     if rows.size and rows.shape[-1:] != (4,):
-        raise PlantPoseError(message)
+        raise PlantPoseError(_BOX_FORM)
     return rows.reshape(-1, 4)
 
 
