@@ -1,6 +1,7 @@
 """From a photo to its fruit: read, detect, estimate, and settle the true size."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import get_args
@@ -14,18 +15,19 @@ from ..core.errors import PlantPoseError
 from ..core.estimation.detection import Detection
 from ..core.estimation.estimate import Estimate
 from ..core.estimation.mask_nms import MaskNms
-from ..core.estimation.metric_scale import SizeEvidence, ViewsEvidence
-from ..core.estimation.visibility import with_rendered_masks
-from ..core.geometry.transforms import is_rigid
+from ..core.estimation.views_evidence import View, ViewsEvidence, fault_in_poses
+from ..core.estimation.visibility import is_cut_off, with_rendered_masks
+from ..core.geometry.units import checked_length
+from ..formats.ground_truth.poses import rigid_pose
 from ..formats.imaging.cameras import CameraSource
-from ..formats.imaging.photos import Photo, open_photo, with_depth
+from ..formats.imaging.photos import Photo, PhotoInput, box_rows, open_photo, with_depth
 from ..formats.models import SHIPPED, Model, model_folder
 from .estimators.base import CropEstimator, FrameEstimator, Hypothesis, Refinement
 from .estimators.detectors import Detector
-from .estimators.true_size import evidence_for, require_one_kind, settle_size
+from .estimators.true_size import Sizer, evidence_for, require_one_kind
 from .methods import Method, method_named
 
-PhotoSource = Photo | Array | Path | str
+PhotoSource = Photo | PhotoInput
 # Gets the reason why one of the user's boxes gave no fruit.
 OnSkippedBox = Callable[[PlantPoseError], None]
 
@@ -44,6 +46,8 @@ class Predictor:
         min_score: From 0 to 1. Detected fruit that score less are dropped.
         refine: What depth may change: everything (`lattice`), all but the shape (`axes`), or only
             the size and distance (`slide`). Only the dense method can do more than slide.
+        usual_length_mm: About how long the variety is, in place of its category's length. Without
+            evidence the fruit have this size, and evidence is believed only for sizes near it.
     """
 
     def __init__(
@@ -52,6 +56,7 @@ class Predictor:
         detector: Path | str | None = None,
         min_score: float = MIN_SCORE,
         refine: Refinement = "lattice",
+        usual_length_mm: float | None = None,
     ) -> None:
         if refine not in get_args(Refinement):
             choices = ", ".join(get_args(Refinement))
@@ -68,6 +73,7 @@ class Predictor:
         self.method = _method_of(self.model)
         self.min_score = min_score
         self.refine = refine
+        self._usual_length = None if usual_length_mm is None else checked_length(usual_length_mm)
         self._detector_folder = detector
 
         # A shipped model may know several fruit, and each one's name stands for it alone.
@@ -112,12 +118,13 @@ class Predictor:
         """Each fruit in a photo, the best score first.
 
         One of `depth`, `length_mm` and `table` settles the true size, as `from_views` does for
-        several photos. With none of them, each fruit has its category's size.
+        several photos. With none of them, each fruit has its usual size. So has a fruit for which
+        the evidence cannot be used: its `evidence_failed` is then true, and its `note` says why.
 
         Args:
-            photo: A file, or sRGB bytes (H, W, 3).
-            camera: A `Camera`, a camera file or a preset's name. Without one, the focal length
-                is the EXIF one or a typical one.
+            photo: A file, a Pillow image, or sRGB bytes (H, W, 3).
+            camera: A `Camera`, a camera file, its fields as a dict, a 3×3 matrix or a preset's
+                name. Without one, the focal length is the EXIF one or a typical one.
             boxes: Rows of (x0, y0, x1, y1) in pixels, in place of detection.
             depth: Z (H, W) in metres, with 0 or NaN for no reading.
             length_mm: The length of every fruit.
@@ -128,23 +135,9 @@ class Predictor:
                 raised.
         """
         photo = _read(photo, camera, depth)
-        if self.method.needs_depth and photo.depth is None:
-            raise PlantPoseError(f"{self.method.label} needs depth.", parameters=["depth"])
-        evidence = evidence_for(photo, length_mm, table)
-
-        estimator = self.estimator
-        if isinstance(estimator, FrameEstimator):
-            if boxes is not None:
-                raise PlantPoseError(
-                    f"{self.method.label} finds the fruit by itself, and takes no boxes."
-                )
-            fruit = [settle_size(found, evidence) for found in estimator.estimate(photo)]
-        elif boxes is None:
-            fruit = self._at_detections(estimator, photo, evidence)
-        else:
-            fruit = self._in_boxes(estimator, photo, boxes, evidence, on_skipped_box)
-        fruit = with_rendered_masks(fruit, photo.camera)
-        return sorted(fruit, key=lambda estimate: -estimate.score)
+        sizer = Sizer(evidence_for(photo, length_mm, table), self._usual_length)
+        fruit = sizer.settle(self._find(photo, boxes, on_skipped_box))
+        return with_rendered_masks(fruit, photo.camera)
 
     def from_views(
         self,
@@ -158,34 +151,39 @@ class Predictor:
         """The fruit in each of several photos of one still scene, sized by triangulation.
 
         Args:
-            photos: Two or more files or arrays, as a single photo is given.
+            photos: Two or more, each given as a single photo is.
             poses: Each photo's `T_world_camera`, a 4×4 matrix in metres with OpenCV's axes.
             camera: The camera that took them.
             boxes: Each photo's boxes, in place of detection.
             on_skipped_box: As for a single photo.
         """
-        T_world_cameras = [np.asarray(pose, dtype=float) for pose in poses]
-        if not all(T.shape == (4, 4) and is_rigid(T) for T in T_world_cameras):
-            raise PlantPoseError("Each view's pose must be a rigid transform, as a 4×4 matrix.")
+        T_world_cameras = [
+            rigid_pose(pose, name=f"The pose of view {index}") for index, pose in enumerate(poses)
+        ]
+        wrong_count = PlantPoseError("Views need two or more photos, and one pose for each.")
 
-        unsized: list[list[Estimate]] = []
+        views = []
         for index, source in enumerate(photos):
             photo = _read(source, camera)
             require_one_kind(True, photo.depth is not None)
             if photo.camera_origin != "given":
                 raise PlantPoseError("Views need the camera that took them.", parameters=["camera"])
+            if index >= len(T_world_cameras):
+                raise wrong_count
             if boxes is not None and index >= len(boxes):
                 raise PlantPoseError("Give each view its own boxes, or None to detect in it.")
-            own_boxes = None if boxes is None else boxes[index]
-            unsized.append(self(photo, boxes=own_boxes, on_skipped_box=on_skipped_box))
-        if len(unsized) < 2 or len(unsized) != len(poses):
-            raise PlantPoseError("Views need two or more photos, and one pose for each.")
+            found = self._find(photo, None if boxes is None else boxes[index], on_skipped_box)
+            fruit = with_rendered_masks([each.estimate for each in found], photo.camera)
+            views.append(View(T_world_cameras[index], photo.R_photo_camera, fruit))
+        if len(views) < 2 or len(views) != len(poses):
+            raise wrong_count
 
-        views = list(zip(T_world_cameras, unsized, strict=True))
+        fault = fault_in_poses(views, self._usual_length)
         sized = []
-        for index, (T_world_camera, estimates) in enumerate(views):
-            evidence = ViewsEvidence(T_world_camera, others=views[:index] + views[index + 1 :])
-            sized.append([settle_size(Hypothesis(estimate), evidence) for estimate in estimates])
+        for index, view in enumerate(views):
+            evidence = ViewsEvidence(view, others=views[:index] + views[index + 1 :], fault=fault)
+            sizer = Sizer(evidence, self._usual_length)
+            sized.append(sizer.settle([Hypothesis(estimate) for estimate in view.fruit]))
         return sized
 
     @cached_property
@@ -213,17 +211,37 @@ class Predictor:
             )
         return method.estimator_class()(model, categories=known, min_score=self.min_score)
 
-    def _at_detections(
-        self, estimator: CropEstimator, photo: Photo, evidence: SizeEvidence | None
-    ) -> list[Estimate]:
+    def _find(
+        self, photo: Photo, boxes: ArrayLike | None, on_skipped_box: OnSkippedBox | None
+    ) -> list[Hypothesis]:
+        """The fruit as the photo alone shows them, the best score first."""
+        if self.method.needs_depth and photo.depth is None:
+            raise PlantPoseError(f"{self.method.label} needs depth.", parameters=["depth"])
+        estimator = self.estimator
+        if isinstance(estimator, FrameEstimator):
+            if boxes is not None:
+                raise PlantPoseError(
+                    f"{self.method.label} finds the fruit by itself, and takes no boxes."
+                )
+            framed = [_framed(found, photo) for found in estimator.estimate(photo)]
+            hypotheses = [hypothesis for hypothesis in framed if hypothesis]
+        elif boxes is None:
+            hypotheses = self._at_detections(estimator, photo)
+        else:
+            hypotheses = self._in_boxes(estimator, photo, boxes, on_skipped_box)
+        return sorted(hypotheses, key=lambda hypothesis: -hypothesis.estimate.score)
+
+    def _at_detections(self, estimator: CropEstimator, photo: Photo) -> list[Hypothesis]:
         found = MaskNms(photo.camera)
+        hypotheses = {}
         for detections in self.detector.passes(photo.image):
             for detection in detections:
-                hypothesis = estimator.estimate(photo, detection, found)
+                hypothesis = _framed(estimator.estimate(photo, detection, found), photo, detection)
                 if hypothesis and hypothesis.estimate.score >= self.min_score:
-                    found.add(settle_size(hypothesis, evidence))
+                    found.add(hypothesis.estimate)
+                    hypotheses[hypothesis.estimate] = hypothesis
             if fruit := found.distinct():
-                return fruit
+                return [hypotheses[estimate] for estimate in fruit]
         return []
 
     def _in_boxes(
@@ -231,37 +249,38 @@ class Predictor:
         estimator: CropEstimator,
         photo: Photo,
         boxes: ArrayLike,
-        evidence: SizeEvidence | None,
         on_skipped_box: OnSkippedBox | None,
-    ) -> list[Estimate]:
-        fruit = []
-        for given in _box_rows(boxes):
+    ) -> list[Hypothesis]:
+        hypotheses = []
+        for given in box_rows(boxes):
             try:
-                (box,) = photo.boxes([given])
+                detection = Detection(photo.box(given))
             except PlantPoseError as error:
                 if on_skipped_box is None:
                     raise
                 on_skipped_box(error)
                 continue
-            if hypothesis := estimator.estimate(photo, Detection(box), None):
-                fruit.append(settle_size(hypothesis, evidence))
+            if hypothesis := _framed(estimator.estimate(photo, detection, None), photo, detection):
+                hypotheses.append(hypothesis)
             elif on_skipped_box is not None:
                 kinds = " or ".join(self.wanted)
                 message = f"No {kinds} was found in the box {given.tolist()} of {photo.name}."
                 on_skipped_box(PlantPoseError(message))
-        return fruit
+        return hypotheses
 
 
-def _box_rows(boxes: ArrayLike) -> Array:
-    """One box or several as rows (N, 4)."""
-    error = PlantPoseError("A box is four numbers: left, top, right and bottom, in pixels.")
-    try:
-        rows = np.array(boxes, dtype=float)
-    except (TypeError, ValueError) as cause:
-        raise error from cause
-    if rows.size and rows.shape[-1:] != (4,):
-        raise error
-    return rows.reshape(-1, 4)
+def _framed(
+    hypothesis: Hypothesis | None, photo: Photo, detection: Detection | None = None
+) -> Hypothesis | None:
+    """The hypothesis, marked if the frame cuts it off. It is None unless all of it is in front."""
+    if hypothesis is None:
+        return None
+    estimate = hypothesis.estimate
+    if not estimate.mesh().vertices[:, 2].min() > 0:
+        return None
+    detected_box = None if detection is None else detection.box
+    marked = replace(estimate, is_cut_off=is_cut_off(estimate, photo.camera, detected_box))
+    return replace(hypothesis, estimate=marked)
 
 
 def _read(source: PhotoSource, camera: CameraSource | None, depth: Array | None = None) -> Photo:

@@ -14,7 +14,7 @@ from ..shape.canonical_frame import is_elongated
 from ..shape.category import Category
 from ..shape.fitting import FIXED_SIGMA, FitState, PriorSigmas
 from .dense_prediction import Correspondences, DensePrediction
-from .metric_scale import UnusableEvidence, plausible_by_depth, require_readings
+from .metric_scale import NOT_THE_SHAPE, Misfit, require_readings
 from .objective import (
     MEDIUM_KERNELS,
     MIN_CORRESPONDENCES,
@@ -92,7 +92,7 @@ class DepthRefiner:
             final = replace(objective, ground=ground).minimise(best.state, _FINAL_STAGES)
             if final is not None and self._explains_depth(objective, final.state, points):
                 return final
-        raise UnusableEvidence("the depth does not have the fruit's shape")
+        raise Misfit(NOT_THE_SHAPE)
 
     def _points_on_fruit(
         self, prediction: DensePrediction, state: FitState, cloud: Array
@@ -106,7 +106,7 @@ class DepthRefiner:
         measured_depth = np.median(points[:, 2])
         # The visible surface lies about a third of the fruit's thickness before its origin.
         predicted_depth = state.T[2, 3] - self._category.mesh.extent.min() / 3
-        factor = plausible_by_depth(measured_depth / predicted_depth)
+        factor = measured_depth / predicted_depth
         max_offset = _MAX_DEPTH_OFFSET * self._category.length * factor
         points = points[np.abs(points[:, 2] - measured_depth) < max_offset]
         end_oversampling = _END_OVERSAMPLING if self._is_elongated else 0

@@ -54,6 +54,8 @@ class Estimate(Generic[Model_co]):
         mask: The pixels of the upright, undistorted photo that show the fruit.
         visible_share: The visible area over the whole fruit's, from 0 to 1. What lies outside the
             frame counts as hidden.
+        is_cut_off: Whether the frame's edge cuts the fruit. Its size and distance may then be far
+            off, since a long fruit's end looks like a whole one that is farther away.
 
     Only the dense method gives `confidence`, `covariance` and `T_camera_flipped`. `mask` and
     `visible_share` are the network's if the method has masks, and else the rendered mesh's.
@@ -72,6 +74,7 @@ class Estimate(Generic[Model_co]):
     unrefined: "Estimate[Model_co] | None" = None
     mask: Mask | None = None
     visible_share: float | None = None
+    is_cut_off: bool = False
 
     def __repr__(self) -> str:
         x, y, z = self.T_camera_fruit[:3, 3]
@@ -87,7 +90,7 @@ class Estimate(Generic[Model_co]):
 
     @property
     def size_is_assumed(self) -> bool:
-        """Whether the size, and so the distance, is only the category's usual one."""
+        """Whether the size, and so the distance, is only the usual one."""
         return self.size_from == "category"
 
     @property

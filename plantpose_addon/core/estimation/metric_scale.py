@@ -1,11 +1,11 @@
 """The evidence for the metric scale, which one photo leaves open.
 
 Scaling a fruit about the camera keeps its image, so each kind of evidence gives one factor.
+`depth_evidence` and `views_evidence` have the other kinds.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Protocol
 
 import numpy as np
 from scipy import ndimage
@@ -15,13 +15,16 @@ from ..errors import PlantPoseError
 from ..geometry.camera import Camera
 from ..geometry.mesh import Mesh
 from ..geometry.raster import rasterise
-from ..geometry.transforms import transform, unit
+from ..geometry.transforms import T_OPENCV_BLENDER, unit
 from ..geometry.units import checked_length
+from ..shape.category import Category
 from .estimate import Estimate, SizeSource
+from .size_range import WIDEST_RANGE, SizeRange
 
-# Evidence that would scale a fruit by a factor outside this range is taken to be wrong.
-_MIN_FACTOR = 0.35
-_MAX_FACTOR = 2.8
+NO_READINGS = "the depth image has almost no readings on the fruit"
+NOT_THE_SHAPE = (
+    "the depth does not have the fruit's shape: check that the depth is aligned to the photo"
+)
 
 # The depth needs this many readings on a fruit, and one at this share of its pixels.
 _MIN_READINGS = 20
@@ -33,15 +36,20 @@ _DEPTH_RATIO_TOLERANCE = 0.01
 # The largest standard deviation of the depth's residuals, as a share of the fruit's length.
 _MAX_DEPTH_RESIDUAL = 0.25
 
-_MIN_PARALLAX = np.radians(3)
-# Two views show the same fruit if the cost of their triangulation is less than this.
-_MAX_MATCH_COST = 0.35
-# Views whose factors are within this share of their mode are always inliers.
-_VIEW_FACTOR_TOLERANCE = 0.1
+# A slip explains a size whose logarithm is within this of the one that it leads to.
+_SLIP_TOLERANCE = 0.35
+# What makes a stated length this many times the true one.
+_LENGTH_SLIPS = {0.1: "centimetres", 1 / 25.4: "inches"}
+# No camera sees a fruit from less than this over its table, in millimetres.
+_MIN_CAMERA_HEIGHT_MM = 10
 
 
 class UnusableEvidence(PlantPoseError):
     """The evidence does not tell this fruit's size. The message says why."""
+
+
+class Misfit(UnusableEvidence):
+    """The evidence and the fruit that was fitted to the photo disagree, so either may be wrong."""
 
 
 class SizeEvidence(Protocol):
@@ -52,18 +60,11 @@ class SizeEvidence(Protocol):
     def factor(self, estimate: Estimate) -> float:
         """How many times larger and farther the fruit is. Raises `UnusableEvidence`."""
 
+    def size_range(self, category: Category) -> SizeRange:
+        """The sizes that this evidence is believed for."""
 
-@dataclass(frozen=True, eq=False)
-class DepthEvidence:
-    """A depth image (H, W), which holds Z in metres, with 0 for no reading."""
-
-    source: ClassVar[SizeSource] = "depth"
-
-    camera: Camera
-    depth: Array
-
-    def factor(self, estimate: Estimate) -> float:
-        return from_depth(estimate.mesh(), self.camera, self.depth)
+    def advice(self, ratio: float) -> str:
+        """What to check if it makes a fruit this many times its usual size."""
 
 
 class LengthEvidence:
@@ -77,13 +78,23 @@ class LengthEvidence:
     def factor(self, estimate: Estimate) -> float:
         return self._length / float(estimate.shape().extent.max())
 
+    def size_range(self, category: Category) -> SizeRange:
+        return WIDEST_RANGE
+
+    def advice(self, ratio: float) -> str:
+        slip = likely_slip(ratio, _LENGTH_SLIPS)
+        return "check that it is in millimetres" + ("" if slip is None else f", and not in {slip}")
+
 
 class TableEvidence:
-    """The table under the fruit: its upward normal, then the camera's height over it in mm."""
+    """The table under the fruit: its upward normal, then the camera's height over it in mm.
+
+    `R_photo_camera` (3, 3) turns the normal's axes into the estimates', if they differ.
+    """
 
     source: ClassVar[SizeSource] = "table"
 
-    def __init__(self, table: Sequence[float]) -> None:
+    def __init__(self, table: Sequence[float], R_photo_camera: Array | None = None) -> None:
         numbers = np.array(table, float)
         is_four_numbers = numbers.shape == (4,) and np.isfinite(numbers).all()
         if not is_four_numbers or not numbers[:3].any() or numbers[3] <= 0:
@@ -91,90 +102,63 @@ class TableEvidence:
                 "A table is its upward normal in the camera's axes, then the "
                 "camera's height over it in mm."
             )
+        if numbers[3] < _MIN_CAMERA_HEIGHT_MM:
+            raise PlantPoseError(
+                f"The camera cannot be {numbers[3]:g} mm over the table. "
+                f"If that height is in metres, give {1000 * numbers[3]:g}."
+            )
         self._normal = unit(numbers[:3])
         self._height = numbers[3] / 1000
+        self._R_photo_camera = np.eye(3) if R_photo_camera is None else R_photo_camera
 
     def factor(self, estimate: Estimate) -> float:
-        # How far the fruit's lowest point is below the camera, as a share of the table's distance.
-        share_of_height = (estimate.mesh().vertices @ self._normal / -self._height).max()
-        factor = 1 / share_of_height if share_of_height > 0 else np.inf
-        return plausible(factor, evidence="the table", to_check="its plane")
+        vertices = estimate.mesh().vertices @ self._R_photo_camera
+        factor = self._factor_onto(self._normal, vertices)
+        if factor is not None:
+            return factor
 
+        def fits(normal: Array) -> bool:
+            factor = self._factor_onto(normal, vertices)
+            return factor is not None and WIDEST_RANGE.holds(factor)
 
-class _Triangulation(NamedTuple):
-    """The factor that one other view gives. The match with the lowest cost sorts first."""
+        axes = "X is right, Y is down and Z is forward"
+        if fits(-self._normal) or fits(T_OPENCV_BLENDER[:3, :3] @ self._normal):
+            raise UnusableEvidence(
+                f"the table's normal points down: it must point up, where {axes}"
+            )
+        raise UnusableEvidence(f"it lies above the table's horizon: check the normal, where {axes}")
 
-    cost: float
-    factor: float
-    weight: float
+    def size_range(self, category: Category) -> SizeRange:
+        return SizeRange.of(category)
 
+    def advice(self, ratio: float) -> str:
+        if slip := likely_slip(ratio, _LENGTH_SLIPS):
+            return f"check that the camera's height is in millimetres, and not in {slip}"
+        return "check its normal and the camera's height, and that the fruit rests on it"
 
-@dataclass(frozen=True, eq=False)
-class ViewsEvidence:
-    """Other views of the same scene, against which the fruit's origin is triangulated.
-
-    `others` has each other view's `T_world_camera`, and the fruit that were found in it.
-    """
-
-    source: ClassVar[SizeSource] = "views"
-
-    T_world_camera: Array
-    others: Sequence[tuple[Array, list[Estimate]]]
-
-    def factor(self, estimate: Estimate) -> float:
-        best_matches = []
-        for T_world_other, candidates in self.others:
-            triangulations = [
-                self._triangulate(estimate, candidate, T_world_other)
-                for candidate in candidates
-                if candidate.category.name == estimate.category.name
-            ]
-            matches = [match for match in triangulations if match is not None]
-            if matches:
-                best_matches.append(min(matches))
-        if not best_matches:
-            raise UnusableEvidence("no other view shows this fruit from a different place")
-
-        factors = np.array([match.factor for match in best_matches])
-        weights = np.array([match.weight for match in best_matches])
-        inliers = _near_mode(factors, min_tolerance=_VIEW_FACTOR_TOLERANCE)
-        factor = float(np.average(factors[inliers], weights=weights[inliers]))
-        return plausible(factor, evidence="the views", to_check="their poses")
-
-    def _triangulate(
-        self, estimate: Estimate, other: Estimate, T_world_other: Array
-    ) -> _Triangulation | None:
-        """Where the rays to two estimates meet, or None if they cannot be of the same fruit."""
-        position = self.T_world_camera[:3, 3]
-        other_position = T_world_other[:3, 3]
-        ray = transform(self.T_world_camera, estimate.T_camera_fruit[:3, 3]) - position
-        other_ray = transform(T_world_other, other.T_camera_fruit[:3, 3]) - other_position
-        parallax_sine = np.linalg.norm(np.cross(unit(ray), unit(other_ray)))
-        if not parallax_sine > np.sin(_MIN_PARALLAX):
-            return None
-
-        rays = np.column_stack([ray, -other_ray])
-        factors = np.linalg.lstsq(rays, other_position - position, rcond=None)[0]
-        if factors.min() <= 0:
-            return None
-        # The same fruit's rays meet, and both views then give it the same size.
-        factor, other_factor = factors
-        ray_distance = np.linalg.norm(rays @ factors - other_position + position)
-        cost = ray_distance / estimate.category.length + abs(np.log(factor / other_factor))
-        if cost >= _MAX_MATCH_COST:
-            return None
-        return _Triangulation(cost=cost, factor=factor, weight=float(parallax_sine**2))
+    def _factor_onto(self, normal: Array, vertices: Array) -> float | None:
+        """The factor that rests vertices (N, 3) on the table, or None if their rays miss it."""
+        drop = (vertices @ -normal).max()
+        return float(self._height / drop) if drop > 0 else None
 
 
 def from_depth(posed: Mesh, camera: Camera, depth: Array) -> float:
+    """`fitted_factor` for any object, which must be in the widest range of sizes."""
+    factor = fitted_factor(posed, camera, depth)
+    if not WIDEST_RANGE.holds(factor):
+        raise UnusableEvidence(f"the depth would make it {factor:.3g} times its size")
+    return factor
+
+
+def fitted_factor(posed: Mesh, camera: Camera, depth: Array) -> float:
     """The least-squares factor between one render of a mesh and the measured depth (H, W).
 
     This is the picking paper's refinement in closed form. Raises `UnusableEvidence`.
     """
     rendered, measured = depth_pairs(posed, camera, depth)
-    factor = plausible_by_depth(float(measured @ rendered / (rendered @ rendered)))
+    factor = float(measured @ rendered / (rendered @ rendered))
     if np.std(measured / factor - rendered) > _MAX_DEPTH_RESIDUAL * posed.extent.max():
-        raise UnusableEvidence("the depth on the fruit is too scattered")
+        raise Misfit(NOT_THE_SHAPE)
     return factor
 
 
@@ -192,31 +176,23 @@ def depth_pairs(posed: Mesh, camera: Camera, depth: Array) -> tuple[Array, Array
 
     rendered = raster.depth[has_reading]
     measured = window[has_reading]
-    inliers = _near_mode(measured / rendered, min_tolerance=_DEPTH_RATIO_TOLERANCE)
+    inliers = near_mode(measured / rendered, min_tolerance=_DEPTH_RATIO_TOLERANCE)
     return rendered[inliers], measured[inliers]
 
 
 def require_readings(has_reading: Array, mask: Array) -> None:
     """Raises `UnusableEvidence` unless enough of the pixels of a fruit's mask have a depth."""
     if has_reading.sum() < max(_MIN_READINGS, _MIN_READING_SHARE * mask.sum()):
-        raise UnusableEvidence("the depth image has almost no readings on the fruit")
+        raise UnusableEvidence(NO_READINGS)
 
 
-def plausible(factor: float, *, evidence: str, to_check: str) -> float:
-    """The factor, if a fruit can be that large. Otherwise it raises `UnusableEvidence`."""
-    if not _MIN_FACTOR < factor < _MAX_FACTOR:
-        raise UnusableEvidence(
-            f"{evidence} would make it {factor:.3g} times its usual size: check {to_check}"
-        )
-    return factor
+def likely_slip(ratio: float, slips: Mapping[float, str]) -> str | None:
+    """Of the slips, each by the ratio that it leads to, the one that explains a size's ratio."""
+    nearest = min(slips, key=lambda each: abs(np.log(ratio / each)))
+    return slips[nearest] if abs(np.log(ratio / nearest)) < _SLIP_TOLERANCE else None
 
 
-def plausible_by_depth(factor: float) -> float:
-    """A factor from the depth, checked by `plausible`."""
-    return plausible(factor, evidence="the depth", to_check="its scale")
-
-
-def _near_mode(values: Array, *, min_tolerance: float) -> Array:
+def near_mode(values: Array, *, min_tolerance: float) -> Array:
     """Which of the values (N,) lie near their mode, the middle of their shortest half.
 
     Near is within twice that half's width, or within `min_tolerance` times the mode.

@@ -21,6 +21,12 @@ _RENDER_SIDE = 256
 # Far enough outside the mask's own pixels to hold all that interpolation can add to it.
 _WINDOW_MARGIN_PX = 1
 
+# A box is near the frame's edge within this share of its longer side.
+_EDGE_REACH = 0.1
+# A fit near the edge is of a whole fruit if this much of it shows, and it fills its detection.
+_WHOLE_SHARE = 0.9
+_WHOLE_IOU = 0.5
+
 
 def with_predicted_mask(
     estimate: Estimate,
@@ -61,6 +67,29 @@ def with_rendered_masks(estimates: Sequence[Estimate], camera: Camera) -> list[E
             visible &= depth <= depth_image(meshes[other].moved(T_crop_camera), crop)
         masked.append(_with_mask(estimate, visible, amodal, crop, R_camera_crop, camera))
     return masked
+
+
+def is_cut_off(estimate: Estimate, camera: Camera, detected_box: Array | None = None) -> bool:
+    """Whether the frame's edge cuts a fruit, which may have been found from a detected box."""
+    box = camera.box(estimate.mesh().vertices)
+    if _gap_to_edge(box, camera) < 0:
+        return True
+    if detected_box is None:
+        detected_box = box
+    if min(_gap_to_edge(box, camera), _gap_to_edge(detected_box, camera)) > _EDGE_REACH:
+        return False
+    # The fit may have shrunk away from the edge, onto the end that shows.
+    if box_iou(box[None], detected_box[None]) < _WHOLE_IOU:
+        return True
+    if estimate.visible_box is not None and _gap_to_edge(estimate.visible_box, camera) <= 0:
+        return True
+    return estimate.visible_share is not None and estimate.visible_share < _WHOLE_SHARE
+
+
+def _gap_to_edge(box: Array, camera: Camera) -> float:
+    """How far a box lies inside the frame, as a share of its longer side."""
+    gaps = np.concatenate([box[:2] + 0.5, np.subtract(camera.size, 0.5) - box[2:]])
+    return float(gaps.min() / (box[2:] - box[:2]).max())
 
 
 def _with_mask(

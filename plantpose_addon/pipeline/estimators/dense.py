@@ -1,6 +1,5 @@
 """The dense method: masks and base-mesh coordinates for each pixel, then one fit to them."""
 
-from dataclasses import replace
 from functools import cached_property
 
 from ...core.estimation.dense_prediction import DensePrediction
@@ -41,8 +40,7 @@ class DenseEstimator(MaskEstimator):
 
         def with_depth() -> Estimate:
             refined = solver.refine(solution, crop.points(), lattice=self.refine == "lattice")
-            in_photo = crop.to_photo(refined, detection)
-            return replace(in_photo, mask=estimate.mask, visible_share=estimate.visible_share)
+            return crop.to_photo(refined, detection)
 
         return Hypothesis(estimate, with_depth)
 

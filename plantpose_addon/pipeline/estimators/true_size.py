@@ -1,19 +1,36 @@
 """The one stage that settles a fruit's true size, from whichever evidence was given."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from ...core.errors import PlantPoseError
+from ...core.estimation.depth_evidence import DepthEvidence
 from ...core.estimation.estimate import Estimate
 from ...core.estimation.metric_scale import (
-    DepthEvidence,
     LengthEvidence,
+    Misfit,
     SizeEvidence,
     TableEvidence,
     UnusableEvidence,
 )
+from ...core.estimation.size_range import usual_factor
 from ...formats.imaging.photos import Photo
 from .base import Hypothesis
+
+# No variety is this many times larger or smaller than its category.
+_MAX_VARIETY_RATIO = 5
+# The part of a fruit that the frame leaves is never taken for a smaller share of it than this.
+_MIN_TIP_RATIO = 0.15
+
+
+class _WrongSize(UnusableEvidence):
+    """The evidence would make a fruit `ratio` times its usual size, which is not believed."""
+
+    def __init__(self, message: str, ratio: float) -> None:
+        super().__init__(message)
+        self.ratio = ratio
 
 
 def require_one_kind(*given: bool) -> None:
@@ -34,20 +51,136 @@ def stated_evidence(length_mm: float | None, table: Sequence[float] | None) -> S
 def evidence_for(
     photo: Photo, length_mm: float | None, table: Sequence[float] | None
 ) -> SizeEvidence | None:
+    """The evidence for one photo, in its own axes."""
     require_one_kind(photo.depth is not None, length_mm is not None, table is not None)
     if photo.depth is not None:
-        return DepthEvidence(photo.camera, photo.depth)
+        return DepthEvidence(photo.camera, photo.depth, photo.image)
+    if table is not None:
+        return TableEvidence(table, photo.R_photo_camera)
     return stated_evidence(length_mm, table)
 
 
-def settle_size(hypothesis: Hypothesis, evidence: SizeEvidence | None) -> Estimate:
-    """The estimate at the size that the evidence gives, or else with a note of why it does not."""
-    estimate = hypothesis.estimate
-    if evidence is None:
-        return estimate
-    try:
-        if isinstance(evidence, DepthEvidence) and hypothesis.with_depth:
-            return hypothesis.with_depth()
-        return estimate.rescaled_along_ray(evidence.factor(estimate), evidence.source)
-    except UnusableEvidence as reason:
-        return replace(estimate, note=f"Its size is the usual one, because {reason}.")
+@dataclass(frozen=True, eq=False)
+class Sizer:
+    """Settles the sizes of one photo's fruit.
+
+    Attributes:
+        evidence: What tells their true size, if anything does.
+        usual_length: The variety's length in metres, in place of each category's own.
+    """
+
+    evidence: SizeEvidence | None = None
+    usual_length: float | None = None
+
+    def settle(self, hypotheses: Sequence[Hypothesis]) -> list[Estimate]:
+        """Each fruit at the size that the evidence gives, or else with a note of why not."""
+        if self.evidence is None:
+            return [self._at_usual_size(hypothesis.estimate) for hypothesis in hypotheses]
+
+        outcomes: list[Estimate | UnusableEvidence] = []
+        for hypothesis in hypotheses:
+            try:
+                outcomes.append(self._measured(hypothesis, self.evidence))
+            except UnusableEvidence as fault:
+                outcomes.append(fault)
+
+        estimates = [hypothesis.estimate for hypothesis in hypotheses]
+        outcomes = self._with_shared_fault(estimates, outcomes)
+        return [
+            outcome if isinstance(outcome, Estimate) else self._failed(estimate, outcome)
+            for estimate, outcome in zip(estimates, outcomes, strict=True)
+        ]
+
+    def _measured(self, hypothesis: Hypothesis, evidence: SizeEvidence) -> Estimate:
+        """The fruit at the evidence's size. Raises `UnusableEvidence`."""
+        estimate = hypothesis.estimate
+        with_depth = None
+        if isinstance(evidence, DepthEvidence):
+            with_depth = hypothesis.with_depth
+            factor, relief_fault = evidence.survey(estimate)
+            # The background's depth gives a wrong size too, but by less than most units do.
+            if relief_fault and _could_be_a_variety(factor / self._usual(estimate)):
+                raise relief_fault
+            self._require_believable(estimate, factor)
+
+        if with_depth:
+            measured = replace(
+                with_depth(),
+                mask=estimate.mask,
+                visible_share=estimate.visible_share,
+                is_cut_off=estimate.is_cut_off,
+            )
+        else:
+            measured = estimate.rescaled_along_ray(evidence.factor(estimate), evidence.source)
+        self._require_believable(estimate, float(measured.scale.mean()))
+        return measured
+
+    def _require_believable(self, estimate: Estimate, factor: float) -> None:
+        """Raises `UnusableEvidence` unless the fruit can be this many times its category's size."""
+        assert self.evidence is not None
+        ratio = factor / self._usual(estimate)
+        if not self.evidence.size_range(estimate.category).holds(ratio):
+            raise self._wrong_size(ratio, subject="it")
+
+    def _wrong_size(self, ratio: float, *, subject: str) -> _WrongSize:
+        assert self.evidence is not None
+        message = (
+            f"the {self.evidence.source} would make {subject} {ratio:.3g} times its usual size: "
+            f"{self.evidence.advice(ratio)}"
+        )
+        if _could_be_a_variety(ratio):
+            size = "small" if ratio < 1 else "large"
+            message += f". If the variety really is that {size}, give its usual length in mm"
+        return _WrongSize(message, ratio)
+
+    def _with_shared_fault(
+        self, estimates: Sequence[Estimate], outcomes: list[Estimate | UnusableEvidence]
+    ) -> list[Estimate | UnusableEvidence]:
+        """The outcomes, without those that a wrong scale has left just inside the range.
+
+        If the median fruit's size is not believed, nor is any that is nearer to it than to the
+        usual one.
+        """
+        assert self.evidence is not None
+        ratios = {}
+        for index, (estimate, outcome) in enumerate(zip(estimates, outcomes, strict=True)):
+            if isinstance(outcome, Estimate):
+                ratios[index] = float(outcome.scale.mean()) / self._usual(estimate)
+            elif isinstance(outcome, _WrongSize) and not estimate.is_cut_off:
+                ratios[index] = outcome.ratio
+        if not ratios:
+            return outcomes
+
+        median = float(np.median(list(ratios.values())))
+        checked = list(outcomes)
+        for index, ratio in ratios.items():
+            is_believed = self.evidence.size_range(estimates[index].category).holds(median)
+            is_alike = abs(np.log(ratio / median)) < abs(np.log(ratio))
+            if isinstance(outcomes[index], Estimate) and is_alike and not is_believed:
+                checked[index] = self._wrong_size(median, subject="the photo's median fruit")
+        return checked
+
+    def _failed(self, estimate: Estimate, fault: UnusableEvidence) -> Estimate:
+        """The fruit at its usual size, with the real cause in its note."""
+        assert self.evidence is not None
+        reason = fault.message
+        is_a_tip = isinstance(fault, _WrongSize) and _MIN_TIP_RATIO < fault.ratio < 1
+        if estimate.is_cut_off and (is_a_tip or isinstance(fault, Misfit)):
+            reason = (
+                "it is cut off by the frame's edge, "
+                f"and the part that shows does not fit the {self.evidence.source}"
+            )
+        note = f"Its size is the usual one, because {reason}."
+        return replace(self._at_usual_size(estimate), note=note)
+
+    def _at_usual_size(self, estimate: Estimate) -> Estimate:
+        if self.usual_length is None:
+            return estimate
+        return estimate.rescaled_along_ray(self._usual(estimate), "category")
+
+    def _usual(self, estimate: Estimate) -> float:
+        return usual_factor(estimate.category, self.usual_length)
+
+
+def _could_be_a_variety(ratio: float) -> bool:
+    return 1 / _MAX_VARIETY_RATIO < ratio < _MAX_VARIETY_RATIO

@@ -67,12 +67,16 @@ def grasps_of(
 ) -> list[list[Grasp]]:
     """Each fruit's ranked grasps. The table is looked for in the depth around each.
 
-    Without a `gripper`, each fruit gets one whose fingers are mounted for its width.
+    Without a `gripper`, each fruit gets one whose fingers are mounted for its width. A fruit
+    whose place is in doubt gets no grasps.
     """
     rng = np.random.default_rng(0)
     surfaces = [sample_surface(fruit.mesh(), _NEIGHBOUR_SAMPLES, rng).points for fruit in estimates]
-    ranked = []
+    ranked: list[list[Grasp]] = []
     for index, fruit in enumerate(estimates):
+        if _doubt_about(fruit):
+            ranked.append([])
+            continue
         cloud = surrounding_points(fruit, photo)
         distances = np.linalg.norm(cloud - fruit.T_camera_fruit[:3, 3], axis=1)
         cloud = cloud[distances < _OBSTACLE_RADIUS]
@@ -87,12 +91,39 @@ def grasps_of(
 
 
 def grasps_json(estimates: Sequence[Estimate], photo: Photo) -> bytes:
-    """A photo's file of grasps: for each fruit, a ranked list of `moveit_msgs/Grasp`."""
+    """A photo's file of grasps: for each fruit, a ranked list of `moveit_msgs/Grasp`.
+
+    Its `status` says for each fruit how far it can be trusted, and why it has no grasps.
+    """
     messages = []
+    statuses = []
     for index, grasps in enumerate(grasps_of(estimates, photo)):
         fruit_id = f"fruit_{index}"
         messages.append([_moveit_grasp(grasp, fruit_id, rank) for rank, grasp in enumerate(grasps)])
-    return json_bytes({"format_version": FORMAT_VERSION, "fruit": messages})
+        statuses.append(_status(estimates[index], photo, has_grasps=bool(grasps)))
+    return json_bytes({"format_version": FORMAT_VERSION, "fruit": messages, "status": statuses})
+
+
+def _doubt_about(fruit: Estimate) -> str:
+    """Why a robot must not reach for a fruit, or nothing if it may."""
+    if fruit.evidence_failed:
+        return fruit.note
+    if fruit.is_cut_off and fruit.size_from != "depth":
+        return "It is cut off by the frame's edge, and no depth confirms its distance."
+    return ""
+
+
+def _status(fruit: Estimate, photo: Photo, *, has_grasps: bool) -> dict[str, object]:
+    note = _doubt_about(fruit)
+    if not has_grasps and not note:
+        note = "No grasp fits the gripper without a collision."
+    return {
+        "size_from": fruit.size_from,
+        "distance_is_approximate": fruit.size_is_assumed or photo.camera_origin != "given",
+        "evidence_failed": fruit.evidence_failed,
+        "is_cut_off": fruit.is_cut_off,
+        "note": note,
+    }
 
 
 def _table_under(fruit_points: Array, cloud: Array, rng: np.random.Generator) -> Array | None:

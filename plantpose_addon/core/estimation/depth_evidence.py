@@ -1,0 +1,200 @@
+"""Depth as evidence for a fruit's size, with the checks that every method's use of it passes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from ..arrays import Array
+from ..geometry.camera import Camera
+from ..shape.category import Category
+from .estimate import Estimate, SizeSource
+from .mask import Mask
+from .metric_scale import (
+    NO_READINGS,
+    NOT_THE_SHAPE,
+    Misfit,
+    UnusableEvidence,
+    fitted_factor,
+    likely_slip,
+)
+from .registration import depth_shift_px
+from .residuals import depth_sigma
+from .size_range import SizeRange
+from .visibility import with_rendered_masks
+
+# A fruit is looked at in about this many cells along its box.
+_CELLS = 48
+# The fruit's radius is that of the largest disc in its mask. Its core lies this share of the radius
+# inside its outline, and the ring around it lies between these shares outside.
+_CORE_INSET = 0.3
+_RING_GAPS = (0.2, 0.8)
+_MIN_READINGS = 8
+_MIN_READING_SHARE = 0.1
+# Readings farther from the median than this share of the fruit's length are not on it.
+_MAX_DEPTH_OFFSET = 0.6
+
+# The depth is flat if this share of the ring is within this many radii of the core's plane.
+_FLAT_SHARE = 0.75
+_FLAT_RADII = 0.5
+# A depth camera shows a fruit's relief only if the radius is this many pixels, and sigmas of noise.
+_MIN_RESOLVED_PX = 6
+_MIN_RESOLVED_SIGMAS = 4
+# The core's median distance from its plane, in radii, beyond which it lies on several things.
+_MAX_CORE_SCATTER = 0.9
+
+# No depth camera measures this far, in metres.
+_MAX_RANGE = 100
+_RANGE_STRIDE = 8
+
+# What makes a depth this many times too large.
+_UNIT_SLIPS = {
+    1000: "millimetres are read as metres",
+    100: "centimetres are read as metres",
+    10: "tenths of a millimetre are read as millimetres",
+    5: "fifths of a millimetre are read as millimetres",
+    4: "quarters of a millimetre are read as millimetres",
+    2: "halves of a millimetre are read as millimetres",
+    0.1: "millimetres are read as tenths of one, or centimetres as millimetres",
+    0.001: "metres are read as millimetres",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class _Patch:
+    """The depth around a fruit, in cells (h, w) of `cell_px` pixels.
+
+    `core` marks the cells well inside the fruit and `ring` those just around it. `radius` is the
+    fruit's, in cells.
+    """
+
+    depth: Array
+    core: Array
+    ring: Array
+    radius: float
+    cell_px: int
+
+    @classmethod
+    def around(cls, mask: Mask, depth: Array) -> "_Patch":
+        cell_px = max(1, round(max(mask.pixels.shape) / _CELLS))
+        margin = _CELLS // 2
+        inside = np.pad(mask.pixels[::cell_px, ::cell_px], margin)
+        rows = mask.y + cell_px * (np.arange(inside.shape[0]) - margin)
+        columns = mask.x + cell_px * (np.arange(inside.shape[1]) - margin)
+        height, width = depth.shape
+        is_in_frame = np.outer((rows >= 0) & (rows < height), (columns >= 0) & (columns < width))
+        readings = depth[np.ix_(rows.clip(0, height - 1), columns.clip(0, width - 1))] * is_in_frame
+
+        insets = ndimage.distance_transform_edt(inside)
+        gaps = ndimage.distance_transform_edt(~inside)
+        radius = float(insets.max())
+        near, far = np.multiply(_RING_GAPS, radius)
+        return cls(
+            depth=readings,
+            core=insets > _CORE_INSET * radius,
+            ring=(gaps > near) & (gaps < far + 1),
+            radius=radius,
+            cell_px=cell_px,
+        )
+
+    def distances_from_plane(self, fitted: Array) -> Array:
+        """How far each cell's depth (h, w) is from the plane through the `fitted` cells."""
+        rows, columns = np.indices(self.depth.shape)
+        terms = np.dstack([rows, columns, np.ones_like(rows)])
+        plane = np.linalg.lstsq(terms[fitted], self.depth[fitted], rcond=None)[0]
+        return np.abs(self.depth - terms @ plane)
+
+
+@dataclass(frozen=True, eq=False)
+class DepthEvidence:
+    """A photo's depth image (H, W), which holds Z in metres, with 0 for no reading."""
+
+    source: ClassVar[SizeSource] = "depth"
+
+    camera: Camera
+    depth: Array
+    image: Image.Image
+
+    def factor(self, estimate: Estimate) -> float:
+        return fitted_factor(estimate.mesh(), self.camera, self.depth)
+
+    def size_range(self, category: Category) -> SizeRange:
+        return SizeRange.of(category)
+
+    def advice(self, ratio: float) -> str:
+        slip = likely_slip(ratio, _UNIT_SLIPS)
+        cause = "" if slip is None else f", for this happens when {slip}"
+        return f"check its scale{cause}"
+
+    def rough_factor(self, estimate: Estimate) -> float:
+        """The factor from the median reading on the fruit. Raises `UnusableEvidence`."""
+        return self._rough_factor(estimate, self._patch(estimate))
+
+    def survey(self, estimate: Estimate) -> tuple[float, UnusableEvidence | None]:
+        """The rough factor, and what is wrong with the depth's relief at the fruit, if anything.
+
+        Raises `UnusableEvidence` if the depth is shifted against the photo, or has no readings.
+        """
+        if self._shift_px:
+            raise UnusableEvidence(
+                f"the depth is not aligned to the photo: its edges lie about {self._shift_px:.0f} "
+                "pixels from the photo's. Give depth that is registered to the colour camera"
+            )
+        patch = self._patch(estimate)
+        factor = self._rough_factor(estimate, patch)
+        return factor, self._relief_fault(patch, length=factor * estimate.category.length)
+
+    @cached_property
+    def _shift_px(self) -> float:
+        return depth_shift_px(self.image, self.depth)
+
+    def _patch(self, estimate: Estimate) -> _Patch:
+        (masked,) = with_rendered_masks([estimate], self.camera)
+        assert masked.mask is not None
+        return _Patch.around(masked.mask, self.depth)
+
+    def _rough_factor(self, estimate: Estimate, patch: _Patch) -> float:
+        readings = patch.depth[patch.core & (patch.depth > 0)]
+        if len(readings) < max(_MIN_READINGS, _MIN_READING_SHARE * patch.core.sum()):
+            raise UnusableEvidence(self._why_no_readings())
+        position = estimate.T_camera_fruit[:3, 3]
+        # The visible surface lies about a third of the fruit's thickness before its origin.
+        share_of_distance = 1 - estimate.category.mesh.extent.min() / 3 / np.linalg.norm(position)
+        return float(np.median(readings) / (position[2] * share_of_distance))
+
+    def _why_no_readings(self) -> str:
+        sampled = self.depth[::_RANGE_STRIDE, ::_RANGE_STRIDE]
+        readings = sampled[sampled > 0]
+        # Readings of over a kilometre were dropped as the sky's.
+        slip = f"check its scale, for this happens when {_UNIT_SLIPS[1000]}"
+        if not len(readings):
+            return f"the depth image has no readings. If it is not blank, {slip}"
+        if np.median(readings) > _MAX_RANGE:
+            return f"the depth's readings are hundreds of metres: {slip}"
+        return NO_READINGS
+
+    def _relief_fault(self, patch: _Patch, *, length: float) -> UnusableEvidence | None:
+        """Why the depth does not show a fruit of this length in metres, if it clearly does not."""
+        has_reading = patch.depth > 0
+        core = patch.core & has_reading
+        distance = float(np.quantile(patch.depth[core], 0.5, method="lower"))
+        radius_px = patch.radius * patch.cell_px
+        radius = radius_px * distance / self.camera.fx
+        noise = depth_sigma(np.array([[0, 0, distance]]))
+        if radius_px < _MIN_RESOLVED_PX or radius < _MIN_RESOLVED_SIGMAS * noise:
+            return None
+
+        is_on_fruit = core & (np.abs(patch.depth - distance) < _MAX_DEPTH_OFFSET * length)
+        offsets = patch.distances_from_plane(is_on_fruit) / radius
+        if np.median(offsets[core]) > _MAX_CORE_SCATTER:
+            return Misfit(NOT_THE_SHAPE)
+        around = offsets[patch.ring & has_reading]
+        if len(around) >= _MIN_READINGS and np.quantile(around, _FLAT_SHARE) < _FLAT_RADII:
+            return UnusableEvidence(
+                "the depth is flat where the photo shows it: "
+                "check that the depth is aligned to the photo, and that this is a real fruit"
+            )
+        return None
