@@ -1,7 +1,9 @@
 """A job goes on from its own work, and replaces nothing else."""
 
 import json
+import os
 import shutil
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -25,6 +27,7 @@ from plantpose_addon.pipeline.check import check
 from plantpose_addon.pipeline.export import export
 from plantpose_addon.pipeline.generate import generate
 from plantpose_addon.pipeline.pick import job, pick, scenes
+from plantpose_addon.pipeline.process.child import Child
 
 simulator = needs("mujoco")
 
@@ -168,6 +171,15 @@ def test_an_empty_dataset_is_not_exported(copy, tmp_path):
     with pytest.raises(PlantPoseError, match="no finished scenes"):
         export(copy, "coco", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs names of any bytes")
+def test_a_latin_1_name_goes_to_a_worker_and_comes_back(tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    child = Child(export, dataset=folder, format="coco", out=tmp_path)
+    with child, pytest.raises(PlantPoseError) as refusal:
+        child.wait()
+    assert f"{folder} is not a PLANTPose dataset" in refusal.value.message
 
 
 def test_check_replaces_only_a_contact_sheet(copy):

@@ -1,5 +1,6 @@
 """Reading validated documents, and writing files so that none is ever left half written."""
 
+import json
 import os
 import tomllib
 from collections.abc import Iterable, Iterator
@@ -82,6 +83,11 @@ def json_bytes(document: object, indent: int = 1) -> bytes:
     """A document as JSON. It may hold arrays and paths. An indent of 0 gives a single line."""
     compact = msgspec.json.encode(document, enc_hook=_to_builtin)
     return msgspec.json.format(compact, indent=indent) + b"\n"
+
+
+def message_line(message: object) -> bytes:
+    """A line of JSON for another of our processes. It may hold file names that are not UTF-8."""
+    return json.dumps(msgspec.to_builtins(message, enc_hook=_to_builtin)).encode() + b"\n"
 
 
 def write_file(path: Path, content: bytes) -> None:

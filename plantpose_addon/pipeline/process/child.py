@@ -6,6 +6,7 @@ free has been cancelled or orphaned, and stops at its next report.
 """
 
 import inspect
+import json
 import os
 import shutil
 import subprocess
@@ -20,7 +21,7 @@ import msgspec
 from filelock import FileLock
 
 from ...core.errors import PlantPoseError
-from ...formats.files import json_bytes
+from ...formats.files import message_line
 from ..progress import Progress
 from . import child_main
 from .child_main import ERROR, EVENTS_FILE, LOCK_FILE, PROGRESS, REQUEST_FILE
@@ -62,7 +63,7 @@ class Child:
 
     def __init__(self, job: Callable[..., object], **arguments: Any) -> None:
         python = arguments.pop("python", None)
-        request = json_bytes(_request(job, arguments))
+        request = message_line(_request(job, arguments))
         self.finished = False
         self.result: Any = None
 
@@ -136,7 +137,8 @@ class Child:
                 is_complete = line.endswith(b"\n")
                 if not is_complete:
                     break
-                kind, value = msgspec.json.decode(line)
+                # A number that is not finite, such as a diverged loss, arrives as None.
+                kind, value = json.loads(line, parse_constant=lambda name: None)
                 if kind == ERROR:
                     # The line stays unread, so that the next call comes to it again.
                     if reports:

@@ -51,9 +51,9 @@ class _Parent:
         self._last_progress = progress
 
     def send(self, kind: str, value: object) -> None:
-        from ...formats.files import json_bytes
+        from ...formats.files import message_line
 
-        self._events.write(json_bytes([kind, value], indent=0))
+        self._events.write(message_line([kind, value]))
 
     def _holds_lock(self) -> bool:
         from filelock import FileLock, Timeout
