@@ -224,6 +224,11 @@ def test_a_photo_is_never_its_own_depth(tmp_path, monkeypatch):
         assert depth_beside(Path("shots/a.png"), Path(folder)) is None
 
 
+def test_a_photo_with_the_longest_name_has_no_depth(tmp_path):
+    (frame,) = frames_of([save(tmp_path / f"{'a' * 245}-color.png")], None)
+    assert frame.depth is None
+
+
 def test_the_hidden_files_of_macos_are_no_frames(tmp_path):
     for name in ("000001-meta.mat", "._000001-meta.mat", "._a.png"):
         (tmp_path / name).touch()

@@ -1,5 +1,6 @@
 """Reading depth images: 16-bit PNG or TIFF, EXR and NPY."""
 
+import errno
 import re
 from pathlib import Path
 
@@ -73,9 +74,19 @@ def depth_beside(photo: Path, folder: Path | None = None) -> Path | None:
         for stem in stems:
             for suffix in suffixes:
                 path = parent / f"{stem}{suffix}"
-                if path.is_file() and not _is_the_photo(path, photo):
+                if is_file(path) and not _is_the_photo(path, photo):
                     return path
     return None
+
+
+def is_file(candidate: Path) -> bool:
+    """Whether a file with a derived name exists. None does if the name has grown too long."""
+    try:
+        return candidate.is_file()
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        return False
 
 
 def folder_above(folder: Path) -> Path:

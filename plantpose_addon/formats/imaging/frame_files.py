@@ -19,7 +19,7 @@ from ..ycb_video import read_ycb_meta
 from . import images
 from .calibration import size_around
 from .cameras import CameraSource, load_lens, resized_lens
-from .depth import depth_beside, folder_above, read_depth
+from .depth import depth_beside, folder_above, is_file, read_depth
 from .photos import Photo, open_photo, with_depth
 
 # In order of preference.
@@ -156,7 +156,7 @@ def frames_of(files: Sequence[Path], lens: Lens | None) -> list[FrameFiles]:
         meta_file = file.with_name(f"{file.stem.removesuffix('-color')}-meta.mat")
         if file.name in scene_frames(file.parent):
             frame = scene_frames(file.parent)[file.name]
-        elif file.stem.endswith("-color") and meta_file.is_file():
+        elif file.stem.endswith("-color") and is_file(meta_file):
             meta = read_ycb_meta(meta_file)
             frame = ycb_frame(meta_file, meta.camera, meta.depth_scale)
         else:

@@ -19,6 +19,7 @@ PACKAGES = {
     "filelock": "filelock",
     "msgspec": "msgspec",
     "numpy": "numpy",
+    "pi-heif": "pi_heif",
     "pillow": "PIL.Image",
     "PyYAML": "yaml",
     "scipy": "scipy.spatial",
