@@ -1,9 +1,8 @@
 """A folder of annotations: work in progress in `annotations.json`, and its export as BOP."""
 
-import shutil
-import tempfile
+import re
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,16 +19,24 @@ from ...core.synthesis.labels import label_scans
 from .. import bop
 from ..categories import load_category, same_category, save_category
 from ..dataset.store import stage_scene
-from ..files import FORMAT_VERSION, claim_folder, json_bytes, read_document, write_file
+from ..files import FORMAT_VERSION, exclusive, json_bytes, read_document, write_file
+from ..folders import Marker, check_folder, claim_folder
 from ..imaging.frame_files import FrameFiles, bop_frames
 from ..json_arrays import Pose, Vector
 from ..meshes import ply_bytes, read_mesh
+from ..moved_files import find_file, home_of, is_there, places
+from ..results.predictions import file_sha256
+from ..staging import staged
+from ..stored_paths import encode_name, store_path
+from .photo_identity import look_alike
 
 MARKER = "annotations.json"
 
 # The export is a BOP test split with one scene.
 _SCENE_ID = 1
 _SCENE = f"test/{_SCENE_ID:06d}"
+_DATASET_FILES = ("models/models_info.json", "camera.json", "test_targets_bop19.json")
+_EXPORTED_IMAGE = re.compile(r"(?:rgb|depth|mask|mask_visib)/\d{6}(?:_\d{6})?\.png")
 # A scan with more faces is decimated on a grid with this many cells along its longest side.
 _MAX_FACES = 100_000
 _DECIMATION_CELLS = 200
@@ -52,7 +59,9 @@ class FrameEntry(Struct):
     """A frame's files and its annotation. The frame at index k is BOP's image k.
 
     `poses` holds `T_camera_model` in metres, by object number. `depth_scale` is in millimetres
-    per unit.
+    per unit. `photo` and `depth` are stored paths. `sha256` is the hash of the photo's file,
+    which is taken when the frame is first annotated. `lens` is the whole camera, of which 0.3.0
+    stored only `camera` and `distortion`.
     """
 
     name: str
@@ -63,15 +72,38 @@ class FrameEntry(Struct):
     distortion: tuple[float, ...]
     done: bool = False
     poses: dict[int, Pose] = {}
+    sha256: str | None = None
+    lens: Lens | None = None
 
 
 class AnnotationsRecord(Struct):
-    """What `annotations.json` holds. `categories` are names."""
+    """What `annotations.json` holds. `categories` are names, and `home` is from `home_of`."""
 
     format_version: int
     categories: list[str]
     scans: list[ScanEntry]
     frames: list[FrameEntry]
+    home: str | None = None
+
+
+class _AnyDocument(Struct):
+    format_version: int | None = None
+
+
+_OWN = Marker(MARKER, AnnotationsRecord)
+
+
+def holds_annotations(folder: Path) -> bool:
+    """Whether a folder has our `annotations.json`, and not another tool's file of that name."""
+    if not (folder / MARKER).is_file():
+        return False
+    document: object = read_document(folder / MARKER, _AnyDocument | list)  # type: ignore[arg-type]
+    return isinstance(document, _AnyDocument) and document.format_version is not None
+
+
+def is_started(folder: Path) -> bool:
+    """Whether annotating goes on in a folder or can start there. Any other folder is refused."""
+    return check_folder(folder, _OWN, parameter="folder") is not None
 
 
 class Annotations:
@@ -82,7 +114,7 @@ class Annotations:
 
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder)
-        if not (self.folder / MARKER).exists():
+        if not is_there(self.folder / MARKER):
             raise PlantPoseError(f"{folder} holds no annotations: it has no {MARKER}.")
         self._record = read_document(self.folder / MARKER, AnnotationsRecord)
         self.scans = self._record.scans
@@ -95,34 +127,49 @@ class Annotations:
     @classmethod
     def create(cls, folder: Path, frames: list[FrameFiles]) -> "Annotations":
         """Start to annotate these frames, in a new folder."""
-        entries = [_frame_entry(files) for files in frames]
+        check_folder(folder, parameter="folder")
+        entries = [_frame_entry(files, folder) for files in frames]
         # Frames that cannot be read should fail before the folder is made.
         frames[0].open()
-        claim_folder(folder)
-        record = AnnotationsRecord(FORMAT_VERSION, categories=[], scans=[], frames=entries)
+        claim_folder(folder, parameter="folder")
+        record = AnnotationsRecord(
+            FORMAT_VERSION, categories=[], scans=[], frames=entries, home=home_of(folder)
+        )
         write_file(folder / MARKER, json_bytes(record, indent=0))
         return cls(folder)
 
     def frame_files(self, index: int) -> FrameFiles:
         """A frame's original files or, if they have gone, their exported copies."""
+        original = self._original_files(index)
+        if original is not None and (original.depth is None or is_there(original.depth)):
+            return original
+        if self._exported_photo(index).exists():
+            return bop_frames(self.folder / _SCENE, [index], None)[index]
+        if original is not None:
+            return original
+
         frame = self.frames[index]
-        if not Path(frame.photo).is_file():
-            exported = bop_frames(self.folder / _SCENE, [index], None)[index]
-            if exported.photo:
-                return exported
-        return FrameFiles(
-            name=frame.name,
-            photo=Path(frame.photo),
-            lens=Lens(frame.camera, frame.distortion),
-            depth=Path(frame.depth) if frame.depth else None,
-            depth_scale=frame.depth_scale,
+        if not frame.photo:
+            raise PlantPoseError(f"The frame {frame.name} has no photo.")
+        path = find_file(frame.photo, self.folder, self._record.home)
+        fault = "is not the photo that was annotated" if is_there(path) else "is missing"
+        raise PlantPoseError(
+            f"{path} {fault}. Put the frames where they lay relative to {self.folder}."
         )
+
+    def original_of(self, index: int) -> tuple[Path, str | None]:
+        """Where a frame's original photo is or was, and the hash of that file if it is known."""
+        if not 0 <= index < len(self.frames):
+            raise PlantPoseError(f"{self.folder / MARKER} has no frame {index}, as its export has.")
+        frame = self.frames[index]
+        return find_file(frame.photo, self.folder, self._record.home), frame.sha256
 
     def index_of(self, photo: Path) -> int | None:
         """The frame of which this file is the original photo or the exported copy, if any."""
         photo = photo.resolve()
         for index in range(len(self.frames)):
-            if photo in self._photo_paths(index):
+            original, _ = self.original_of(index)
+            if photo in (original.resolve(), self._exported_photo(index).resolve()):
                 return index
         return None
 
@@ -183,6 +230,10 @@ class Annotations:
         frame.poses = {number: T.tolist() for number, T in poses.items()}
         if done is not None:
             frame.done = done
+        if frame.sha256 is None:
+            original = self._original_files(index)
+            if original is not None and original.photo is not None:
+                frame.sha256 = file_sha256(original.photo)
         self._save()
 
     def export(self, on_progress: Callable[[int, int], None] | None = None) -> int:
@@ -193,52 +244,89 @@ class Annotations:
         indices = [index for index, frame in enumerate(self.frames) if frame.done]
         if not indices:
             raise PlantPoseError("No frame is marked as done yet.")
-        self._check_no_photo_is_lost()
+        self._check_nothing_is_lost()
+        with exclusive(self.folder):
+            # The last export stays until this one is whole, since its photos may be the source.
+            with staged(self.folder) as staging:
+                self._write_export(staging, indices, on_progress)
+                stale = _exported_images(self.folder) - _exported_images(staging)
+            for name in stale:
+                (self.folder / _SCENE / name).unlink()
+        return len(indices)
+
+    def _write_export(
+        self, root: Path, indices: list[int], on_progress: Callable[[int, int], None] | None
+    ) -> None:
         models = {number: self.model(number) for number in range(1, len(self.scans) + 1)}
         scene = bop.SceneFiles(_SCENE, lossless=True)
         targets = []
-        # The last export stays until this one is whole, since its photos may be the source.
-        with tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as staging:
-            for count, index in enumerate(indices, start=1):
-                photo = self.frame_files(index).open()
-                labels = label_scans(models, self.poses(index), photo.camera, photo.depth)
-                scene.add_image(index, photo.camera, photo.pixels, photo.depth, labels)
-                stage_scene(Path(staging), scene.take())
-                targets += [_bop_target(index, label.fruit) for label in labels]
-                if on_progress:
-                    on_progress(count, len(indices))
-            stage_scene(Path(staging), scene.finish())
-            self._replace_scene(Path(staging, _SCENE))
+        for count, index in enumerate(indices, start=1):
+            photo = self.frame_files(index).open()
+            labels = label_scans(models, self.poses(index), photo.camera, photo.depth)
+            scene.add_image(index, photo.camera, photo.pixels, photo.depth, labels)
+            stage_scene(root, scene.take())
+            targets += [_bop_target(index, label.fruit) for label in labels]
+            if on_progress:
+                on_progress(count, len(indices))
+        stage_scene(root, scene.finish())
 
         models_info = {
             number: bop.model_info(model, self.category_of(number))
             for number, model in models.items()
         }
-        write_file(self.folder / "models/models_info.json", json_bytes(models_info))
-        write_file(self.folder / "camera.json", json_bytes(asdict(photo.camera)))
-        write_file(self.folder / "test_targets_bop19.json", json_bytes(targets))
-        return len(indices)
+        documents = (models_info, asdict(photo.camera), targets)
+        for name, document in zip(_DATASET_FILES, documents, strict=True):
+            write_file(root / name, json_bytes(document))
 
-    def _check_no_photo_is_lost(self) -> None:
+    def _check_nothing_is_lost(self) -> None:
+        """Refuse an export that would replace a user's file, or delete a photo's only copy."""
+        if not (self.folder / _SCENE).exists() and (self.folder / "camera.json").exists():
+            is_ours = all((self.folder / name).exists() for name in _DATASET_FILES)
+            if not is_ours:
+                raise PlantPoseError(
+                    f"The export would replace {self.folder / 'camera.json'}, which it did not "
+                    "write. Move that file first."
+                )
         for index, frame in enumerate(self.frames):
-            original, exported = self._photo_paths(index)
-            if not frame.done and exported.exists() and not original.exists():
+            is_dropped = not frame.done and self._exported_photo(index).exists()
+            if is_dropped and self._original_files(index) is None:
+                original, _ = self.original_of(index)
                 raise PlantPoseError(
                     f"{frame.name} is no longer marked as done, so exporting would delete its only "
                     f"copy. Mark it as done, or put {original} back."
                 )
 
-    def _replace_scene(self, staged: Path) -> None:
-        scene_folder = self.folder / _SCENE
-        shutil.rmtree(scene_folder, ignore_errors=True)
-        scene_folder.parent.mkdir(exist_ok=True)
-        staged.rename(scene_folder)
+    def _original_files(self, index: int) -> FrameFiles | None:
+        """A frame's own files, if its photo is found. Another photo of the same name is not it."""
+        frame = self.frames[index]
+        home = self._record.home
+        for route, photo in enumerate(places(frame.photo, self.folder, home)):
+            files = FrameFiles(
+                name=frame.name,
+                photo=photo,
+                lens=Lens(frame.camera, frame.distortion) if frame.lens is None else frame.lens,
+                depth_scale=frame.depth_scale,
+            )
+            if is_there(photo) and self._is_original(index, photo, files):
+                depth = places(frame.depth, self.folder, home)[route] if frame.depth else None
+                return replace(files, depth=depth)
+        return None
 
-    def _photo_paths(self, index: int) -> tuple[Path, Path]:
-        """The resolved paths of a frame's original photo and of its exported copy."""
-        original = Path(self.frames[index].photo).resolve()
-        exported = self.folder.resolve() / _SCENE / f"rgb/{index:06d}.png"
-        return original, exported
+    def _is_original(self, index: int, photo: Path, files: FrameFiles) -> bool:
+        """Whether a file is the frame's photo, as far as the hash or the exported copy can tell."""
+        frame = self.frames[index]
+        if frame.sha256 == file_sha256(photo):
+            return True
+        if self._exported_photo(index).exists():
+            # The copy is undistorted already, so it needs no lens.
+            return look_alike(files, FrameFiles(frame.name, self._exported_photo(index)))
+        # A photo that has been retouched, or has got new metadata, is still where it always was.
+        home = self._record.home
+        first_place = places(frame.photo, self.folder, home)[-1] if home else Path(frame.photo)
+        return frame.sha256 is None or photo == first_place
+
+    def _exported_photo(self, index: int) -> Path:
+        return self.folder / _SCENE / bop.photo_name(index, "png")
 
     def _add_category(self, category: Category) -> int:
         """The index of a category, which is saved if it is new."""
@@ -258,18 +346,26 @@ class Annotations:
         write_file(self.folder / MARKER, json_bytes(self._record, indent=0))
 
 
-def _frame_entry(files: FrameFiles) -> FrameEntry:
+def _exported_images(root: Path) -> set[str]:
+    """The images that an export has written under `root`, by their paths in its scene."""
+    scene = root / _SCENE
+    names = (path.relative_to(scene).as_posix() for path in scene.glob("*/*.png"))
+    return {name for name in names if _EXPORTED_IMAGE.fullmatch(name)}
+
+
+def _frame_entry(files: FrameFiles, folder: Path) -> FrameEntry:
     if files.lens is None:
         raise PlantPoseError(
             "Annotating needs the file of the camera that took the frames.", parameters=["camera"]
         )
     return FrameEntry(
-        name=files.name,
-        photo=str(files.photo.absolute()) if files.photo else "",
-        depth=str(files.depth.absolute()) if files.depth else None,
+        name=encode_name(files.name),
+        photo=store_path(files.photo, folder) if files.photo else "",
+        depth=store_path(files.depth, folder) if files.depth else None,
         depth_scale=files.depth_scale,
         camera=files.lens.camera,
         distortion=files.lens.distortion,
+        lens=files.lens,
     )
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from ...core.arrays import Array
 from ...core.geometry.mesh import Mesh
 from ...core.shape.category import Category
@@ -40,6 +42,18 @@ class ObjectModel:
         if self.path is None and self.category is not None:
             return self.category.mesh
         return self._file_mesh
+
+    @cached_property
+    def centre(self) -> Array:
+        """The centre (3,) of the base mesh's bounding box, or the origin if there is no mesh."""
+        mesh = self.base_mesh()
+        return np.zeros(3) if mesh is None else mesh.bounds.mean(axis=0)
+
+    @cached_property
+    def length(self) -> float | None:
+        """The longest side of that box, in metres."""
+        mesh = self.base_mesh()
+        return None if mesh is None else float(mesh.extent.max())
 
     @cached_property
     def _file_mesh(self) -> Mesh | None:

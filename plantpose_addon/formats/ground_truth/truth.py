@@ -1,14 +1,13 @@
 """Ground truth of any kind as one: our datasets and annotations, BOP, and YCB-Video."""
 
-from collections import defaultdict
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
 
-from ...core.arrays import Array
 from ...core.errors import PlantPoseError
 from ...core.geometry.lens import Lens
 from ...core.shape.symmetry import Symmetry
@@ -19,57 +18,26 @@ from ..imaging.cameras import CameraSource, load_lens
 from ..imaging.frame_files import FrameFiles, bop_frames, bop_ids, bop_scenes, ycb_frame, ycb_metas
 from ..json_arrays import Vector
 from ..ycb_video import read_ycb_meta
-from . import annotations
+from . import annotations, bop_targets, plausibility
+from .frames import GroundTruthFrame, GroundTruthInstance
 from .object_model import ObjectModel
+from .plausibility import Source
 
 
 @dataclass(frozen=True, eq=False)
-class GroundTruthInstance:
-    """An object model at its true pose (4, 4) in one frame, with its visible fraction if known."""
-
-    model: ObjectModel
-    T_camera_model: Array
-    visible: float | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class GroundTruthFrame:
-    """A frame's files, its scene id and image id, and its objects.
-
-    `original` is the photo that an annotated frame was copied from.
-    """
-
-    files: FrameFiles
-    ids: tuple[int, int]
-    objects: list[GroundTruthInstance]
-    original: Path | None = None
-
-
 class GroundTruth:
-    """Frames with their true objects, and `notes` for the report on what they lack.
+    """Frames with their true objects.
 
-    `categories` are the names of a generated dataset's categories, in its order.
+    Attributes:
+        notes: What the report should say about them, such as what they lack.
+        categories: The names of a generated dataset's categories, in its order.
+        targets_file: BOP's list of targets, if it chose the frames.
     """
 
-    def __init__(
-        self, frames: list[GroundTruthFrame], notes: list[str], categories: Sequence[str] = ()
-    ) -> None:
-        self.frames = frames
-        self.notes = notes
-        self.categories = categories
-        self._indices_by_key = defaultdict[object, list[int]](list)
-        for index, frame in enumerate(frames):
-            for key in _keys_of_frame(frame):
-                self._indices_by_key[key].append(index)
-
-    def find(self, image: Path | tuple[int, int]) -> int | None:
-        """The index of the one frame that a photo's path, or a scene and an image id, can mean."""
-        keys = _keys_of_path(image) if isinstance(image, Path) else [image]
-        for key in keys:
-            indices = self._indices_by_key.get(key, [])
-            if len(indices) == 1:
-                return indices[0]
-        return None
+    frames: list[GroundTruthFrame]
+    notes: list[str]
+    categories: Sequence[str] = ()
+    targets_file: Path | None = None
 
 
 def open_ground_truth(folder: Path | str, camera: CameraSource | None = None) -> GroundTruth:
@@ -81,7 +49,7 @@ def open_ground_truth(folder: Path | str, camera: CameraSource | None = None) ->
         truth = _from_bop(scenes, None if camera is None else load_lens(camera))
     elif metas := ycb_metas(folder):
         truth = _from_ycb(metas)
-    elif (folder / annotations.MARKER).exists():
+    elif annotations.holds_annotations(folder):
         raise PlantPoseError(f"Export the annotations in {folder} first.")
     else:
         raise PlantPoseError(
@@ -93,26 +61,34 @@ def open_ground_truth(folder: Path | str, camera: CameraSource | None = None) ->
     return truth
 
 
-def _keys_of_frame(frame: GroundTruthFrame) -> set[object]:
-    """Every way in which results may name a frame."""
-    _, image_id = frame.ids
-    keys: set[object] = {frame.ids, image_id}
-    for path in (frame.files.photo, frame.original):
-        if path is not None:
-            keys |= {path.absolute(), path.stem}
-    return keys
+def _checked(frames: list[GroundTruthFrame], source: Source) -> list[GroundTruthFrame]:
+    """The frames that a file describes, unless its poses cannot be.
 
+    Renderers also list the objects that are out of view. So a few may lie behind the camera,
+    unless they are said to be visible, and they get a visible fraction of 0.
+    """
+    instances = [item for frame in frames for item in frame.objects if item.visible != 0]
+    if not instances:
+        return frames
+    poses = np.array([item.T_camera_model for item in instances])
+    plausibility.check_rotations(poses, source)
+    plausibility.check_distances(poses[:, :3, 3], source)
 
-def _keys_of_path(path: Path) -> list[object]:
-    """The keys to look a photo up by, the most specific first."""
-    ids = bop_ids(path)
-    if ids is None:
-        return [path.absolute(), path.stem]
-    scene_id, image_id = ids
-    if scene_id is None:
-        return [path.absolute(), path.stem, image_id]
-    # A scene that is named, and is not here, must not pass for another one.
-    return [path.absolute(), ids]
+    offsets = np.array([item.model.centre for item in instances])
+    centres = np.einsum("nij,nj->ni", poses[:, :3, :3], offsets) + poses[:, :3, 3]
+    lengths = np.array([item.model.length for item in instances], float)
+    has_mesh = ~np.isnan(lengths)
+    if has_mesh.any():
+        plausibility.check_clearance(centres[has_mesh], lengths[has_mesh], source)
+
+    behind = {item for item, centre in zip(instances, centres, strict=True) if centre[2] <= 0}
+    if 2 * len(behind) >= len(instances) or any(item.visible for item in behind):
+        raise source.behind_camera(f"{len(behind):,} of its {len(instances):,} objects")
+    for frame in frames:
+        frame.objects[:] = [
+            replace(item, visible=0.0) if item in behind else item for item in frame.objects
+        ]
+    return frames
 
 
 def _from_dataset(dataset: reader.Dataset) -> GroundTruth:
@@ -154,6 +130,7 @@ class _ContinuousSymmetry(Struct):
 class _BopModelInfo(Struct):
     """An entry of `models_info.json`, in millimetres."""
 
+    diameter: float | None = None
     symmetries_discrete: list[list[float]] = []
     symmetries_continuous: list[_ContinuousSymmetry] = []
 
@@ -176,7 +153,7 @@ class _BopDataset:
 
     def __init__(self, root: Path) -> None:
         self._annotations = None
-        if (root / annotations.MARKER).exists():
+        if annotations.holds_annotations(root):
             self._annotations = annotations.Annotations(root)
 
         self._models_folder = root / "models_eval"
@@ -188,6 +165,10 @@ class _BopDataset:
         if self.has_model_info:
             self._infos = read_document(self._info_file, dict[int, _BopModelInfo])
         self._models: dict[int, ObjectModel] = {}
+
+    @property
+    def is_annotations(self) -> bool:
+        return self._annotations is not None
 
     def frames(self, scene: Path, lens: Lens | None) -> list[GroundTruthFrame]:
         scene_id = int(scene.name) if scene.name.isdecimal() else 0
@@ -206,19 +187,21 @@ class _BopDataset:
                 objects.append(
                     GroundTruthInstance(self._model(pose.obj_id), pose.matrix(), visible)
                 )
-            original = None
+            frame = GroundTruthFrame(files, (scene_id, image_id), objects)
             if self._annotations is not None:
-                original = Path(self._annotations.frames[image_id].photo)
-            frames.append(GroundTruthFrame(files, (scene_id, image_id), objects, original))
-        return frames
+                original, sha256 = self._annotations.original_of(image_id)
+                frame = replace(frame, original=original, original_sha256=sha256)
+            frames.append(frame)
+        return _checked(frames, Source(scene / "scene_gt.json", "mm"))
 
     def _model(self, number: int) -> ObjectModel:
         if number not in self._models:
             path = self._models_folder / f"obj_{number:06d}.ply"
             category = None if self._annotations is None else self._annotations.category_of(number)
+            info = self._infos.get(number, _BopModelInfo())
             with reading(self._info_file):
-                symmetry = self._infos.get(number, _BopModelInfo()).symmetry()
-            self._models[number] = ObjectModel(
+                symmetry = info.symmetry()
+            model = ObjectModel(
                 number=number,
                 kind=path.stem if category is None else category.name,
                 path=path if path.exists() else None,
@@ -226,17 +209,61 @@ class _BopDataset:
                 category=category,
                 symmetry=symmetry,
             )
+            if model.length is not None:
+                diameter = None if info.diameter is None else info.diameter / 1000
+                plausibility.check_length(model.length, Source(path, "mm"), diameter)
+            self._models[number] = model
         return self._models[number]
 
 
 def _from_bop(scenes: list[Path], lens: Lens | None) -> GroundTruth:
     # A scene lies in `<root>/<split>/`.
-    dataset = _BopDataset(scenes[0].absolute().parent.parent)
+    scenes = [Path(os.path.normpath(scene.absolute())) for scene in scenes]
+    split = scenes[0].parent
+    dataset = _BopDataset(split.parent)
     frames = [frame for scene in scenes for frame in dataset.frames(scene, lens)]
     notes = []
     if not dataset.has_model_info:
         notes.append("There is no models_info.json, so no symmetry is known.")
-    return GroundTruth(frames, notes)
+    truth = GroundTruth(frames, notes)
+
+    # Our annotations list every scan, and their frames without one still show false detections.
+    targets_file = bop_targets.targets_file(split)
+    if targets_file.exists() and not dataset.is_annotations:
+        return _only_targets(truth, targets_file)
+    return truth
+
+
+def _only_targets(truth: GroundTruth, path: Path) -> GroundTruth:
+    """The frames and objects that BOP's list of targets names."""
+    targets = bop_targets.read_targets(path)
+    frames = [
+        _with_targets(frame, targets[frame.ids]) for frame in truth.frames if frame.ids in targets
+    ]
+    if not frames:
+        note = f"{path.name} lists none of these frames, so all of them are scored."
+        return replace(truth, notes=[*truth.notes, note])
+
+    notes = [
+        f"As in BOP, only what {path.name} lists is scored: {len(frames):,} of "
+        f"{len(truth.frames):,} frames, and for each listed object the estimate of the best score."
+    ]
+    if absent := len(targets) - len(frames):
+        notes.append(f"{absent:,} frames that {path.name} lists are not in this truth.")
+    return replace(truth, frames=frames, notes=[*truth.notes, *notes], targets_file=path)
+
+
+def _with_targets(frame: GroundTruthFrame, counts: dict[int, int]) -> GroundTruthFrame:
+    indices = bop_targets.target_indices(
+        numbers=[item.model.number for item in frame.objects],
+        visible=[1.0 if item.visible is None else item.visible for item in frame.objects],
+        counts=counts,
+    )
+    objects = [
+        replace(item, is_target=index in indices) for index, item in enumerate(frame.objects)
+    ]
+    by_kind = {item.model.kind: counts[item.model.number] for item in objects if item.is_target}
+    return replace(frame, objects=objects, target_counts=by_kind)
 
 
 def _from_ycb(metas: list[Path]) -> GroundTruth:
@@ -257,7 +284,8 @@ def _from_ycb(metas: list[Path]) -> GroundTruth:
         if scene_id is None:
             scene_id = 0
         files = ycb_frame(meta, camera, depth_scale)
-        frames.append(GroundTruthFrame(files, (scene_id, image_id), objects))
+        frame = GroundTruthFrame(files, (scene_id, image_id), objects)
+        frames += _checked([frame], Source(meta, "m"))
     return GroundTruth(frames, notes=[])
 
 
@@ -283,5 +311,8 @@ def _ycb_model(root: Path, number: int, class_names: list[str]) -> ObjectModel:
     for file_name in ("textured_simple.obj", "textured.obj"):
         path = root / "models" / name / file_name
         if path.exists():
-            return ObjectModel(number, name, path)
+            model = ObjectModel(number, name, path)
+            if model.length is not None:
+                plausibility.check_length(model.length, Source(path, "m"))
+            return model
     return ObjectModel(number, name)

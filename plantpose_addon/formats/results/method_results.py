@@ -13,21 +13,22 @@ from ...core.errors import PlantPoseError
 from ...core.geometry.lens import Lens
 from ...core.geometry.transforms import from_Rt
 from ..files import read_document, reading
+from ..ground_truth.frame_index import ImageKey
+from ..ground_truth.photo_identity import PredictedPhoto
+from ..ground_truth.plausibility import Source
 from ..imaging.frame_files import FrameFiles
 from ..json_arrays import Vector, Vector4
+from ..moved_files import find_file
 from . import predictions
 from .bop_results import read_bop_results
 from .rigid_model import AnyEstimate, RigidModel, rigid_estimate
 
-# How results name an image: by a path, or by BOP's scene id and image id.
-ImageKey = Path | tuple[int, int]
-
 # Where a folder's JSON results may lie. The first pattern that finds any file counts.
 _JSON_PATTERNS = (
     "outputs/object_data*.json",
-    "*/outputs/object_data*.json",
+    "[!.]*/outputs/object_data*.json",
     "[!._]*.json",
-    "*/[!._]*.json",
+    "[!.]*/[!._]*.json",
 )
 _METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 # DOPE predicts in centimetres, and its generators write metres. The objects' median distance
@@ -40,13 +41,14 @@ _MIN_DISTANCE_IN_CENTIMETRES = 12
 class MethodResults:
     """One method's estimates in each image.
 
-    Our own results also name the `categories` that the model knows, and hold the `photos`.
+    Our own results also name the `categories` that the model knows. Those of any other form have
+    a `source`, with the unit that it was read in.
     """
 
     name: str
     images: dict[ImageKey, list[AnyEstimate]]
     categories: list[str] = field(default_factory=list)
-    photos: dict[ImageKey, FrameFiles] = field(default_factory=dict)
+    source: Source | None = None
 
 
 class _MegaPoseObject(Struct):
@@ -69,6 +71,11 @@ class _DopeFile(Struct):
 
 def read_results(path: Path, dope_units: str | None = None) -> MethodResults:
     """Read one method's file, or its folder of JSON files that are each named after their image."""
+    if dope_units and dope_units not in _METRES_PER_UNIT:
+        raise PlantPoseError(
+            f"DOPE's units must be one of {', '.join(_METRES_PER_UNIT)}, not {dope_units!r}.",
+            parameters=["dope_units"],
+        )
     if not path.exists():
         raise PlantPoseError(f"Cannot read {path}: no such file or folder.")
     if path.name == predictions.MARKER or (path / predictions.MARKER).exists():
@@ -88,11 +95,18 @@ def _from_predictions(folder: Path) -> MethodResults:
     estimates = predictions.read_estimates(folder, stored, stored.images)
     results = MethodResults(folder.absolute().name, images={}, categories=stored.categories)
     for image, image_estimates in zip(stored.images, estimates, strict=True):
-        # All frames of a video have one source.
-        key = Path(image.source if image.frame is None else image.name)
-        results.images[key] = list(image_estimates)
-        results.photos[key] = stored_photo(folder, image)
+        results.images[_predicted_photo(folder, image)] = list(image_estimates)
     return results
+
+
+def _predicted_photo(folder: Path, image: predictions.ImageRecord) -> PredictedPhoto:
+    copy = stored_photo(folder, image)
+    # All frames of a video have one source.
+    if image.frame is not None:
+        return PredictedPhoto(Path(image.name), sha256=None, copy=copy)
+    if image.source_folder is None:
+        return PredictedPhoto(find_file(image.source, folder), image.sha256, copy)
+    return PredictedPhoto(predictions.source_file(image, folder), image.sha256, copy)
 
 
 def _from_csv(path: Path) -> MethodResults:
@@ -100,8 +114,24 @@ def _from_csv(path: Path) -> MethodResults:
     # BOP's names are `<method>_<dataset>-<split>…`.
     if "-test" in name or "-val" in name:
         name = name.split("_")[0]
-    images: dict[ImageKey, list[AnyEstimate]] = dict(read_bop_results(path).items())
-    return MethodResults(name, images)
+    photos = _photos_of_csv(path)
+    images: dict[ImageKey, list[AnyEstimate]] = {
+        photos.get(ids, ids): estimates for ids, estimates in read_bop_results(path).items()
+    }
+    return MethodResults(name, images, source=Source(path, "mm"))
+
+
+def _photos_of_csv(path: Path) -> dict[tuple[int, int], PredictedPhoto]:
+    """The photo that each pair of ids stands for, if this is our CSV beside its predictions.
+
+    An ordinary photo has no ids, so the CSV gives it some, which a real frame may have too.
+    """
+    folder = path.parent
+    if path.name != predictions.RESULTS or not (folder / predictions.MARKER).exists():
+        return {}
+    images = predictions.read_predictions(folder).images
+    photos = [_predicted_photo(folder, image) for image in images]
+    return dict(zip(predictions.csv_ids(images), photos, strict=True))
 
 
 def _from_json(path: Path, dope_units: str | None) -> MethodResults:
@@ -109,19 +139,23 @@ def _from_json(path: Path, dope_units: str | None) -> MethodResults:
         file: read_document(file, list[_MegaPoseObject] | _DopeFile)  # type: ignore[arg-type]
         for file in _json_files(path)
     }
+    dope_files = [item for item in documents.values() if isinstance(item, _DopeFile)]
     if not dope_units:
-        dope_files = [item for item in documents.values() if isinstance(item, _DopeFile)]
         dope_units = _infer_dope_units(dope_files, path)
     metres_per_unit = _METRES_PER_UNIT[dope_units]
+    source = Source(path, dope_units, ["dope_units"]) if dope_files else Source(path, "m")
 
     images: dict[ImageKey, list[AnyEstimate]] = {}
     for file, document in documents.items():
         with reading(file):
             if isinstance(document, _DopeFile):
                 images[file] = _dope_estimates(document, metres_per_unit)
-            else:
-                images[_megapose_image(file)] = _megapose_estimates(document)
-    return MethodResults(path.absolute().stem, images)
+                continue
+            image = _megapose_image(file)
+            if image in images:
+                raise ValueError("another file beside it has poses for the same image. Keep one.")
+            images[image] = _megapose_estimates(document)
+    return MethodResults(path.absolute().stem, images, source=source)
 
 
 def _json_files(path: Path) -> list[Path]:

@@ -1,9 +1,8 @@
 """`review.json`: every frame of an evaluation, ready to show without rereading its inputs."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import msgspec
@@ -21,6 +20,8 @@ from ..files import FORMAT_VERSION, json_bytes, reading, write_file
 from ..ground_truth.object_model import ObjectModel
 from ..imaging.frame_files import FrameFiles
 from ..json_arrays import Pose, Vector
+from ..moved_files import find_file, home_of
+from ..stored_paths import decode_name, encode_name, store_path
 from .rigid_model import AnyEstimate, RigidModel, rigid_estimate
 from .scores import TRUTH, ResultRow, ScoredEstimate, TruthMatch
 
@@ -51,15 +52,19 @@ class _ItemRecord(Struct, omit_defaults=True):
     T_true: Pose | None = None
     errors: dict[str, float] = {}
     unrefined: "_ItemRecord | None" = msgspec.field(default=None, name="before")
+    note: str = ""
 
 
 class _FrameRecord(Struct):
+    """`lens` is the whole camera, of which 0.3.0 stored only `camera` and `distortion`."""
+
     photo: str | None
     camera: Camera | None
     distortion: tuple[float, ...]
     depth: str | None
     depth_scale: float | None
     items: list[_ItemRecord]
+    lens: Lens | None = None
 
 
 class _ReviewRecord(Struct):
@@ -68,12 +73,16 @@ class _ReviewRecord(Struct):
     names: list[str]
     rows: list[ResultRow]
     frames: list[Raw]
+    home: str | None = None
 
 
 class Review:
-    """The review in an evaluation's folder. Each frame is decoded when it is asked for."""
+    """The review in an evaluation's folder. Each frame is decoded when it is asked for.
 
-    def __init__(self, folder: Path) -> None:
+    While a review is staged, `destination` is the folder that its paths are relative to.
+    """
+
+    def __init__(self, folder: Path, destination: Path | None = None) -> None:
         with reading(folder / MARKER):
             record = msgspec.json.decode((folder / MARKER).read_bytes(), type=_ReviewRecord)
         if record.format_version > FORMAT_VERSION:
@@ -83,17 +92,22 @@ class Review:
         self.frame_names = record.names
         self.rows = record.rows
         self._frames = record.frames
+        self._destination = folder if destination is None else destination
+        self._home = record.home
         self._category = lru_cache(_CACHED_MODELS)(self._load_category)
         self._object_model = lru_cache(_CACHED_MODELS)(self._new_object_model)
 
     def files(self, index: int) -> FrameFiles:
         """A frame's photo, lens and depth."""
         record = self._decode(index)
+        lens = record.lens
+        if lens is None and record.camera is not None:
+            lens = Lens(record.camera, record.distortion)
         return FrameFiles(
             name=self.frame_names[index],
-            photo=self.folder / record.photo if record.photo else None,
-            lens=Lens(record.camera, record.distortion) if record.camera else None,
-            depth=self.folder / record.depth if record.depth else None,
+            photo=self._find(record.photo) if record.photo else None,
+            lens=lens,
+            depth=self._find(record.depth) if record.depth else None,
             depth_scale=record.depth_scale,
         )
 
@@ -106,6 +120,9 @@ class Review:
                 match = TruthMatch(item.truth, np.array(item.T_true), item.errors)
             scored.append(ScoredEstimate(item.method, item.label, self._estimate(item), match))
         return scored
+
+    def _find(self, stored_path: str) -> Path:
+        return find_file(stored_path, self._destination, self._home)
 
     def _decode(self, index: int) -> _FrameRecord:
         with reading(self.folder / MARKER):
@@ -122,23 +139,23 @@ class Review:
             category = self._category(shape.category)
             estimate = Estimate(category, T, _stored_offsets(shape, category), item.score)
         unrefined = None if item.unrefined is None else self._estimate(item.unrefined)
-        return replace(estimate, scale=np.array(shape.scale), unrefined=unrefined)
+        return replace(estimate, scale=np.array(shape.scale), note=item.note, unrefined=unrefined)
 
     def _load_category(self, index: int) -> Category:
         return load_category(self.folder / f"categories/{index}")
 
     def _new_object_model(self, path: str) -> ObjectModel:
         """The model in its file's own units, since each stored scale includes them."""
-        return ObjectModel(number=0, kind=Path(path).stem, path=self.folder / path)
+        return ObjectModel(number=0, kind=Path(path).stem, path=self._find(path))
 
 
 class ReviewWriter:
-    """Writes a review into `folder`. Any process may encode frames, given the same `categories`."""
+    """Writes a review for `folder`. Any process may encode frames, given the same `categories`."""
 
     def __init__(self, folder: Path, categories: Sequence[Category]) -> None:
         self.folder = folder
         self._categories = categories
-        self._parent_prefix = str(folder.absolute().parent) + os.sep
+        self._stored_folder = cache(partial(store_path, folder=folder))
 
     def encode_frame(self, files: FrameFiles, estimates: Sequence[ScoredEstimate]) -> bytes:
         """One frame, as `write` takes it."""
@@ -149,37 +166,37 @@ class ReviewWriter:
             depth=self._portable(files.depth),
             depth_scale=files.depth_scale,
             items=[self._item(scored) for scored in estimates],
+            lens=files.lens,
         )
         return json_bytes(record, indent=0)
 
     def write(
         self,
+        staging: Path,
         *,
         methods: list[str],
         frame_names: list[str],
         rows: list[ResultRow],
         encoded_frames: list[bytes],
     ) -> None:
-        """Write `review.json` and the categories that it refers to."""
+        """Write `review.json` and the categories that it refers to, into a staging folder."""
         for index, category in enumerate(self._categories):
-            save_category(category.without_materials(), self.folder / f"categories/{index}")
+            save_category(category.without_materials(), staging / f"categories/{index}")
         record = _ReviewRecord(
             format_version=FORMAT_VERSION,
             methods=methods,
             names=frame_names,
             rows=rows,
             frames=[Raw(frame) for frame in encoded_frames],
+            home=home_of(self.folder),
         )
-        write_file(self.folder / MARKER, json_bytes(record, indent=0))
+        write_file(staging / MARKER, json_bytes(record, indent=0))
 
     def _portable(self, path: Path | None) -> str | None:
-        """A file beside the evaluation is named relative to it, so that both can move together."""
+        """A file's stored path. Finding a route is slow, and many files share their folder's."""
         if path is None:
             return None
-        text = str(path.absolute())
-        if text.startswith(self._parent_prefix):
-            return f"../{text.removeprefix(self._parent_prefix)}"
-        return text
+        return encode_name(f"{decode_name(self._stored_folder(path.parent))}/{path.name}")
 
     def _item(self, scored: ScoredEstimate) -> _ItemRecord:
         def posed(estimate: AnyEstimate) -> _ItemRecord:
@@ -189,6 +206,7 @@ class ReviewWriter:
         item = posed(scored.estimate)
         if scored.method != TRUTH:
             item.score = scored.estimate.score
+            item.note = scored.estimate.note
         if scored.estimate.unrefined is not None:
             item.unrefined = posed(scored.estimate.unrefined)
         if scored.match is not None:
@@ -203,7 +221,7 @@ class ReviewWriter:
         model = estimate.category.object_model
         if model is not None and model.path is not None:
             scale = model.metres_per_unit * estimate.scale
-            return _ShapeRecord(path=str(model.path.absolute()), scale=tuple(scale.tolist()))
+            return _ShapeRecord(path=self._portable(model.path), scale=tuple(scale.tolist()))
         if model is not None and model.category is not None:
             return self._category_shape(model.category, model.offsets, estimate.scale)
         return _ShapeRecord()

@@ -8,10 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 from ...core.errors import PlantPoseError
+from ...formats.ground_truth.frame_index import FrameIndex, ImageKey
 from ...formats.ground_truth.object_model import ObjectModel
+from ...formats.ground_truth.photo_identity import PredictedPhoto
 from ...formats.ground_truth.truth import GroundTruth
-from ...formats.results.method_results import ImageKey, MethodResults
+from ...formats.results.method_results import MethodResults
 from ...formats.results.rigid_model import AnyEstimate, Label, label_of
+from .result_checks import check_poses, evidence_notes
 
 _MAX_NAMES_IN_MESSAGE = 8
 
@@ -52,6 +55,7 @@ class Association:
     def __init__(self, truth: GroundTruth, objects: Mapping[int, str]) -> None:
         self._truth = truth
         self._objects = objects
+        self._index = FrameIndex(truth.frames)
         instances = (instance for frame in truth.frames for instance in frame.objects)
         self._models = {instance.model.number: instance.model for instance in instances}
         self._models_by_kind = {model.kind: model for model in self._models.values()}
@@ -77,6 +81,9 @@ class Association:
             )
         if unnamed := set(self._models_by_kind) - set(kinds.values()):
             notes.append(f"It never names {_listed(unnamed)}, so those objects are not scored.")
+        if results.source is not None:
+            notes += check_poses(estimates, models, self._truth.frames, results.source)
+        notes += evidence_notes(estimates)
         return ScoredMethod(
             name=results.name, estimates=estimates, kinds=kinds, models=models, notes=notes
         )
@@ -84,28 +91,56 @@ class Association:
     def _by_frame(self, results: MethodResults) -> tuple[dict[int, list[AnyEstimate]], list[str]]:
         """The estimates by their frame's index, and notes on the images and frames left over."""
         frames = self._truth.frames
-        is_single_photo = len(results.images) == 1 and len(frames) == 1
+        notes = []
         estimates: dict[int, list[AnyEstimate]] = {}
         unknown: list[ImageKey] = []
+        repeats = 0
         for image, image_estimates in results.images.items():
-            # One photo goes with one frame, whatever its name.
-            index = 0 if is_single_photo and isinstance(image, Path) else self._truth.find(image)
+            index = self._index.find(image)
+            if index is None and len(results.images) == 1 and self._may_be_only_frame(image):
+                index = 0
+                notes.append(f"Its one image is taken to be the truth's, {frames[0].files.name}.")
             if index is None:
                 unknown.append(image)
+            elif isinstance(image, PredictedPhoto):
+                repeats += index in estimates
+                estimates[index] = image_estimates
             else:
                 estimates.setdefault(index, []).extend(image_estimates)
 
         if unknown and not estimates:
-            raise PlantPoseError(
-                f"No image of {results.name} is among the true frames: its first is {unknown[0]}, "
-                f"and theirs is {frames[0].files.name}."
-            )
-        notes = []
+            raise self._nothing_in_common(results.name, unknown[0])
         if unknown:
-            notes.append(f"{len(unknown)} of its images have no ground truth and are not scored.")
+            where = "have no ground truth" if self._truth.targets_file is None else "are no targets"
+            notes.append(f"{len(unknown)} of its images {where} and are not scored.")
+        if namesakes := sum(self._is_namesake(image) for image in unknown):
+            notes.append(f"{namesakes} of those have a true frame's name, but are other photos.")
+        if repeats:
+            notes.append(f"{repeats} of its images repeat a photo, of which the last is scored.")
         if absent := len(frames) - len(estimates):
             notes.append(f"It has nothing for {absent} frames, whose objects count as missed.")
         return estimates, notes
+
+    def _may_be_only_frame(self, image: ImageKey) -> bool:
+        """One photo goes with one frame whatever its name, unless they can be told apart."""
+        if len(self._truth.frames) > 1 or self._truth.targets_file is not None:
+            return False
+        if isinstance(image, PredictedPhoto):
+            return not self._index.can_compare(image, 0)
+        return isinstance(image, Path)
+
+    def _is_namesake(self, image: ImageKey) -> bool:
+        return isinstance(image, PredictedPhoto) and self._index.has_namesake(image)
+
+    def _nothing_in_common(self, method: str, first: ImageKey) -> PlantPoseError:
+        among = "the true frames"
+        if self._truth.targets_file is not None:
+            among += f" that {self._truth.targets_file.name} lists"
+        if self._is_namesake(first):
+            cause = f"its first, {first}, has a true frame's name but is another photo"
+        else:
+            cause = f"its first is {first}, and theirs is {self._truth.frames[0].files.name}"
+        return PlantPoseError(f"No image of {method} is among {among}: {cause}.")
 
     def _numbers_instances(self, estimates: dict[int, list[AnyEstimate]]) -> bool:
         """Whether numeric labels are the true objects' own numbers, rather than categories'.

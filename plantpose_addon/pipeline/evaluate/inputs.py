@@ -9,9 +9,12 @@ import msgspec
 
 from ...core.errors import PlantPoseError
 from ...core.geometry.lens import Lens
-from ...formats.ground_truth.truth import GroundTruth, GroundTruthFrame, open_ground_truth
-from ...formats.imaging.frame_files import FrameFiles
-from ...formats.results.method_results import ImageKey, MethodResults, read_results
+from ...formats.ground_truth.frame_index import FrameIndex
+from ...formats.ground_truth.frames import GroundTruthFrame
+from ...formats.ground_truth.photo_identity import PredictedPhoto
+from ...formats.ground_truth.truth import GroundTruth, open_ground_truth
+from ...formats.results.method_results import MethodResults, read_results
+from ...formats.stored_paths import encode_name
 from .association import Association, ScoredMethod
 from .scoring import Scorer
 
@@ -52,7 +55,8 @@ class EvaluationInputs(msgspec.Struct):
         for source in self.predictions:
             given_name, path = _name_and_path(source)
             results = read_results(path, self.dope_units)
-            name = _unused_name(given_name if given_name else results.name, taken=by_name)
+            name = encode_name(given_name if given_name else results.name)
+            name = _unused_name(name, taken=by_name)
             by_name[name] = replace(results, name=name)
         return list(by_name.values())
 
@@ -80,16 +84,21 @@ def _with_refinement(method: ScoredMethod) -> ScoredMethod:
 
 def _frames_without_truth(all_results: list[MethodResults]) -> GroundTruth:
     """The photos that our own results hold, as frames with no objects."""
-    photos: dict[ImageKey, FrameFiles] = {}
+    photos: list[PredictedPhoto] = []
     for results in all_results:
-        photos.update(results.photos)
+        known = FrameIndex([_frame_of(photo) for photo in photos])
+        own = [image for image in results.images if isinstance(image, PredictedPhoto)]
+        photos += [photo for photo in own if known.find(photo) is None]
     if not photos:
         raise PlantPoseError(
             "These results do not say which photos they are of. Give the truth too.",
             parameters=["truth"],
         )
-    frames = [
-        GroundTruthFrame(files, _NO_IDS, objects=[], original=Path(str(image)))
-        for image, files in photos.items()
-    ]
+    frames = [_frame_of(photo) for photo in photos]
     return GroundTruth(frames, notes=["There is no ground truth, so nothing is matched."])
+
+
+def _frame_of(photo: PredictedPhoto) -> GroundTruthFrame:
+    return GroundTruthFrame(
+        photo.copy, _NO_IDS, objects=[], original=photo.path, original_sha256=photo.sha256
+    )

@@ -4,13 +4,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ...core.threads import one_thread
-from ...formats.files import FORMAT_VERSION, claim_folder, exclusive, json_bytes, write_file
+from ...formats.files import FORMAT_VERSION, exclusive, json_bytes, write_file
+from ...formats.folders import Marker, check_folder, claim_folder
 from ...formats.imaging.cameras import CameraSource, load_lens
 from ...formats.reports import tables
 from ...formats.reports.evaluation_report import report_bytes
 from ...formats.results.review import Review, ReviewWriter
 from ...formats.results.scores import ResultRow
+from ...formats.staging import staged
+from ...formats.stored_paths import encode_name
 from ..progress import Progress, Report, silent
 from .figures import gallery
 from .inputs import EvaluationInputs
@@ -20,6 +25,23 @@ from .summary import summarise
 
 MARKER = "metrics.json"
 REPORT = "report.html"
+
+
+class _MethodHeader(msgspec.Struct):
+    objects: int
+    matched: int
+    missed: int
+
+
+class _MetricsHeader(msgspec.Struct):
+    """Enough of `metrics.json` to tell it from another program's."""
+
+    format_version: int
+    notes: list[str]
+    methods: dict[str, _MethodHeader]
+
+
+_OWN = Marker(MARKER, _MetricsHeader)
 
 
 @one_thread
@@ -41,7 +63,8 @@ def evaluate(
             DOPE's JSON. A string `NAME=PATH` names the method.
         truth: A dataset of ours, exported annotations, or a BOP or YCB-Video folder. With None,
             our own predictions are only made ready for viewing.
-        out: The folder to write.
+        out: A new or empty folder, or that of an earlier evaluation, which is replaced once
+            this one is whole.
         objects: The category of each true object whose name does not tell it, by the object's
             number, as in `{10: "banana"}`.
         camera: A `Camera`, a camera file or a preset's name, for a BOP dataset that has none.
@@ -53,6 +76,8 @@ def evaluate(
         What `metrics.json` holds. Its `methods` has each method's statistics by name, and each
         error's key ends in its unit.
     """
+    folder = Path(out)
+    check_folder(folder, _OWN)
     report(Progress(0, 1, "Reading"))
     if isinstance(predictions, Path | str):
         predictions = [predictions]
@@ -67,25 +92,25 @@ def evaluate(
         refine=refine,
     )
     scorer = inputs.open()
+    writer = ReviewWriter(folder, scorer.categories())
+    scored = score_frames(inputs, scorer, writer, report)
+    metrics = _metrics(scorer, scored.rows)
+    frame_names = [encode_name(frame.files.name) for frame in scorer.truth.frames]
+    report(Progress(0, 1, "Drawing"))
 
-    folder = Path(out)
-    claim_folder(folder, MARKER)
-    with exclusive(folder):
-        writer = ReviewWriter(folder, scorer.categories())
-        scored = score_frames(inputs, scorer, writer, report)
-        metrics = _metrics(scorer, scored.rows)
-        write_file(folder / MARKER, json_bytes(metrics))
-
-        frame_names = [frame.files.name for frame in scorer.truth.frames]
+    claim_folder(folder, _OWN)
+    with exclusive(folder), staged(folder, first=MARKER) as staging:
+        write_file(staging / MARKER, json_bytes(metrics))
         writer.write(
+            staging,
             methods=list(metrics["methods"]),
             frame_names=frame_names,
             rows=scored.rows,
             encoded_frames=scored.encoded_frames,
         )
-        _write_tables(folder, metrics, scored.rows, frame_names)
-        report(Progress(0, 1, "Drawing"))
-        write_file(folder / REPORT, report_bytes(metrics, scored.rows, gallery(Review(folder))))
+        _write_tables(staging, metrics, scored.rows, frame_names)
+        cards = gallery(Review(staging, destination=folder))
+        write_file(staging / REPORT, report_bytes(metrics, scored.rows, cards))
     return metrics
 
 

@@ -12,13 +12,15 @@ from ...core.errors import PlantPoseError
 from ...core.estimation import metric_scale
 from ...core.evaluation import metrics
 from ...core.evaluation.matching import match
+from ...core.geometry.camera import Camera
 from ...core.geometry.mesh import Mesh
 from ...core.geometry.surface_samples import SurfaceSamples
 from ...core.geometry.transforms import from_Rt, invert, transform
 from ...core.shape.category import Category
 from ...core.shape.symmetry import Symmetry
+from ...formats.ground_truth.frames import GroundTruthFrame, GroundTruthInstance
 from ...formats.ground_truth.object_model import ObjectModel
-from ...formats.ground_truth.truth import GroundTruth, GroundTruthFrame, GroundTruthInstance
+from ...formats.ground_truth.truth import GroundTruth
 from ...formats.imaging.photos import Photo
 from ...formats.results.rigid_model import (
     AnyEstimate,
@@ -29,9 +31,6 @@ from ...formats.results.rigid_model import (
 )
 from ...formats.results.scores import TRUTH, ResultRow, ScoredEstimate, TruthMatch
 from .association import ScoredMethod
-
-# As in BOP, an object that is less visible is neither missed nor falsely detected.
-MIN_VISIBLE = 0.1
 
 # In metres across the view ray. An object with a mesh uses its bounding box's diagonal.
 _MATCH_DISTANCE_WITHOUT_MESH = 0.2
@@ -52,6 +51,7 @@ class Scorer:
         self._T_model_fruit = cache(_align_base_mesh)
         self._mesh_of = lru_cache(_CACHED_MESHES)(ObjectModel.mesh)
         self._sampled = lru_cache(_CACHED_MESHES)(self._sample)
+        self._camera_of = lru_cache(1)(_upright_camera)
 
     def categories(self) -> list[Category]:
         """Every category of the truth and the estimates, in an order that all processes share."""
@@ -76,6 +76,7 @@ class Scorer:
             estimates = method.estimates.get(frame_index, [])
             for kind in method.scored_kinds:
                 of_kind = [item for item in estimates if method.kinds[label_of(item)] == kind]
+                of_kind = _within_targets(of_kind, frame, kind)
                 predicted = [self._with_mesh(item, method) for item in of_kind]
                 if method.refine:
                     predicted = [_refined(item, photo, method) for item in predicted]
@@ -109,7 +110,7 @@ class Scorer:
         rows = []
 
         def add_row(true: GroundTruthInstance, errors: dict[str, float] | None) -> None:
-            if true.visible is not None and true.visible < MIN_VISIBLE:
+            if not true.is_scored:
                 return
             row = ResultRow(
                 frame=frame_index,
@@ -154,13 +155,19 @@ class Scorer:
             max_distances.append(_MATCH_DISTANCE_WITHOUT_MESH if diagonal is None else diagonal)
 
         centres = [_bounding_box(mesh, estimate.T_camera_fruit)[0] for estimate, mesh in predicted]
-        matches = match(
-            true_centres=np.array(true_centres),
-            max_distances=np.array(max_distances),
-            predicted_centres=np.array(centres),
-            scores=[estimate.score for estimate, _ in predicted],
-        )
-        return [None if place is None else candidates[place] for place in matches]
+        # A pose behind the camera explains nothing in the photo.
+        in_front = [index for index, centre in enumerate(centres) if centre[2] > 0]
+        truth_indices: list[int | None] = [None] * len(predicted)
+        if in_front:
+            matches = match(
+                true_centres=np.array(true_centres),
+                max_distances=np.array(max_distances),
+                predicted_centres=np.array([centres[index] for index in in_front]),
+                scores=[predicted[index][0].score for index in in_front],
+            )
+            for index, place in zip(in_front, matches, strict=True):
+                truth_indices[index] = None if place is None else candidates[place]
+        return truth_indices
 
     def _measure(
         self, frame: GroundTruthFrame, truth_index: int, estimate: AnyEstimate, mesh: Mesh | None
@@ -188,7 +195,7 @@ class Scorer:
             self._sampled(mesh, _base_mesh(estimate)),
             estimate.T_camera_fruit,
             symmetry=symmetry,
-            camera=frame.files.lens.camera if frame.files.lens else None,
+            camera=self._camera_of(frame),
         )
         return TruthMatch(truth_index, T_nearest, errors)
 
@@ -202,6 +209,23 @@ def _true_object(instance: GroundTruthInstance) -> ScoredEstimate:
     model = instance.model
     estimate = rigid_estimate(RigidModel(model.kind, model), instance.T_camera_model)
     return ScoredEstimate(TRUTH, model.kind, estimate)
+
+
+def _upright_camera(frame: GroundTruthFrame) -> Camera | None:
+    """The camera that the poses are in. A dataset may come without its photos."""
+    files = frame.files
+    lens = files.photo_lens() if files.photo is not None and files.photo.exists() else files.lens
+    return None if lens is None else lens.camera
+
+
+def _within_targets(
+    estimates: list[AnyEstimate], frame: GroundTruthFrame, kind: str | None
+) -> list[AnyEstimate]:
+    """Under a list of targets, the best estimates, as many as the frame has targets of the kind."""
+    if frame.target_counts is None:
+        return estimates
+    count = 0 if kind is None else frame.target_counts.get(kind, 0)
+    return sorted(estimates, key=lambda estimate: -estimate.score)[:count]
 
 
 def _refined(predicted: _WithMesh, photo: Photo | None, method: ScoredMethod) -> _WithMesh:
