@@ -35,6 +35,7 @@ from plantpose_addon.formats.files import FORMAT_VERSION
 from plantpose_addon.formats.imaging.images import jpeg_bytes
 from plantpose_addon.formats.meshes import ply_bytes
 from plantpose_addon.formats.results import predictions
+from plantpose_addon.formats.results.bop_results import read_bop_results
 from plantpose_addon.formats.results.method_results import read_results
 from plantpose_addon.pipeline.evaluate import evaluate, score_frames
 from plantpose_addon.pipeline.export import export
@@ -215,7 +216,7 @@ def test_an_estimate_is_read_back_whole(banana, rng, tmp_path):
 )
 def test_the_csv_gives_each_image_ids_of_its_own(expected, banana, tmp_path):
     write_predictions(tmp_path, [undeformed(banana)], sources=expected)
-    assert list(read_results(tmp_path / "results.csv").images) == list(expected.values())
+    assert list(read_bop_results(tmp_path / "results.csv")) == list(expected.values())
 
 
 def visible_instances(dataset):

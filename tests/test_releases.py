@@ -25,13 +25,11 @@ TINY_RUN = {"backbone": "test_resnet", "pretrained": False, "side": 64, "batch_s
 
 @pytest.fixture
 def stored(tmp_path):
-    """The files of 0.3.0, as if they had been written here: some hold absolute paths."""
+    """The files of 0.3.0, as it wrote them. The absolute paths in some of them lead nowhere."""
     folder = tmp_path / "stored"
     with tarfile.open(RELEASES / "0.3.0.tar.xz") as archive:
         archive.extractall(folder, filter="data")
-    origin = read_json(folder / "origin.json")["folder"]
-    for path in folder.rglob("*.json"):
-        path.write_bytes(path.read_bytes().replace(origin.encode(), folder.as_posix().encode()))
+    assert not Path(read_json(folder / "origin.json")["folder"]).exists()
     return folder
 
 
@@ -162,6 +160,8 @@ def test_an_alignment_opens(stored):
 def test_annotations_open_and_serve_as_ground_truth(stored, tmp_path):
     annotations = Annotations(stored / "annotations")
     assert [frame.done for frame in annotations.frames] == [True, False]
+    assert annotations.frame_files(1).photo == stored / "dataset/train_pbr/000000/rgb/000001.jpg"
+    assert annotations.frame_files(1).open().depth.any()
     metrics = plantpose.evaluate(stored / "with-depth", stored / "annotations", tmp_path / "new")
     figures = metrics["methods"]["with-depth"]
     assert figures["matched"] == 1 and figures["chamfer_mm"]["mean"] < 2
@@ -182,21 +182,23 @@ def test_a_blend_file_opens_with_all_its_scenes(stored, addon, tmp_path):
     window.scene = scenes["Scene"]
     assert window.scene.plantpose.method == "densefusion"
     window.view_layer.objects.active = addon.data.objects["Banana"]
+    # A variation takes two examples, and the stored fruit has one.
+    operators.randomise(seed=2)
+    operators.keep_example()
     operators.derive_variation()
     operators.save_category(directory=str(tmp_path / "categories"))
     (saved,) = (tmp_path / "categories").rglob("category.json")
-    (example,) = plantpose.load_category(saved.parent).examples
-    assert np.abs(example).max() > 0.001
+    stored_example, added_example = plantpose.load_category(saved.parent).examples
+    assert np.abs(stored_example).max() > 0.001
+    assert not np.allclose(stored_example, added_example)
     operators.save_alignment(directory=str(tmp_path))
     assert load_alignment(tmp_path / "obj_000001")[0].verdict == "good"
 
     window.scene = scenes["Annotate annotations"]
-    window.scene["plantpose_annotations"] = str(stored / "annotations")
     operators.mark_done()
     assert [frame.done for frame in Annotations(stored / "annotations").frames] == [True, True]
 
     window.scene = scenes["PLANTPose Review"]
-    window.scene["plantpose_review"] = str(stored / "evaluation")
     object_count = len(window.scene.objects)
     operators.step_review(step=1)
     assert len(window.scene.objects) == object_count

@@ -8,6 +8,8 @@ REVIEW = "plantpose_review"
 ANNOTATIONS = "plantpose_annotations"
 FRAME = "plantpose_frame"
 PHOTO = "plantpose_photo"
+# On a prediction's scene: what is doubtful about its fruit, a line for each doubt.
+WARNINGS = "plantpose_warnings"
 
 # On an object: its alignment, its number in the annotations, its index in a reviewed frame,
 # and its score if it is a prediction.

@@ -72,6 +72,7 @@ def stop_saving() -> None:
 def after_load(*_: object) -> None:
     """Restore the poses from the folder, which may be newer than the .blend file."""
     for session in annotation_sessions():
+        _follow_move(session)
         session.restore()
     after_undo()
 
@@ -82,6 +83,14 @@ def after_undo(*_: object) -> None:
     for session in annotation_sessions():
         with contextlib.suppress(PlantPoseError):
             _show_photo(session)
+
+
+def _follow_move(session: "AnnotationSession") -> None:
+    """Point the fields that name the annotations' former place to their present one."""
+    former = session.scene[ANNOTATIONS]
+    for scene in bpy.data.scenes:
+        if scene.plantpose.annotate.folder.rstrip("/\\") == former:
+            scene.plantpose.annotate.folder = str(session.annotations.folder)
 
 
 def _save_all() -> None:

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Callable
+from pathlib import Path
 
 import bpy
 from bpy.types import Context, Depsgraph, Object, Scene, SpaceView3D
 
-from ..core.custom_properties import ANNOTATIONS, FRAME, REVIEW
+from ..core.custom_properties import ANNOTATIONS, FRAME, REVIEW, WARNINGS
 from ..core.errors import PlantPoseError
 from . import annotate, review
 from .base import active_fruit
@@ -32,6 +33,25 @@ def follow_lattices(scene: Scene, depsgraph: Depsgraph) -> None:
                 rig.refresh(updated.parent)
 
 
+@bpy.app.handlers.persistent
+def before_save(filepath: str, *_: object) -> None:
+    """Let the saved file find its annotations and evaluations after they have moved together."""
+    # The start-up file has no path.
+    if filepath and _shows_a_folder():
+        from ..pipeline.sessions.scene_folders import store_routes
+
+        store_routes(bpy.data.scenes, Path(filepath))
+
+
+@bpy.app.handlers.persistent
+def after_save(*_: object) -> None:
+    """Undo `before_save` in the open file."""
+    if _shows_a_folder():
+        from ..pipeline.sessions.scene_folders import drop_routes
+
+        drop_routes(bpy.data.scenes)
+
+
 def draw_in_world() -> None:
     """Draw a photo's depth cloud in the free view, and the active fruit's overlay."""
     context = bpy.context
@@ -49,7 +69,7 @@ def draw_in_world() -> None:
 
 
 def draw_on_screen() -> None:
-    """Draw a reviewed frame's captions, and the points that have been picked in pairs."""
+    """Draw a review's or a prediction's captions, and the points that have been picked in pairs."""
     context = bpy.context
     lines = []
     if REVIEW in context.scene and context.space_data.overlay.show_overlays:
@@ -57,6 +77,10 @@ def draw_on_screen() -> None:
 
         with contextlib.suppress(PlantPoseError):
             lines = captions(review.review_of(context.scene), context.scene.get(FRAME, 0))
+    elif WARNINGS in context.scene and context.space_data.overlay.show_overlays:
+        from ..core.display.drawing import MAGENTA
+
+        lines = [(line, MAGENTA) for line in context.scene[WARNINGS].splitlines()]
     if lines or PICKED_POINTS:
         from ..scene.viewport import hud
 
@@ -85,6 +109,9 @@ def _application_handlers() -> list[tuple[list[Handler], Handler]]:
     return [
         (lists.depsgraph_update_post, follow_lattices),
         (lists.depsgraph_update_post, annotate.save_soon),
+        (lists.save_pre, before_save),
+        (lists.save_post, after_save),
+        (lists.save_post_fail, after_save),
         (lists.load_post, annotate.after_load),
         (lists.undo_post, annotate.after_undo),
         (lists.redo_post, annotate.after_undo),
@@ -92,6 +119,10 @@ def _application_handlers() -> list[tuple[list[Handler], Handler]]:
         (lists.undo_post, review.after_load),
         (lists.redo_post, review.after_load),
     ]
+
+
+def _shows_a_folder() -> bool:
+    return any(ANNOTATIONS in scene or REVIEW in scene for scene in bpy.data.scenes)
 
 
 def _free_caches() -> None:

@@ -8,12 +8,27 @@ import bpy
 from bpy.props import EnumProperty, FloatProperty, StringProperty
 from bpy.types import Context
 
-from ..core.custom_properties import PHOTO
+from ..core.custom_properties import PHOTO, WARNINGS
+from ..core.errors import PlantPoseError
 from . import jobs
 from .align import units_or_length
 from .base import FileOperator, absolute_path, chosen_model, show_scene
 
-_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp")
+# As in `formats.imaging.images`, which is too heavy to import when the extension is enabled.
+_PHOTO_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".avif",
+    ".heic",
+    ".heif",
+    ".hif",
+)
 
 
 def _show_prediction(context: Context, path: Path, image_name: str = "") -> str:
@@ -26,7 +41,15 @@ def _show_prediction(context: Context, path: Path, image_name: str = "") -> str:
     scene.plantpose.photo_model = previous.photo_model
     scene.plantpose.photo_detector = previous.photo_detector
     show_scene(context, scene)
-    return f"{len(image.fruit)} fruit in {image.name}."
+    return " ".join([f"{len(image.fruit)} fruit in {image.name}.", *scene[WARNINGS].splitlines()])
+
+
+def _show_outcome(folder: Path, failure: dict[str, Any] | None) -> str:
+    """Show what `predict_photo` wrote, and then raise its error if it had one."""
+    message = _show_prediction(bpy.context, folder)
+    if failure is not None:
+        raise PlantPoseError(**failure)
+    return message
 
 
 class PLANTPOSE_OT_predict(FileOperator):
@@ -42,7 +65,7 @@ class PLANTPOSE_OT_predict(FileOperator):
     )
 
     def run(self, context: Context) -> None:
-        from ..pipeline.predict import predict
+        from ..pipeline.photo_prediction import predict_photo
 
         settings = context.scene.plantpose
         arguments: dict[str, Any] = {}
@@ -61,9 +84,9 @@ class PLANTPOSE_OT_predict(FileOperator):
         arguments["out"] = out
         jobs.start(
             "predict",
-            predict,
+            predict_photo,
             arguments,
-            on_result=lambda _: _show_prediction(bpy.context, out),
+            on_result=lambda failure: _show_outcome(out, failure),
             scratch=out,
         )
 

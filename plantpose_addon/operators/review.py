@@ -34,8 +34,9 @@ MAPS = "maps"
 def review_of(scene: Scene) -> "Review":
     """The evaluation that a review scene shows."""
     from ..pipeline.sessions.review import review_in
+    from ..pipeline.sessions.scene_folders import folder_of
 
-    return review_in(absolute_path(scene[REVIEW], "the evaluation"))
+    return review_in(folder_of(scene, REVIEW))
 
 
 def listed(scene: Scene) -> "list[ResultRow]":

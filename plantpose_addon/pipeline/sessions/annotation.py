@@ -16,12 +16,14 @@ from ...core.errors import PlantPoseError
 from ...core.estimation.estimate import Estimate
 from ...core.geometry.pnp import pose_from_pairs
 from ...core.geometry.transforms import from_Rt, invert, transform
-from ...formats.ground_truth.annotations import MARKER, Annotations, FrameEntry
+from ...formats.ground_truth.annotations import MARKER, Annotations, FrameEntry, is_started
 from ...formats.imaging.frame_files import open_frames
 from ...formats.imaging.photos import Photo
+from ...formats.moved_files import is_there
 from ...scene.viewport import viewer
 from ..align.scan_files import AlignedScan
 from ..predictor import Predictor
+from .scene_folders import folder_of
 
 # Blender keeps poses in single precision, so a change below this is only rounding.
 _POSE_TOLERANCE = 2e-6
@@ -38,7 +40,7 @@ class AnnotationSession:
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
-        self.annotations = load_annotations(Path(scene[ANNOTATIONS]))
+        self.annotations = load_annotations(folder_of(scene, ANNOTATIONS))
         self.index = min(int(scene.get(FRAME, 0)), len(self.annotations.frames) - 1)
 
     @property
@@ -139,7 +141,7 @@ class AnnotationSession:
         on_scan = transform(T_scan_camera, in_camera[:, 0])
         rays = in_camera[:, 1]
         T_camera_scan, error = pose_from_pairs(on_scan, rays[:, :2] / rays[:, 2:])
-        return self._place_and_save(number, T_camera_scan), error * self.frame.camera.fx
+        return self._place_and_save(number, T_camera_scan), error * self._photo().camera.fx
 
     def snap_to_depth(self, number: int) -> float:
         """Refine a scan's pose by ICP, and return the share of its pixels whose depth agrees."""
@@ -199,7 +201,7 @@ class AnnotationSession:
 def load_annotations(folder: Path) -> Annotations:
     """A folder's annotations, read again if another program, or this one, has changed them."""
     path = folder / MARKER
-    modified_ns = path.stat().st_mtime_ns if path.exists() else 0
+    modified_ns = path.stat().st_mtime_ns if is_there(path) else 0
     return _load_cached(folder, modified_ns)
 
 
@@ -209,8 +211,8 @@ def _load_cached(folder: Path, modified_ns: int) -> Annotations:
 
 
 def has_annotations(folder: Path) -> bool:
-    """Whether annotating has been started in a folder."""
-    return (folder / MARKER).exists()
+    """Whether annotating has been started in a folder. One that holds other files is refused."""
+    return is_started(folder)
 
 
 def start_annotations(
@@ -223,7 +225,7 @@ def start_annotations(
 def find_scene(folder: Path) -> Scene | None:
     """The scene that shows a folder's annotations, if there is one."""
     for scene in bpy.data.scenes:
-        if scene.get(ANNOTATIONS) == str(folder):
+        if ANNOTATIONS in scene and folder_of(scene, ANNOTATIONS).resolve() == folder.resolve():
             return scene
     return None
 

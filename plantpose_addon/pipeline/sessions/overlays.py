@@ -1,13 +1,13 @@
 """How estimates are shown in the viewport: as overlay meshes in front of their photo."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ...core.arrays import Array
-from ...core.display.drawing import AXIS_COLOURS, colour_of
+from ...core.display.drawing import AXIS_COLOURS, MAGENTA, colour_of
 from ...core.display.overlay_mesh import OverlayMesh, grid_edges, outline, wires
 from ...core.estimation.estimate import Estimate
 from ...core.geometry.mesh import Mesh
@@ -90,7 +90,10 @@ def show_estimates(
     overlays: list[OverlayMesh] = []
     for index, scored in enumerate(estimates):
         method = "True" if scored.method == TRUTH else methods[scored.method]
-        overlays += _overlays_of(estimates, index, f"{method} {scored.label}", layers)
+        name = f"{method} {scored.label}"
+        if scored.estimate.evidence_failed:
+            name += " (evidence failed)"
+        overlays += _overlays_of(estimates, index, name, layers)
     if layers.grasps:
         for method_index in range(len(methods)):
             overlays += _grasps(estimates, method_index, photo)
@@ -120,7 +123,10 @@ def _overlays_of(
         opacity = _OPACITY_BESIDE_HEAT_MAP if layers.heat_map else _OPACITY
         surface = OverlayMesh(name, mesh, T, colour, opacity=opacity, heat=heat, object_index=index)
         yield surface
-        yield outline(surface)
+        if estimate.evidence_failed:
+            yield outline(replace(surface, colour=MAGENTA))
+        else:
+            yield outline(surface)
 
     if layers.axes or mesh is None:
         yield from _axes(name, mesh, T)
@@ -172,10 +178,15 @@ def _base_mesh(name: str, mesh: Mesh, T: Array) -> OverlayMesh:
 def _grasps(
     estimates: Sequence[ScoredEstimate], method_index: int, photo: Photo
 ) -> Iterator[OverlayMesh]:
-    """The best grasps on each fruit of one method, the very best in yellow."""
+    """The best grasps on each fruit of one method, the very best in yellow.
+
+    A fruit whose evidence failed gets none, but is still in its neighbours' way.
+    """
     own = [scored.estimate for scored in estimates if scored.method == method_index]
     fruit = [estimate for estimate in own if is_deformable(estimate)]
-    for grasps in grasps_of(fruit, photo):
+    for estimate, grasps in zip(fruit, grasps_of(fruit, photo), strict=True):
+        if estimate.evidence_failed:
+            continue
         for rank, grasp in enumerate(grasps[:_GRASPS_SHOWN], start=1):
             y = _FORK_Y * grasp.opening / 2
             z = _FORK_Z * -FINGER_LENGTH

@@ -1,15 +1,18 @@
 """One photo's predictions in a scene of their own, and scans to compare them with."""
 
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...core.arrays import Array
-from ...core.custom_properties import PHOTO, SCORE
+from ...core.custom_properties import PHOTO, SCORE, WARNINGS
 from ...core.display.drawing import GREEN
 from ...core.display.overlay_mesh import OverlayMesh
 from ...core.errors import PlantPoseError
+from ...core.estimation.estimate import Estimate
 from ...core.geometry.transforms import from_Rt
 from ...core.shape.canonical_frame import metres_per_unit
 from ...formats.ground_truth.poses import read_pose
@@ -18,8 +21,6 @@ from ...formats.results.method_results import stored_photo
 from ...formats.results.predictions import ImageRecord, read_estimates, read_predictions
 from ...formats.results.scores import ScoredEstimate
 from .overlays import Layers, show_estimates
-
-# The custom property that holds a predicted fruit's score. Saved files hold this name.
 
 # Where a scan goes in a photo with no fruit, in metres in the camera's frame.
 _DEFAULT_POSITION = (0, 0, 0.6)
@@ -44,6 +45,7 @@ def new_prediction_scene(path: Path, image_name: str = "") -> tuple[Any, ImageRe
 
     scene = bpy.data.scenes.new(f"Prediction {image.name}")
     scene[PHOTO] = Path(image.source).stem
+    scene[WARNINGS] = "\n".join(_warnings(estimates, image))
     unmatched = [
         ScoredEstimate(method=0, label=estimate.category.name, estimate=estimate)
         for estimate in estimates
@@ -79,6 +81,22 @@ def add_scan(
     else:
         T_camera_scan = read_pose(pose_file, object_id, scene[PHOTO])
     viewer.add_overlay(scene, OverlayMesh(f"Scan {path.stem}", scan, T_camera_scan, GREEN))
+
+
+def _warnings(estimates: Sequence[Estimate], image: ImageRecord) -> list[str]:
+    """Why these fruit may be at other distances than they are shown at."""
+    causes = Counter(estimate.note for estimate in estimates if estimate.evidence_failed)
+    lines = [
+        f"The evidence failed for {count} fruit: {cause.rstrip('.')}."
+        for cause, count in causes.items()
+    ]
+    if assumed := sum(estimate.size_is_assumed for estimate in estimates):
+        lines.append(
+            f"The distance of {assumed} fruit is approximate: it rests on an assumed size."
+        )
+    if estimates and image.camera_origin != "given":
+        lines.append("Distances are approximate, since no camera file was given.")
+    return lines
 
 
 def _image_named(name: str, images: list[ImageRecord], path: Path) -> ImageRecord:

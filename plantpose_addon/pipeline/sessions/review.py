@@ -8,10 +8,11 @@ from typing import Any
 from ... import presets
 from ...core.arrays import Array
 from ...core.custom_properties import FRAME, ITEM, REVIEW
-from ...core.display.drawing import colour_of
+from ...core.display.drawing import MAGENTA, colour_of
 from ...core.errors import PlantPoseError
 from ...core.geometry.mesh import Mesh
 from ...formats.imaging.photos import Photo
+from ...formats.moved_files import is_there
 from ...formats.results.review import MARKER, Review
 from ...formats.results.rigid_model import is_deformable, shape_if_known
 from ...formats.results.scores import TRUTH, ResultRow, ScoredEstimate, worst_first
@@ -69,7 +70,7 @@ class Focus:
 def review_in(folder: Path) -> Review:
     """An evaluation's review. Panels ask at each redraw, so it is read only when it has changed."""
     path = folder / MARKER
-    return _read_review(folder, path.stat().st_mtime_ns if path.exists() else 0)
+    return _read_review(folder, path.stat().st_mtime_ns if is_there(path) else 0)
 
 
 @lru_cache(maxsize=1)
@@ -147,6 +148,8 @@ def captions(review: Review, index: int) -> list[tuple[str, tuple[int, int, int]
         if scored.method != TRUTH:
             text = f"{review.methods[scored.method]}, {scored.label}: {_describe_errors(scored)}"
             lines.append((text, colour_of(scored.method)))
+            if scored.estimate.evidence_failed:
+                lines.append((f"Its evidence failed: {scored.estimate.note}", MAGENTA))
     return lines[:_MAX_CAPTIONS]
 
 
