@@ -192,6 +192,12 @@ def _predict(command: _Command) -> None:
         help="or the table's upward normal in the camera's axes, and the camera's height over it",
     )
     command.add("--views", type=Path, metavar="FILE", help="or each photo's camera pose, as JSON")
+    command.add(
+        "--usual-length-mm",
+        type=float,
+        metavar="MM",
+        help="about how long this variety is, if it is much smaller or larger than usual",
+    )
     command.add("--grasps", action="store_true", help="also write ranked grasps for MoveIt")
 
 
@@ -255,7 +261,13 @@ def _export(command: _Command) -> None:
 
 
 def _train(command: _Command) -> None:
-    command.add("datasets", type=Path, nargs="+", metavar="DATASET")
+    command.add(
+        "datasets",
+        type=Path,
+        nargs="+",
+        metavar="DATASET",
+        help="renders; for a detector also photos: COCO, YOLO, BOP or folders named for a kind",
+    )
     command.add_out("the model; the same command resumes it")
     command.add("--method", choices=list(METHODS), help=f"default: {DEFAULT_METHOD}")
     command.add("--minutes", type=float, metavar="M", help="for the whole run (default: 60)")
@@ -272,6 +284,13 @@ def _train(command: _Command) -> None:
     command.add("--learning-rate", type=float, metavar="RATE", help="the default suits the method")
     command.add(
         "--category", dest="categories", action="append", metavar="NAME", help="learn only these"
+    )
+    command.add(
+        "--object",
+        dest="objects",
+        action="append",
+        metavar="ID=NAME",
+        help="a BOP object's kind, as in 10=banana",
     )
     command.add(
         "--start-from", type=Path, metavar="DIR", help="another model, or a shipped one's name"

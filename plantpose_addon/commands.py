@@ -115,6 +115,7 @@ def export(options: Options, flags: Flags) -> None:
 def train(options: Options, flags: Flags) -> None:
     from .pipeline.train import train
 
+    options["objects"] = _numbered_objects(options.get("objects", []))
     with progress_bar("Training") as report:
         figures = train(**options, report=report)
     for name, value in figures.items():
@@ -142,6 +143,11 @@ def predict(options: Options, flags: Flags) -> int:
     print(f"Found {len(all_fruit)} fruit in {len(outcome.images)} images. See {overlays}.")
     if outcome.resumed:
         print(f"{outcome.resumed} of the images were done already.")
+    if cut_off_count := sum(fruit.is_cut_off for fruit in all_fruit):
+        print(
+            f"{cut_off_count} fruit cut off by the frame's edge may be far off in size and "
+            "distance. The overlays label them."
+        )
     for reason in _why_approximate(outcome.images):
         print(f"Distances are approximate: {reason}")
     return 1 if outcome.failures else 0
@@ -176,7 +182,7 @@ def evaluate(options: Options, flags: Flags) -> None:
     from .formats.reports import tables
     from .pipeline.evaluate.job import REPORT, evaluate
 
-    options["objects"] = dict(map(_numbered_object, options.get("objects", [])))
+    options["objects"] = _numbered_objects(options.get("objects", []))
     with progress_bar("Frames") as report:
         metrics = evaluate(**options, report=report)
     _print_table(tables.side_by_side(metrics["methods"])[:_TABLE_ROWS_SHOWN])
@@ -221,11 +227,17 @@ def _why_approximate(images: "list[ImageRecord]") -> Iterator[str]:
         )
 
 
-def _numbered_object(text: str) -> tuple[int, str]:
-    number, _, name = text.partition("=")
-    if not number.isdecimal() or not name:
-        raise PlantPoseError("--object takes an object's number and its category, as in 10=banana.")
-    return int(number), name
+def _numbered_objects(texts: list[str]) -> dict[int, str]:
+    names: dict[int, str] = {}
+    for text in texts:
+        number, _, name = text.partition("=")
+        if not number.isdecimal() or not name:
+            raise PlantPoseError(
+                "--object takes an object's number and its category, as in 10=banana."
+            )
+        if names.setdefault(int(number), name) != name:
+            raise PlantPoseError(f"--object gives the object {number} two categories.")
+    return names
 
 
 def _print_table(rows: list[list[str]]) -> None:

@@ -171,6 +171,7 @@ def test_whatever_decides_a_result_has_it_predicted_again(calls):
         {"camera": SMALL},
         {"camera": Camera.centred(90.0, 64, 48)},
         {"min_score": 0.2},
+        {"usual_length_mm": 100},
         {"boxes": [BOX]},
         {"boxes": [[11, 10, 40, 40]]},
         {"depth": True},
@@ -380,7 +381,7 @@ def test_failed_evidence_is_marked_everywhere_and_fails_its_input(photo, banana,
         overlay = np.asarray(Image.open(f"out/overlays/{image['name']}.jpg"), int)
         assert (np.abs(overlay - MAGENTA).max(axis=2) < 20).any() == has_failed
 
-    with pytest.raises(PlantPoseError, match="kept and marked"):
+    with pytest.raises(PlantPoseError, match=r"kept and marked.*`depth_scale`"):
         predict("in/bad.png", "out", depth=True)
     assert names_in("out") == ["bad", "good"]
 
@@ -398,6 +399,15 @@ def test_masks_are_stored_and_read_back(photo):
     assert np.array_equal(estimate.mask.full(), mask)
     assert tuple(estimate.visible_box) == fruit.visible_box
     assert estimate.visible_share == fruit.visible_share > 0.8
+
+
+def test_a_cut_off_fruit_is_marked_and_counted(photo, capsys):
+    Image.fromarray(photo[:, :230]).save("a.png")
+    assert main(["predict", "a.png", "--box", "110", "60", "230", "150", "--out", "out"]) == 0
+    assert "1 fruit cut off by the frame's edge" in capsys.readouterr().out
+    stored = read_predictions(Path("out"))
+    ((estimate,),) = read_estimates(Path("out"), stored, stored.images)
+    assert estimate.is_cut_off
 
 
 def test_views_are_timed_and_survive_a_bad_photo(photo, banana):

@@ -65,6 +65,7 @@ class FruitRecord(Struct):
     note: str = ""
     unrefined: UnrefinedRecord | None = None
     evidence_failed: bool = False
+    is_cut_off: bool = False
     mask: MaskRecord | None = None
     visible_box: Vector4 | None = None
     visible_share: float | None = None
@@ -147,6 +148,7 @@ def fruit_record(estimate: Estimate, camera: Camera, mesh: str) -> FruitRecord:
         size_from=estimate.size_from,
         note=estimate.note,
         evidence_failed=estimate.evidence_failed,
+        is_cut_off=estimate.is_cut_off,
         visible_share=estimate.visible_share,
     )
     if estimate.mask is not None:
@@ -191,6 +193,7 @@ def estimate_of(record: FruitRecord, category: Category) -> Estimate:
         size_from=record.size_from,
         note=record.note,
         unrefined=unrefined,
+        is_cut_off=record.is_cut_off,
         mask=mask,
         visible_share=record.visible_share,
     )

@@ -18,7 +18,7 @@ from ..progress import Progress, Report
 from .boxes import BoxesByPhoto, PhotoBoxes
 from .identity import ImageKey
 from .inputs import video_of
-from .outcome import EvidenceFailure, Outcome
+from .outcome import Outcome, evidence_failure
 from .output import Found, PredictionWriter
 from .search import is_video
 
@@ -53,8 +53,8 @@ _Step = _Prediction | ImageRecord | PlantPoseError
 class Batch:
     """One run over `frames`, which adds all that happens to `outcome`.
 
-    `length_mm`, `table` and `grasps` are `predict`'s. `served_count` is the number of files that
-    have results and whose evidence did not fail.
+    `length_mm`, `table`, `usual_length_mm` and `grasps` are `predict`'s. `served_count` is the
+    number of files that have results and whose evidence did not fail.
     """
 
     frames: dict[Path, FrameFiles]
@@ -62,6 +62,7 @@ class Batch:
     boxes: BoxesByPhoto
     length_mm: float | None
     table: Sequence[float] | None
+    usual_length_mm: float | None
     grasps: bool
     writer: PredictionWriter
     outcome: Outcome
@@ -122,13 +123,7 @@ class Batch:
         self.outcome.failures += [PlantPoseError(text) for text in skipped_boxes]
         all_fruit = [fruit for record in records for fruit in record.fruit]
         if all_fruit and all(fruit.evidence_failed for fruit in all_fruit):
-            causes = list(dict.fromkeys(fruit.note for fruit in all_fruit))
-            self.outcome.failures.append(
-                EvidenceFailure(
-                    f"{path}: the evidence for the size failed for all of its fruit, "
-                    f"whose results are kept and marked. {causes[0]}"
-                )
-            )
+            self.outcome.failures.append(evidence_failure(path, all_fruit))
         elif records:
             self.served_count += 1
 
@@ -224,6 +219,7 @@ class Batch:
             "refine": None if files.depth is None else predictor.refine,
             "length_mm": None if self.length_mm is None else float(self.length_mm),
             "table": None if self.table is None else [float(value) for value in self.table],
+            "usual_length_mm": self.usual_length_mm,
             "grasps": self.grasps,
         }
         key = ImageKey(

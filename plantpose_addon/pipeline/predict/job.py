@@ -35,6 +35,7 @@ def predict(
     length_mm: float | None = None,
     table: Sequence[float] | None = None,
     views: Path | str | None = None,
+    usual_length_mm: float | None = None,
     grasps: bool = False,
     report: Report = silent,
 ) -> Outcome:
@@ -70,6 +71,7 @@ def predict(
             camera's height over it in millimetres.
         views: A file with the camera's pose for each photo of one still scene. It is BOP's
             `scene_camera.json`, or maps each file's name to its `T_world_camera` in metres.
+        usual_length_mm: About how long the variety is, in place of its category's length.
         grasps: Whether to write each fruit's ranked grasps too.
         report: A function that gets each `Progress`. If it raises, the job stops and keeps what it
             has finished.
@@ -77,7 +79,13 @@ def predict(
     # Bad options and models are refused before anything is written.
     require_one_kind(bool(depth), length_mm is not None, table is not None, bool(views))
     stated_evidence(length_mm, table)
-    predictor = Predictor(model, detector=detector, min_score=min_score, refine=refine)
+    predictor = Predictor(
+        model,
+        detector=detector,
+        min_score=min_score,
+        refine=refine,
+        usual_length_mm=usual_length_mm,
+    )
     finds_boxes = predictor.method.sees_whole_frames
     if boxes is None and not finds_boxes:
         _ = predictor.detector
@@ -109,6 +117,7 @@ def predict(
             boxes=boxes_by_photo,
             length_mm=length_mm,
             table=table,
+            usual_length_mm=usual_length_mm,
             grasps=grasps,
             writer=writer,
             outcome=outcome,

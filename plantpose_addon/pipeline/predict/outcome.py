@@ -1,15 +1,30 @@
 """What one run of `predict` did, and what it could not use."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ...core.errors import PlantPoseError
-from ...formats.results.predictions import ImageRecord
+from ...formats.results.predictions import FruitRecord, ImageRecord
 
 _MAX_LISTED_FAILURES = 10
+_MAX_LISTED_CAUSES = 3
+# A stored note is only text. These words in it tell which keyword can put its cause right.
+_REMEDIES = {"check its scale": "depth_scale", "usual length": "usual_length_mm"}
 
 
 class EvidenceFailure(PlantPoseError):
     """The evidence for the size served none of an input's fruit. Its marked results are kept."""
+
+
+def evidence_failure(path: Path, all_fruit: list[FruitRecord]) -> EvidenceFailure:
+    """The failure of the file at `path`, with the first few of its fruit's different notes."""
+    notes = list(dict.fromkeys(fruit.note for fruit in all_fruit))
+    causes = " ".join(notes[:_MAX_LISTED_CAUSES])
+    return EvidenceFailure(
+        f"{path}: the evidence for the size failed for all of its fruit, "
+        f"whose results are kept and marked. {causes}",
+        parameters=[keyword for words, keyword in _REMEDIES.items() if words in causes],
+    )
 
 
 @dataclass

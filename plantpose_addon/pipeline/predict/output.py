@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...core.display.drawing import BLUE, MAGENTA, draw_fruit, draw_label
+from ...core.display.drawing import BLUE, MAGENTA, Colour, draw_fruit, draw_label
 from ...core.errors import PlantPoseError
 from ...core.estimation.estimate import Estimate
 from ...formats.categories import save_category
@@ -231,11 +231,20 @@ def _overlay_jpeg(photo: Photo, estimates: list[Estimate]) -> bytes:
             camera=photo.camera,
             mesh=estimate.shape(),
             T_camera_fruit=estimate.T_camera_fruit,
-            colour=MAGENTA if estimate.evidence_failed else BLUE,
+            colour=_colour(estimate),
         )
     # The labels come last, so that no fruit covers one.
     for estimate in estimates:
-        if estimate.evidence_failed:
+        if label := _label(estimate):
             box = photo.camera.box(estimate.mesh().vertices)
-            overlay = draw_label(overlay, box, _FAILURE_LABEL, MAGENTA)
+            overlay = draw_label(overlay, box, label, _colour(estimate))
     return images.jpeg_bytes(overlay)
+
+
+def _label(estimate: Estimate) -> str:
+    warnings = {_FAILURE_LABEL: estimate.evidence_failed, "cut off": estimate.is_cut_off}
+    return ", ".join(warning for warning, applies in warnings.items() if applies)
+
+
+def _colour(estimate: Estimate) -> Colour:
+    return MAGENTA if estimate.evidence_failed else BLUE
