@@ -19,7 +19,9 @@ _MAX_OFF_CENTRE = 0.09
 # A focal length in pixels is at least this much of the image's half height, as a 220° fisheye's.
 _MIN_FOCAL_OVER_RADIUS = 0.4
 _MIN_FOCAL_OVER_SIDE = 0.05
-_MAX_NORMALISED = 1.5
+# Intrinsics below these are fractions of the image.
+_MAX_NORMALISED_CENTRE = 1.5
+_MAX_NORMALISED_FOCAL = 10.0
 _MAX_FOCAL_RATIO = 3.0
 _MAX_SKEW = 0.1
 # A recording's focal length may vary by this share as it focuses.
@@ -82,8 +84,8 @@ def require_possible(camera: Camera) -> None:
     focal = min(camera.fx, camera.fy)
     radius = min(camera.cx, camera.cy, camera.width / 2, camera.height / 2)
     is_short = focal < max(_MIN_FOCAL_OVER_RADIUS * radius, _MIN_FOCAL_OVER_SIDE * min(camera.size))
-    is_in_corner = max(abs(camera.cx), abs(camera.cy)) <= _MAX_NORMALISED
-    if is_in_corner and (is_short or focal < MIN_SIDE):
+    is_in_corner = max(abs(camera.cx), abs(camera.cy)) <= _MAX_NORMALISED_CENTRE
+    if is_in_corner and (is_short or focal < _MAX_NORMALISED_FOCAL):
         raise ValueError(
             f"fx {camera.fx:g}, cx {camera.cx:g} and cy {camera.cy:g} look normalised. "
             "Give them in pixels: fx and cx times the width, and fy and cy times the height."

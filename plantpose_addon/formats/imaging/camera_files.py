@@ -68,6 +68,8 @@ def read_camera_file(path: Path) -> Any:
     with reading(path, yaml.YAMLError, ElementTree.ParseError, LookupError, TypeError):
         if suffix == ".xml":
             return _xml_value(ElementTree.parse(path).getroot())
+        if b"\0" in path.read_bytes():
+            raise ValueError("it is neither UTF-8 text nor a MAT, NPY or NPZ file.")
         text = read_text(path)
         if not text.strip():
             raise ValueError("it is empty.")
