@@ -9,8 +9,13 @@ from conftest import TINY, Stop, needs, shared, stop_halfway
 from PIL import ExifTags, Image, ImageDraw, ImageOps
 
 from plantpose_addon.core.errors import PlantPoseError
+from plantpose_addon.core.geometry.camera import Camera
+from plantpose_addon.core.geometry.lens import Lens
+from plantpose_addon.core.geometry.transforms import from_Rt
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.formats.dataset.exports import write_coco, write_yolo
+from plantpose_addon.formats.ground_truth.annotations import Annotations
+from plantpose_addon.formats.imaging.frame_files import FrameFiles
 from plantpose_addon.formats.labelled.coco import read_coco
 from plantpose_addon.formats.labelled.discovery import find_inputs
 from plantpose_addon.formats.labelled.masks import unpacked_counts
@@ -172,6 +177,36 @@ def test_bop_gives_masks_from_its_files_or_its_poses(dataset, tmp_path):
             assert (true & read).sum() >= min_iou * (true | read).sum()
         for masks in folder.glob("*/*/mask_visib"):
             shutil.rmtree(masks)
+
+
+def test_a_bop_datasets_test_split_is_used_only_when_it_is_given():
+    folder = shared("field/clutter-bop")
+    objects = {6: "banana", 16: "pear"}
+    (photo_set,) = inputs_of(folder, objects=objects).photo_sets
+    assert {photo.split for photo in photo_set.photos} == {"test"}
+    (photo_set,) = inputs_of(folder / "test", objects=objects).photo_sets
+    assert {photo.split for photo in photo_set.photos} == {None}
+    assert {label.name for photo in photo_set.photos for label in photo.fruit} == {"banana", "pear"}
+
+
+def test_exported_annotations_name_their_own_fruit(banana, tmp_path):
+    camera = Camera.centred(150.0, 96, 64)
+    save_photo(tmp_path / "a.png")
+    frames = [FrameFiles("a", tmp_path / "a.png", Lens(camera))]
+    annotations = Annotations.create(tmp_path / "annotations", frames)
+    offsets = np.zeros((banana.space.lattice.count, 3))
+    annotations.add_model("scan", banana.mesh, category=banana, scale=np.ones(3), offsets=offsets)
+    T_camera_model = from_Rt(np.eye(3), (0, 0, 0.5))
+    annotations.update(0, {1: T_camera_model}, done=True)
+    with pytest.raises(PlantPoseError, match="Export the annotations"):
+        inputs_of(annotations.folder)
+    annotations.export()
+
+    (photo_set,) = training_set_of(annotations.folder).photo_sets
+    (label,) = photo_set.photos[0].fruit
+    assert label.name == "banana"
+    box = camera.box(banana.mesh.moved(T_camera_model).vertices) + 0.5
+    np.testing.assert_allclose(label.box, box, atol=1.5)
 
 
 def test_every_input_is_used_or_named(photos):

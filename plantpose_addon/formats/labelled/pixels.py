@@ -3,17 +3,11 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 from scipy import ndimage
 
 from ...core.errors import PlantPoseError
-from ..files import reading
-from ..imaging.images import read_photo
-
-_DECODER_ERRORS = (Image.DecompressionBombError, SyntaxError)
-_JPEG_FORMATS = ("JPEG", "MPO")
-# The EXIF orientations that swap a photo's width and height.
-_SIDEWAYS = (5, 6, 7, 8)
+from ..imaging.images import open_image, size_and_orientation, upright_pixels
 
 # A larger cut-out is shrunk, but not below this length.
 _CUT_OUT_SIDE_PX = 160
@@ -27,12 +21,10 @@ _MIN_LARGEST_PIECE = 0.9
 
 def inspect_photo(path: Path) -> tuple[tuple[int, int], int]:
     """A photo's upright width and height, and its EXIF orientation. A damaged one is refused."""
-    with reading(path, *_DECODER_ERRORS), Image.open(path) as file:
-        width, height = file.size
-        orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
+    with open_image(path) as file:
         file.draft(None, (1, 1))
         file.load()
-    return ((height, width) if orientation in _SIDEWAYS else (width, height)), orientation
+    return size_and_orientation(path)
 
 
 def read_reduced(path: Path, side: float) -> Image.Image:
@@ -40,15 +32,14 @@ def read_reduced(path: Path, side: float) -> Image.Image:
 
     It is RGB, or RGBA if the file has transparency.
     """
-    with reading(path, *_DECODER_ERRORS), Image.open(path) as file:
-        if file.format in _JPEG_FORMATS:
-            scale = side / max(file.size)
-            file.draft(None, (int(file.width * scale) + 1, int(file.height * scale) + 1))
-            image = ImageOps.exif_transpose(file).convert("RGB")
-        elif file.has_transparency_data:
+    with open_image(path) as file:
+        scale = side / max(file.size)
+        # A JPEG decodes much faster at a fraction of its size.
+        file.draft(None, (int(file.width * scale) + 1, int(file.height * scale) + 1))
+        if file.has_transparency_data:
             image = ImageOps.exif_transpose(file).convert("RGBA")
         else:
-            image = Image.fromarray(read_photo(path))
+            image = Image.fromarray(upright_pixels(file))
     return image.reduce(max(1, int(max(image.size) / side)))
 
 

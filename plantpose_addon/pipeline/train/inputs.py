@@ -51,6 +51,10 @@ def open_training_set(
     photo_sets = _without_test_splits(inputs)
     for sentence in inputs.unused:
         tell(f"Not used: {sentence}")
+    if inputs.photo_sets and not photo_sets and not inputs.datasets:
+        raise PlantPoseError(
+            "All the photos are a test split. To train on it, give its own folder or COCO file."
+        )
     training_set = load_training_set(
         inputs.datasets, categories, by_name=method.is_detector, photo_sets=photo_sets
     )
