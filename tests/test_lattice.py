@@ -130,6 +130,7 @@ LENGTHS_MM = {
     "banana": 190,
     "lemon": 78,
     "lime": 60,
+    "orange": 77,
     "pear": 112,
     "strawberry": 49,
     "tomato": 66,
