@@ -74,6 +74,11 @@ class Skin(Settings, frozen=True):
     grain: Share = 0.02
     roughness: tuple[Share, Share] = (0.3, 0.5)
 
+    def __post_init__(self) -> None:
+        for name in ("ramp", "stem"):
+            if not getattr(self, name):
+                raise ValueError(f"the skin {self.name!r} needs at least one colour in `{name}`")
+
 
 def paint_skin(skin: Skin, ripeness: float, rng: np.random.Generator) -> Array:
     """A random texture as sRGB bytes (*SHAPE, 3). Two of one ripeness differ as real fruit do."""
