@@ -7,7 +7,8 @@ from ..geometry.camera import Camera, aim, look_at
 from ..geometry.raster import depth_image
 from ..geometry.transforms import direction, from_Rt, invert, rotation_between, transform
 from .dataset_spec import DatasetSpec
-from .scene_spec import SceneSpec, View
+from .recipe import OUTDOOR_LAYOUTS, ViewRecipe
+from .scene_spec import Body, SceneSpec, View
 
 # Crops are rendered this much wider than the fruit's box, which leaves training room to jitter.
 CROP_MARGIN = 1.15
@@ -17,12 +18,16 @@ _TRIES_PER_VIEW = 25
 _MIN_DISTANCE_IN_RADII = 1.5
 # It keeps this many metres from the floor and from each body's bounding box.
 _CLEARANCE = 0.03
+# A plant's box is mostly air, so there it keeps this many metres from each vertex instead.
+_PLANT_CLEARANCE = 0.2
 # In a whole frame, the target's centre lands within these shares of the width and height.
 _TARGET_POSITION_RANGE = (0.2, 0.8)
 # Occlusion is judged from depth images of this width.
 _PROBE_PX = 32
 # A scene with no bodies has its cameras aimed at a box that reaches this far from its middle.
 _EMPTY_TARGET_HALF_SIZE = 0.05
+# Distances that scale with the fruit are for one whose box has the volume of a cube of this side.
+_APPLE_SIZE = 0.075
 
 _OPTICAL_AXIS = np.array([0.0, 0, 1])
 
@@ -44,6 +49,14 @@ def sample_views(
     return views if len(views) >= dataset_spec.views else None
 
 
+def distance_scale(recipe: ViewRecipe, bodies: list[Body]) -> float:
+    """The factor on the recipe's distances in a scene with these bodies."""
+    sizes = [np.cbrt(np.prod(body.mesh.extent)) for body in bodies if body.fruit]
+    if not recipe.scale_with_fruit or not sizes:
+        return 1.0
+    return float(np.mean(sizes)) / _APPLE_SIZE
+
+
 class _ViewSampler:
     """Draws cameras by rejection sampling. A target is an index among the scene's fruit."""
 
@@ -55,6 +68,7 @@ class _ViewSampler:
         self._recipe = dataset_spec.recipe.view
         self._rng = rng
         self._occluders = _Occluders(scene_spec)
+        self._distance_scale = distance_scale(self._recipe, scene_spec.bodies)
 
     def frames(self) -> list[View]:
         """Whole frames, each aimed at the first fruit, in a random order, that can be seen."""
@@ -94,6 +108,8 @@ class _ViewSampler:
         return views
 
     def _view_of_fruit(self, target: int) -> View | None:
+        if self._scene_spec.fruit[target].is_buried:
+            return None
         return self._view_of(self._occluders.fruit_vertices(target), target)
 
     def _view_of(self, points: Array, target: int | None) -> View | None:
@@ -105,7 +121,7 @@ class _ViewSampler:
         for _ in range(_TRIES_PER_VIEW):
             eye = self._random_eye(centre, min_distance)
             roll = np.radians(self._recipe.roll_deg) * self._rng.uniform(-1, 1)
-            pixel = self._rng.uniform(*_TARGET_POSITION_RANGE, 2) * last_pixel
+            places = self._rng.uniform(*_TARGET_POSITION_RANGE, (self._recipe.framings, 2))
             if not self._can_see(eye, centre, target):
                 continue
             T_world_aimed = look_at(eye, centre, roll)
@@ -114,15 +130,26 @@ class _ViewSampler:
                 crop_camera, R_aimed_crop = aim(camera, box, self._recipe.crop_px, CROP_MARGIN)
                 return View(crop_camera, T_world_aimed @ from_Rt(R_aimed_crop), target)
             # The target lands on a random pixel, and not always in the middle.
-            R_aimed_camera = rotation_between(camera.rays(pixel), _OPTICAL_AXIS)
-            return View(camera, T_world_aimed @ from_Rt(R_aimed_camera), target)
+            framings = [
+                T_world_aimed @ from_Rt(rotation_between(camera.rays(pixel), _OPTICAL_AXIS))
+                for pixel in places * last_pixel
+            ]
+            return View(camera, max(framings, key=self._bodies_in_frame), target)
         return None
+
+    def _bodies_in_frame(self, T_world_camera: Array) -> int:
+        camera = self._dataset_spec.camera
+        centres = transform(invert(T_world_camera), self._occluders.boxes.mean(axis=1))
+        pixels = camera.project(centres[centres[:, 2] > 0])
+        is_inside = (pixels >= 0) & (pixels < (camera.width, camera.height))
+        return int(is_inside.all(axis=1).sum())
 
     def _random_eye(self, centre: Array, min_distance: float) -> Array:
         # The elevation's sine is uniform, so that the views are uniform over the sphere.
         sine_range = np.sin(np.radians(self._recipe.elevation_deg))
         elevation = np.arcsin(self._rng.uniform(*sine_range))
-        distance = max(self._rng.uniform(*self._recipe.distance_mm) / 1000, min_distance)
+        distance = self._rng.uniform(*self._recipe.distance_mm) / 1000 * self._distance_scale
+        distance = max(distance, min_distance)
         azimuth = self._rng.uniform(0, 2 * np.pi)
         return centre + distance * direction(azimuth, elevation)
 
@@ -143,6 +170,7 @@ class _Occluders:
         self._meshes = [body.world_mesh() for body in scene_spec.bodies]
         self._environment = [body.world_mesh() for body in scene_spec.room if body.concave]
         self._body_of_fruit = [index for index, body in enumerate(scene_spec.bodies) if body.fruit]
+        self._is_plant = scene_spec.layout in OUTDOOR_LAYOUTS
         # Each body has a bounding box (2, 3), and the sphere around that.
         self.boxes = np.array([mesh.bounds for mesh in self._meshes]).reshape(-1, 2, 3)
         self._centres = self.boxes.mean(axis=1)
@@ -156,6 +184,10 @@ class _Occluders:
         above_low = eye > self.boxes[:, 0] - _CLEARANCE
         below_high = eye < self.boxes[:, 1] + _CLEARANCE
         is_in_box = (above_low & below_high).all(axis=1)
+        if self._is_plant:
+            for index in np.flatnonzero(is_in_box):
+                distances = np.linalg.norm(self._meshes[index].vertices - eye, axis=1)
+                is_in_box[index] = distances.min() < _PLANT_CLEARANCE
         return bool(eye[2] > _CLEARANCE and not is_in_box.any())
 
     def environment_blocks(self, eye: Array, point: Array) -> bool:

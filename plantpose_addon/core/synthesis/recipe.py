@@ -9,11 +9,16 @@ from msgspec import Meta
 
 from ..settings import Settings, Share, described
 
-Layout = Literal["table", "bin", "punnet", "bowl", "hanging", "held", "bunch"]
+# A recipe's layouts are sorted in this order, which decides its scenes. New ones go at the end.
+Layout = Literal[
+    "table", "bin", "punnet", "bowl", "hanging", "held", "bunch", "crate", "canopy", "vine", "hand"
+]
 Surface = Literal["wood", "cloth", "tiles", "print", "plain", "stone"]
 Quality = Literal["draft", "standard", "high"]
 
 SURFACES: tuple[Surface, ...] = get_args(Surface)
+# These are whole plants, on grass and before a hedge.
+OUTDOOR_LAYOUTS = ("canopy", "vine")
 
 DistractorCount = Annotated[int, Meta(ge=0, le=200)]
 FruitCount = Annotated[int, Meta(ge=1, le=200)]
@@ -64,6 +69,9 @@ class DistractorRecipe(Section, frozen=True):
     meshes: Annotated[
         Paths, described("Meshes", "Mesh files or folders, at true size in m or mm")
     ] = ()
+    produce: Annotated[
+        Share, described("Produce", "Share that is look-alike produce, such as onions and kiwis")
+    ] = 0.0
 
 
 class SurfaceRecipe(Section, frozen=True):
@@ -78,10 +86,15 @@ class SurfaceRecipe(Section, frozen=True):
     environment: Annotated[
         str, described("Environment", "A mesh file in metres that replaces the room")
     ] = ""
+    backdrops: Annotated[
+        Paths, described("Backdrops", "Photos or folders of them, which stand around the scene")
+    ] = ()
 
     def __post_init__(self) -> None:
         if not self.kinds and not self.textures:
             raise ValueError("give at least one of `kinds` and `textures`")
+        if self.environment and self.backdrops:
+            raise ValueError("give only one of `environment` and `backdrops`")
 
 
 class LightRecipe(Section, frozen=True):
@@ -114,6 +127,15 @@ class ViewRecipe(Section, frozen=True):
     crop_px: Annotated[int, Meta(ge=32, le=1024), described("Crop (px)", "The width of crops")] = (
         128
     )
+    scale_with_fruit: Annotated[
+        bool,
+        described("Scale with Fruit", "The distances are for an apple, and follow a fruit's size"),
+    ] = False
+    framings: Annotated[
+        int,
+        Meta(ge=1, le=100),
+        described("Framings", "Of this many tries, a frame takes the one that shows the most"),
+    ] = 1
 
 
 class SensorRecipe(Section, frozen=True):

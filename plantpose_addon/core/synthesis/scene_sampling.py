@@ -1,6 +1,7 @@
 """Drawing one random scene from a recipe."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,20 +12,38 @@ from ..geometry.mesh import joined
 from ..geometry.transforms import direction, from_Rt, rotation_about
 from ..shape.category import Category
 from ..texture.backgrounds import paint_packaging, paint_surface, random_colour
+from ..texture.foliage import paint_grass, random_green
 from ..texture.skin import paint_skin
-from . import props
+from . import backdrops, props
+from .camera_sampling import distance_scale
 from .layouts.bunch import bunch
+from .layouts.canopy import canopy
 from .layouts.container import in_container
+from .layouts.crate import in_crate
+from .layouts.hand import in_hands
 from .layouts.hanging import hanging
 from .layouts.table import held, on_table
-from .recipe import Layout, LightRecipe, Recipe, SurfaceRecipe
+from .layouts.vine import vine
+from .lots import sample_lot
+from .produce import PRODUCE, produce_category
+from .recipe import OUTDOOR_LAYOUTS, FruitRecipe, Layout, LightRecipe, Recipe, SurfaceRecipe
 from .scene_spec import Body, Fruit, Lamp, Material, SceneSpec, Sky
 
 _T = TypeVar("_T")
 
 _BLENDER_HDRIS = ("city", "courtyard", "forest", "interior", "night", "studio", "sunrise", "sunset")
+_DAYLIGHT_HDRIS = ("city", "courtyard", "forest", "sunrise", "sunset")
 
-_TABLE_LAYOUTS = {"table": on_table, "held": held, "bunch": bunch}
+_TABLE_LAYOUTS = {"table": on_table, "held": held, "bunch": bunch, "hand": in_hands}
+# These have no distractors and no walls.
+_PLANT_LAYOUTS = {"hanging": hanging, "canopy": canopy, "vine": vine}
+
+# In these layouts the fruit are one lot, which spans this share of the recipe's range of ripeness.
+_RIPENESS_SPREADS = {"crate": 0.3, "canopy": 0.4, "vine": 1.0, "hand": 0.12}
+# The share of their deformation that graded fruit, and the fingers of hands, have in common.
+_LIKENESSES = {"crate": 0.4, "hand": 0.7}
+# Look-alike produce is always fresh.
+_PRODUCE_RECIPE = FruitRecipe(ripeness=(0.1, 0.6))
 
 # On a table, a distractor's length lies between the fruit's and this one in metres.
 _HOUSEHOLD_OBJECT_LENGTH = 0.11
@@ -44,6 +63,10 @@ _FLOOR_THICKNESS = 0.5
 _WALL_THICKNESS = 0.1
 _FLOOR_TEXTURE_PX = 384
 _WALL_TEXTURE_PX = 192
+# Each photo takes time and memory to load, so a scene's backdrop shows only this many.
+_BACKDROP_PHOTOS = 2
+# The ground reaches this many times as far as the cameras, so that it ends behind the hedge.
+_GROUND_REACH = 1.1
 
 
 def sample_scene(
@@ -55,25 +78,25 @@ def sample_scene(
     """A random scene before physics. `user_props` are the meshes of the recipe's `prop_files`."""
     layout = _choice(recipe.layouts, rng)
     user_distractors = user_props[: len(recipe.distractors.meshes)]
-    bodies = _sample_all_fruit(recipe, categories, rng)
-    if layout != "hanging":
+    bodies = _sample_all_fruit(layout, recipe, categories, rng)
+    if layout == "crate" and not bodies and _is_produce(recipe, rng):
+        bodies = _sample_produce(_count_between(recipe.fruit.count, rng), rng)
+    if layout not in _PLANT_LAYOUTS:
         length = _distractor_length(layout, categories)
         for _ in range(_count_between(recipe.distractors.count, rng)):
+            if _is_produce(recipe, rng):
+                bodies += _sample_produce(1, rng)
+                continue
             material = _distractor_material(recipe, categories, rng)
             bodies.append(_sample_distractor(material, user_distractors, length, rng))
     bodies, bounds = _lay_out(layout, bodies, rng)
 
-    half_width = _room_half_width(recipe, categories, bounds, rng)
-    sky = _sample_sky(recipe.light, rng)
+    half_width = _room_half_width(recipe, categories, bodies, bounds, rng)
+    sky = _sample_sky(layout, recipe.light, rng)
     lamps = [_sample_lamp(rng) for _ in range(_count_between(recipe.light.lamps, rng))]
-    has_walls = layout != "hanging" and rng.random() < _WALLS_PROBABILITY
-    floor = _sample_floor(recipe.surfaces, half_width, rng)
-    # The room is open above, so that the HDRI lights it.
-    room = [floor]
-    if has_walls:
-        room.append(_sample_walls(recipe.surfaces, half_width, rng))
+    room = _sample_room(layout, recipe.surfaces, half_width, rng)
     if recipe.surfaces.environment:
-        room = [_environment(user_props[-1], floor)]
+        room = [_environment(user_props[-1], floor=room[0])]
     return SceneSpec(layout, room=room, bodies=bodies, rest_bounds=bounds, sky=sky, lamps=lamps)
 
 
@@ -99,12 +122,22 @@ def skin_material(category: Category, ripeness: float, rng: np.random.Generator)
 
 
 def _sample_all_fruit(
-    recipe: Recipe, categories: Sequence[Category], rng: np.random.Generator
+    layout: Layout, recipe: Recipe, categories: Sequence[Category], rng: np.random.Generator
 ) -> list[Body]:
     if rng.random() < recipe.fruit.empty_share:
         return []
+    count = _count_between(recipe.fruit.count, rng)
+    if layout in _RIPENESS_SPREADS:
+        return sample_lot(
+            _choice(categories, rng),
+            count,
+            recipe.fruit,
+            rng,
+            ripeness_spread=_RIPENESS_SPREADS[layout],
+            likeness=_LIKENESSES.get(layout, 0.0),
+        )
     fruit = []
-    for _ in range(_count_between(recipe.fruit.count, rng)):
+    for _ in range(count):
         category = _choice(categories, rng)
         offsets = category.variation.sample(
             rng, recipe.fruit.deformation, recipe.fruit.correct_pose
@@ -114,11 +147,25 @@ def _sample_all_fruit(
     return fruit
 
 
+def _is_produce(recipe: Recipe, rng: np.random.Generator) -> bool:
+    # A recipe without produce draws no number, which would change the scenes of stored datasets.
+    return recipe.distractors.produce > 0 and rng.random() < recipe.distractors.produce
+
+
+def _sample_produce(count: int, rng: np.random.Generator) -> list[Body]:
+    """Look-alike produce of one kind, without labels."""
+    category = produce_category(_choice(PRODUCE, rng))
+    lot = sample_lot(category, count, _PRODUCE_RECIPE, rng, ripeness_spread=1.0)
+    return [replace(body, fruit=None) for body in lot]
+
+
 def _lay_out(
     layout: Layout, bodies: list[Body], rng: np.random.Generator
 ) -> tuple[list[Body], Array]:
-    if layout == "hanging":
-        return hanging(bodies, rng)
+    if layout == "crate":
+        return in_crate(bodies, rng)
+    if layout in _PLANT_LAYOUTS:
+        return _PLANT_LAYOUTS[layout](bodies, rng)
     if layout in _TABLE_LAYOUTS:
         return _TABLE_LAYOUTS[layout](bodies, rng)
     return in_container(layout, bodies, rng)
@@ -161,14 +208,48 @@ def _sample_distractor(
 
 
 def _room_half_width(
-    recipe: Recipe, categories: Sequence[Category], bounds: Array, rng: np.random.Generator
+    recipe: Recipe,
+    categories: Sequence[Category],
+    bodies: list[Body],
+    bounds: Array,
+    rng: np.random.Generator,
 ) -> float:
     """Half the width of a room that holds the bodies, and any camera that looks at them."""
     longest_fruit = max(category.length for category in categories)
-    farthest_camera = max(recipe.view.distance_mm[1] / 1000, 2 * longest_fruit)
+    farthest_view = recipe.view.distance_mm[1] / 1000 * distance_scale(recipe.view, bodies)
+    farthest_camera = max(farthest_view, 2 * longest_fruit)
     farthest_body = float(np.abs(bounds[:, :2]).max())
     margin = rng.uniform(0.05, 0.5)
     return farthest_body + farthest_camera + margin
+
+
+def _sample_room(
+    layout: Layout, recipe: SurfaceRecipe, half_width: float, rng: np.random.Generator
+) -> list[Body]:
+    """The floor, and then what stands around it. It is open above, so that the HDRI lights it."""
+    if layout in OUTDOOR_LAYOUTS:
+        green = random_green(rng)
+        ground = _sample_floor(recipe, _GROUND_REACH * half_width, rng)
+        if not recipe.textures:
+            ground = replace(ground, material=Material(paint_grass(green, rng)))
+        if recipe.backdrops:
+            return [ground, *_sample_photo_walls(recipe, half_width, rng)]
+        return [ground, *backdrops.hedge(half_width, green, rng)]
+
+    has_walls = layout not in _PLANT_LAYOUTS and rng.random() < _WALLS_PROBABILITY
+    floor = _sample_floor(recipe, half_width, rng)
+    if recipe.backdrops:
+        return [floor, *_sample_photo_walls(recipe, half_width, rng)]
+    if has_walls:
+        return [floor, _sample_walls(recipe, half_width, rng)]
+    return [floor]
+
+
+def _sample_photo_walls(
+    recipe: SurfaceRecipe, half_width: float, rng: np.random.Generator
+) -> list[Body]:
+    photos = [Path(_choice(recipe.backdrops, rng)) for _ in range(_BACKDROP_PHOTOS)]
+    return backdrops.photo_walls(photos, half_width)
 
 
 def _sample_floor(recipe: SurfaceRecipe, half_width: float, rng: np.random.Generator) -> Body:
@@ -208,8 +289,8 @@ def _environment(prop: Category, floor: Body) -> Body:
     return Body(prop.instance(), floor.material, concave=True)
 
 
-def _sample_sky(recipe: LightRecipe, rng: np.random.Generator) -> Sky:
-    hdris: Sequence[Path | str] = _BLENDER_HDRIS
+def _sample_sky(layout: Layout, recipe: LightRecipe, rng: np.random.Generator) -> Sky:
+    hdris: Sequence[Path | str] = _DAYLIGHT_HDRIS if layout in OUTDOOR_LAYOUTS else _BLENDER_HDRIS
     if recipe.hdris:
         hdris = [Path(path) for path in recipe.hdris]
     hdri = _choice(hdris, rng)

@@ -44,6 +44,7 @@ class Body:
         is_dynamic: Whether physics moves it. Other bodies stay where they are put.
         fruit: Its ground truth, if it is a fruit.
         concave: Whether it collides by its own triangles, as the user's environment does.
+        is_buried: Whether it lies so deep in a heap that no camera is aimed at it.
     """
 
     mesh: Mesh
@@ -53,6 +54,7 @@ class Body:
     is_dynamic: bool = False
     fruit: Fruit | None = None
     concave: bool = False
+    is_buried: bool = False
 
     def placed(self, T_world_body: Array) -> "Body":
         """The same body at another pose."""
@@ -88,9 +90,9 @@ class SceneSpec:
 
     Attributes:
         layout: The name of the layout that placed the bodies.
-        room: The floor and walls, or the user's environment.
+        room: The floor and the walls or backdrop, or the user's environment.
         bodies: The fruit, distractors, containers and leaves.
-        keep: The corners (2, 3) of the box in which each dynamic body's centre must come to rest.
+        rest_bounds: The corners (2, 3) of the box in which dynamic bodies' centres must end.
     """
 
     layout: str

@@ -40,12 +40,14 @@ def paint_packaging(rng: np.random.Generator, colour: Array, side: int = 96) -> 
     return canvas.pixels()
 
 
-def paint_leaf(rng: np.random.Generator) -> Array:
-    """A green leaf with a midrib on each face and veins that slant away from it."""
+def paint_leaf(rng: np.random.Generator, green: Array | None = None) -> Array:
+    """A leaf in this green or a random one, with a midrib on each face and slanting veins."""
     height, width = _LEAF_SHAPE
-    brightness = rng.uniform(0.6, 1.5)
-    tint = rng.normal(1, 0.1, 3)
-    canvas = Canvas(_LEAF_SHAPE, _LEAF_COLOUR * brightness * tint)
+    if green is None:
+        brightness = rng.uniform(0.6, 1.5)
+        tint = rng.normal(1, 0.1, 3)
+        green = _LEAF_COLOUR * brightness * tint
+    canvas = Canvas(_LEAF_SHAPE, green)
 
     near_rib = np.abs(np.sin(2 * np.pi * _pixel_centres(height)))[:, None]
     vein_wave = np.cos(2 * np.pi * (7 * _pixel_centres(width) - 1.5 * near_rib))

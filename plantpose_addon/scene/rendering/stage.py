@@ -8,7 +8,7 @@ import numpy as np
 from ...core.errors import PlantPoseError
 from ...core.geometry.transforms import from_Rt, rotation_between
 from ...core.shape.category import Materials
-from ...core.synthesis.scene_spec import Body, Lamp, SceneSpec
+from ...core.synthesis.scene_spec import Body, Lamp, Material, SceneSpec
 from .. import materials
 from ..objects import new_mesh, new_object, write_positions
 
@@ -34,10 +34,10 @@ def build_scene(scene: Any, scene_spec: SceneSpec) -> None:
 
     The spec's fruit k gets the object index k + 1.
     """
-    textured_meshes: dict[Materials, Any] = {}
+    shared: dict[Material | Materials, Any] = {}
     fruit_count = 0
     for body in scene_spec.room + scene_spec.bodies:
-        obj = add_body(body, scene.collection, textured_meshes)
+        obj = add_body(body, scene.collection, shared)
         if body.fruit:
             fruit_count += 1
             obj.pass_index = fruit_count
@@ -48,23 +48,25 @@ def build_scene(scene: Any, scene_spec: SceneSpec) -> None:
 
 
 def add_body(
-    body: Body, collection: Any, textured_meshes: dict[Materials, Any] | None = None
+    body: Body, collection: Any, shared: dict[Material | Materials, Any] | None = None
 ) -> Any:
     """Add a body to a collection, and return its object.
 
-    `textured_meshes` caches the meshes with a user's materials, so that bodies share textures.
+    `shared` caches our materials, and the meshes with a user's, so that bodies share textures.
     """
     name = body.fruit.category.name if body.fruit else "Prop"
-    if textured_meshes is None:
-        textured_meshes = {}
+    if shared is None:
+        shared = {}
     if isinstance(body.material, Materials):
-        if body.material not in textured_meshes:
-            textured_meshes[body.material] = _load_textured_mesh(body.material)
-        data = textured_meshes[body.material].copy()
+        if body.material not in shared:
+            shared[body.material] = _load_textured_mesh(body.material)
+        data = shared[body.material].copy()
         write_positions(data, body.mesh.vertices)
     else:
+        if body.material not in shared:
+            shared[body.material] = materials.textured(name, body.material)
         data = new_mesh(name, body.mesh)
-        data.materials.append(materials.textured(name, body.material))
+        data.materials.append(shared[body.material])
     return new_object(name, data, collection, body.T_world_body)
 
 
