@@ -32,7 +32,7 @@ from .scene_spec import Body, Fruit, Lamp, Material, SceneSpec, Sky
 _T = TypeVar("_T")
 
 _BLENDER_HDRIS = ("city", "courtyard", "forest", "interior", "night", "studio", "sunrise", "sunset")
-_DAYLIGHT_HDRIS = ("city", "courtyard", "forest", "sunrise", "sunset")
+_DAYLIGHT_HDRIS = ("city", "forest", "sunrise", "sunset")
 
 _TABLE_LAYOUTS = {"table": on_table, "held": held, "bunch": bunch, "hand": in_hands}
 # These have no distractors and no walls.

@@ -4,15 +4,14 @@ A finger's frame has its origin at the stem's end, X towards the tip, and Y towa
 its curve. Its neighbours lie along Z.
 """
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from itertools import count, pairwise
 
 import numpy as np
 
 from ...arrays import Array
 from ...geometry.mesh import joined
-from ...geometry.transforms import from_Rt, invert, rotation_about, unit
+from ...geometry.transforms import from_Rt, rotation_about, unit
 from ...texture.foliage import paint_mottled
 from .. import props
 from ..scene_spec import Body, Material
@@ -31,13 +30,13 @@ _LAYERS = (0.7, 1.0)
 
 # A finger is moved away from its neighbour in steps, until it is clear. Each step turns it by this
 # many radians, up to a limit, and shifts its stem by this share of its thickness.
-_STEP_ANGLE = 0.014
+_STEP_ANGLE = 0.012
 _MAX_ANGLE = 0.6
 _STEP_SHIFT = 0.016
 # At 0 the fingers close around their chord as an orange's segments do, and at π/2 they form a fan.
 _SPLAY = (0.25, 0.6)
-# The inner row's stems are shifted by this many times as much, since its fingers nest.
-_INNER_ROW_SHIFT = 1.3
+# The inner row's stems shift towards the tips and the inside of the curve.
+_INNER_ROW_SHIFT = np.array([0.8, -0.8, 0])
 
 # The crown's radius, as a share of a finger's thickness.
 _CROWN_RADIUS = 0.2
@@ -45,6 +44,20 @@ _CROWN_COLOUR = (112, 108, 48)
 _CROWN_ROUGHNESS = 0.7
 
 _Z = np.array([0.0, 0, 1])
+
+
+@dataclass(frozen=True, eq=False)
+class _Motion:
+    """A turn about an axis (3,) with a shift (3,), in a finger's frame."""
+
+    axis: Array
+    shift: Array
+
+    def after(self, steps: int) -> Array:
+        """The finger's pose after some steps, in the frame that it started from."""
+        angle = min(steps * _STEP_ANGLE, _MAX_ANGLE)
+        R_half = rotation_about(self.axis * angle / 2)
+        return from_Rt(R_half @ R_half, R_half @ self.shift * steps * _STEP_SHIFT)
 
 
 def in_hands(bodies: list[Body], rng: np.random.Generator) -> tuple[list[Body], Array]:
@@ -75,27 +88,23 @@ def _hand(fruit: list[Body], rng: np.random.Generator) -> Group:
     """The fruit side by side, and then the crown that joins their stems."""
     thickness = float(np.mean([body.mesh.extent.min() for body in fruit]))
     splay = rng.uniform(*_SPLAY)
-    sideways = partial(
-        _stepped, axis=np.array([np.cos(splay), -np.sin(splay), 0]), shift=thickness * _Z
-    )
-    inwards = partial(
-        _stepped, axis=-_Z / 2, shift=_INNER_ROW_SHIFT * thickness * np.array([0.5, -1, 0])
-    )
+    right = _Motion(axis=np.array([np.cos(splay), -np.sin(splay), 0]), shift=thickness * _Z)
+    left = _Motion(axis=-right.axis, shift=-right.shift)
+    inwards = _Motion(axis=-_Z, shift=thickness * _INNER_ROW_SHIFT)
     outer_count = len(fruit)
     if outer_count > _MAX_FINGERS_IN_ONE_ROW:
         outer_count = len(fruit) // 2 + 1
 
     hand = _Hand()
-    outer_poses = [hand.add(fruit[0], np.eye(4), sideways)]
-    for body in fruit[1:outer_count]:
-        outer_poses.append(hand.add(body, outer_poses[-1], sideways))
-    # The inner row lies in the outer row's hollow, and its fingers spread from the middle one.
-    inner = fruit[outer_count:]
-    if inner:
-        T_middle = hand.add(inner[0], outer_poses[(outer_count - 1) // 2], inwards)
-        hand.add(inner[1], T_middle, sideways)
-        for body in inner[2:]:
-            hand.add(body, T_middle, lambda steps: invert(sideways(steps)))
+    T_hand_finger = np.eye(4)
+    inner_starts = []
+    for body in fruit[:outer_count]:
+        T_hand_finger = hand.add(body, [(T_hand_finger, right)])
+        inner_starts.append((T_hand_finger, inwards))
+    # The inner row lies in the outer row's hollow, wherever there is room near the crown.
+    for body in fruit[outer_count:]:
+        T_hand_finger = hand.add(body, inner_starts)
+        inner_starts += [(T_hand_finger, right), (T_hand_finger, left)]
     return [*hand.fingers, _crown(hand.fingers, _CROWN_RADIUS * thickness, rng)]
 
 
@@ -106,25 +115,20 @@ class _Hand:
         self.fingers: list[Body] = []
         self._spheres = np.empty((0, 4))
 
-    def add(self, body: Body, T_hand_start: Array, motion: Callable[[int], Array]) -> Array:
-        """Add a finger at the first clear step of a motion, and return its `T_hand_finger`."""
+    def add(self, body: Body, starts: list[tuple[Array, _Motion]]) -> Array:
+        """Add a finger, and return its `T_hand_finger`.
+
+        Each start is a pose and a motion away from it. The one that is first to be clear is taken.
+        """
         T_finger_body = _finger_frame(body)
         spheres = moved_spheres(T_finger_body, enclosing_spheres(body))
-        for steps in count():
-            T_hand_finger = T_hand_start @ motion(steps)
-            moved = moved_spheres(T_hand_finger, spheres)
-            if not touching(moved, self._spheres).any():
-                break
-        self._spheres = np.concatenate([self._spheres, moved])
+        poses = (T @ motion.after(steps) for steps in count() for T, motion in starts)
+        T_hand_finger = next(
+            T for T in poses if not touching(moved_spheres(T, spheres), self._spheres).any()
+        )
+        self._spheres = np.concatenate([self._spheres, moved_spheres(T_hand_finger, spheres)])
         self.fingers.append(body.placed(T_hand_finger @ T_finger_body))
         return T_hand_finger
-
-
-def _stepped(steps: int, axis: Array, shift: Array) -> Array:
-    """A finger's pose after some steps, in the frame of the one that it started from."""
-    angle = min(steps * _STEP_ANGLE, _MAX_ANGLE)
-    R_half = rotation_about(axis * angle / 2)
-    return from_Rt(R_half @ R_half, R_half @ shift * steps * _STEP_SHIFT)
 
 
 def _finger_frame(body: Body) -> Array:
