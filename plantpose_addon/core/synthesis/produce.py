@@ -1,8 +1,7 @@
 """Produce that looks like fruit but has no labels, at its real size."""
 
+from dataclasses import dataclass
 from functools import cache
-
-import numpy as np
 
 from ..shape.bounds import Bounds
 from ..shape.category import Category, Traits
@@ -17,6 +16,25 @@ _GLOSSY = (0.15, 0.3)
 
 _RINGS = 28
 _SIDES = 24
+_STEM_ROWS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Kind:
+    """One kind of produce.
+
+    Attributes:
+        lumpiness: The bound on its lattice's random wobble.
+        lobes: The depth of the grooves along it, as a share of its radius.
+        along_mm: Its profile's distances from the blossom end. The last three are its stem.
+        radius_mm: The radius at each of those.
+    """
+
+    skins: tuple[Skin, ...]
+    lumpiness: float
+    lobes: float
+    along_mm: tuple[float, ...]
+    radius_mm: tuple[float, ...]
 
 
 def _skins(
@@ -46,17 +64,16 @@ def _skins(
     return tuple(skins)
 
 
-# Each kind has its skins, its lumpiness, the depth of its lobes, and rows of (along, radius) in
-# millimetres from the blossom end. The last three rows are its stem.
 _KINDS = {
-    "potato": (
-        _skins((200, 166, 108), (160, 118, 76), (172, 98, 84), roughness=_MATT, freckles=0.7),
-        0.09,
-        0.03,
-        [(0, 0), (3, 12), (16, 24), (42, 29), (66, 25), (79, 14), (82, 6), (82.6, 3), (83, 0)],
+    "potato": _Kind(
+        skins=_skins((200, 166, 108), (160, 118, 76), (172, 98, 84), roughness=_MATT, freckles=0.7),
+        lumpiness=0.09,
+        lobes=0.03,
+        along_mm=(0, 3, 16, 42, 66, 79, 82, 82.6, 83),
+        radius_mm=(0, 12, 24, 29, 25, 14, 6, 3, 0),
     ),
-    "onion": (
-        _skins(
+    "onion": _Kind(
+        skins=_skins(
             (204, 138, 66),
             (116, 40, 62),
             (226, 214, 184),
@@ -64,39 +81,47 @@ _KINDS = {
             stem=_DRY_STEM,
             ridges=17,
         ),
-        0.02,
-        0.0,
-        [(0, 0), (2, 13), (12, 29), (30, 36), (48, 29), (59, 14), (66, 5), (80, 2.5), (81, 0)],
+        lumpiness=0.02,
+        lobes=0.0,
+        along_mm=(0, 2, 12, 30, 48, 59, 66, 80, 81),
+        radius_mm=(0, 13, 29, 36, 29, 14, 5, 2.5, 0),
     ),
-    "pepper": (
-        _skins((196, 26, 22), (240, 196, 24), (50, 108, 36), roughness=_GLOSSY, stem=_GREEN_STEM),
-        0.05,
-        0.22,
-        [(7, 0), (0, 17), (10, 31), (45, 39), (76, 41), (90, 28), (83, 8), (108, 4.5), (109, 0)],
+    "pepper": _Kind(
+        skins=_skins(
+            (196, 26, 22), (240, 196, 24), (50, 108, 36), roughness=_GLOSSY, stem=_GREEN_STEM
+        ),
+        lumpiness=0.05,
+        lobes=0.22,
+        along_mm=(7, 0, 10, 45, 76, 90, 83, 108, 109),
+        radius_mm=(0, 17, 31, 39, 41, 28, 8, 4.5, 0),
     ),
-    "kiwi": (
-        _skins((128, 98, 56), (142, 116, 58), roughness=_MATT, stem=_DRY_STEM, grain=0.07),
-        0.015,
-        0.0,
-        [(0, 0), (2, 11), (12, 22), (33, 26), (54, 22), (64, 12), (66, 4), (67, 3), (67.3, 0)],
+    "kiwi": _Kind(
+        skins=_skins((128, 98, 56), (142, 116, 58), roughness=_MATT, stem=_DRY_STEM, grain=0.07),
+        lumpiness=0.015,
+        lobes=0.0,
+        along_mm=(0, 2, 12, 33, 54, 64, 66, 67, 67.3),
+        radius_mm=(0, 11, 22, 26, 22, 12, 4, 3, 0),
     ),
-    "avocado": (
-        _skins((62, 88, 38), (58, 48, 36), roughness=_MATT, stem=_DRY_STEM, grain=0.14),
-        0.025,
-        0.0,
-        [(0, 0), (3, 14), (16, 29), (38, 34), (68, 25), (92, 15), (99, 4), (101, 3), (101.3, 0)],
+    "avocado": _Kind(
+        skins=_skins((62, 88, 38), (58, 48, 36), roughness=_MATT, stem=_DRY_STEM, grain=0.14),
+        lumpiness=0.025,
+        lobes=0.0,
+        along_mm=(0, 3, 16, 38, 68, 92, 99, 101, 101.3),
+        radius_mm=(0, 14, 29, 34, 25, 15, 4, 3, 0),
     ),
-    "cucumber": (
-        _skins((44, 88, 36), (84, 122, 48), roughness=_WAXY, stem=_GREEN_STEM, grain=0.06),
-        0.04,
-        0.05,
-        [(0, 0), (3, 10), (22, 20), (100, 22), (180, 20), (203, 12), (208, 5), (216, 4), (217, 0)],
+    "cucumber": _Kind(
+        skins=_skins((44, 88, 36), (84, 122, 48), roughness=_WAXY, stem=_GREEN_STEM, grain=0.06),
+        lumpiness=0.04,
+        lobes=0.05,
+        along_mm=(0, 3, 22, 100, 180, 203, 208, 216, 217),
+        radius_mm=(0, 10, 20, 22, 20, 12, 5, 4, 0),
     ),
-    "carrot": (
-        _skins((232, 118, 34), roughness=_MATT, stem=_GREEN_STEM, grain=0.04),
-        0.04,
-        0.0,
-        [(0, 0), (4, 4), (40, 10), (100, 14), (155, 16), (168, 12), (170, 5), (176, 4), (177, 0)],
+    "carrot": _Kind(
+        skins=_skins((232, 118, 34), roughness=_MATT, stem=_GREEN_STEM, grain=0.04),
+        lumpiness=0.04,
+        lobes=0.0,
+        along_mm=(0, 4, 40, 100, 155, 168, 170, 176, 177),
+        radius_mm=(0, 4, 10, 14, 16, 12, 5, 4, 0),
     ),
 }
 
@@ -106,13 +131,11 @@ PRODUCE = tuple(_KINDS)
 @cache
 def produce_category(name: str) -> Category:
     """The shapes and skins of one of `PRODUCE`."""
-    skins, lumpiness, lobes, rows = _KINDS[name]
-    stem_row = len(rows) - 3
-    ribbing = np.where(np.arange(len(rows)) < stem_row, -lobes, 0.0)
-    profile = tuple(
-        (float(along), float(radius), float(depth), 0.0)
-        for (along, radius), depth in zip(rows, ribbing, strict=True)
-    )
-    bounds = Bounds(size=0.18, stretch=0.12, bend=0.04, side_bend=0.04, wobble=lumpiness)
+    kind = _KINDS[name]
+    stem_row = len(kind.along_mm) - _STEM_ROWS
+    ribbing = [-kind.lobes] * stem_row + [0.0] * _STEM_ROWS
+    rows = zip(kind.along_mm, kind.radius_mm, ribbing, strict=True)
+    profile = tuple((along, radius, depth, 0.0) for along, radius, depth in rows)
+    bounds = Bounds(size=0.18, stretch=0.12, bend=0.04, side_bend=0.04, wobble=kind.lumpiness)
     form = Form(profile=profile, stem_row=stem_row, ribs=4, rings=_RINGS, sides=_SIDES)
-    return procedural_category(Traits(name=name, bounds=bounds, skins=skins), form)
+    return procedural_category(Traits(name=name, bounds=bounds, skins=kind.skins), form)
