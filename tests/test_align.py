@@ -13,8 +13,8 @@ from plantpose_addon.core.alignment.aligner import Aligner
 from plantpose_addon.core.alignment.depth_icp import snap
 from plantpose_addon.core.errors import PlantPoseError
 from plantpose_addon.core.geometry.camera import Camera
+from plantpose_addon.core.geometry.cleaning import clean_scan
 from plantpose_addon.core.geometry.mesh import Mesh, joined
-from plantpose_addon.core.geometry.planes import without_table
 from plantpose_addon.core.geometry.pnp import pose_from_pairs
 from plantpose_addon.core.geometry.raster import depth_image
 from plantpose_addon.core.geometry.transforms import (
@@ -172,8 +172,8 @@ def test_the_command_removes_the_table_and_answers_in_the_files_units(banana, pe
 
 
 def test_only_a_table_is_removed(banana):
-    assert without_table(banana.mesh) is None
-    assert without_table(props.slab((0.1, 0.2, 0.05))) is None
+    for mesh in (banana.mesh, props.slab((0.1, 0.2, 0.05))):
+        assert clean_scan(mesh).mesh is mesh
 
 
 def test_point_pairs_give_a_start_and_a_pose(banana):

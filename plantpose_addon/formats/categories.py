@@ -100,7 +100,9 @@ def load_skins(name: str | None) -> tuple[Skin, ...]:
     """One preset's skins or, with no name, those from which a colourless mesh draws."""
     available = presets.files("fruit")
     if name is not None and name not in available:
-        raise PlantPoseError(f"There is no skin {name!r}. Choose from {', '.join(available)}.")
+        raise PlantPoseError(
+            f"There is no skin {name!r}. Choose from {', '.join(available)}.", parameters=["skin"]
+        )
     names = _ANY_SKIN_PRESETS if name is None else (name,)
     return tuple(skin for preset in names for skin in load_preset(preset).traits.skins)
 

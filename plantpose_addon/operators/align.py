@@ -107,34 +107,36 @@ class PLANTPOSE_OT_open_scan(FileOperator):
         default="*.obj;*.ply;*.stl;*.gltf;*.glb;*.usd*;*.off;*.xyz", options={"HIDDEN"}
     )
 
-    def run(self, context: Context) -> None:
+    def run(self, context: Context) -> str:
         from ..pipeline.sessions.alignment import import_scan
 
         settings = context.scene.plantpose.align
         path = absolute_path(self.filepath, "a scan")
         options = scan_options(context)
-        settings.scan = import_scan(context, path, options)
+        settings.scan, note = import_scan(context, path, options)
         settings.exclude = ""
         settings.message = ""
         select(context, settings.scan)
         zoom_to(context, context.scene.cursor.location, options.category.length)
+        return note
 
 
 class PLANTPOSE_OT_remove_table(Operator):
-    """Make a copy of the scan without its table, and hide the original"""
+    """Make a copy of the scan without its table and loose pieces, and hide the original"""
 
     bl_idname = "plantpose.remove_table"
     bl_label = "Remove Table"
 
-    def run(self, context: Context) -> None:
+    def run(self, context: Context) -> str:
         from ..pipeline.sessions.alignment import remove_table
 
         settings = context.scene.plantpose.align
         original = _chosen_scan(context)
-        settings.scan = remove_table(context, original, exclude=settings.exclude)
+        settings.scan, note = remove_table(context, original, exclude=settings.exclude)
         settings.exclude = ""
         select(context, settings.scan)
         original.hide_set(True)
+        return note
 
 
 class PLANTPOSE_OT_align(Operator):

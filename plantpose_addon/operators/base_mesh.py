@@ -56,7 +56,7 @@ class PLANTPOSE_OT_add_preset(Operator):
 
 
 class PLANTPOSE_OT_adopt(Operator):
-    """Make a base mesh from a copy of the selected meshes. They stay as they are"""
+    """Make a base mesh from a clean copy of the selected meshes. They stay as they are"""
 
     bl_idname = "plantpose.adopt"
     bl_label = "Use Selected"
@@ -66,10 +66,12 @@ class PLANTPOSE_OT_adopt(Operator):
         cls.poll_message_set("Select a mesh in Object Mode")
         return context.mode == "OBJECT" and bool(_selected_meshes(context))
 
-    def run(self, context: Context) -> None:
+    def run(self, context: Context) -> str:
         from ..scene.authoring.fruit_objects import add_from_objects
 
-        _focus_on(context, add_from_objects(_selected_meshes(context), context))
+        fruit, note = add_from_objects(_selected_meshes(context), context)
+        _focus_on(context, fruit)
+        return note
 
 
 class PLANTPOSE_OT_fix(FruitOperator):

@@ -1,27 +1,35 @@
 """Making a category from a user's mesh file, in a worker process that runs Blender."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..core.arrays import Array
 from ..core.errors import PlantPoseError
+from ..core.geometry.transforms import from_Rt
+from ..core.geometry.units import stated_size
 from ..core.shape.canonical_frame import category_from_mesh, metres_per_unit
 from ..core.shape.category import Category, Traits
 from ..core.shape.lattice import Lattice, LatticeSize
 from ..core.synthesis.recipe import Recipe
 from ..formats.categories import MATERIALS, load_category, load_skins, save_category
-from ..formats.files import claim_folder, reading
-from ..formats.meshes import MESH_SUFFIXES
+from ..formats.files import reading
+from ..formats.folders import check_folder, claim_folder
+from ..formats.meshes import MESH_SUFFIXES, SCAN_SUFFIXES
 from .process.child import Child
 from .process.extras import require_blender
 from .progress import Report
 
 # An environment's floor must pass this close to its origin, in metres.
 _FLOOR_TOLERANCE = 0.01
+_UNIT_BOX = np.array([[0.0, 0, 0], [1, 1, 1]])
+# The keywords of `import_category`, as the jobs that also take a scan call them.
+_BASE_MESH_PARAMETERS = {"units": "mesh_units", "length_mm": "mesh_length_mm"}
 
 
 def import_category(
@@ -36,12 +44,15 @@ def import_category(
 ) -> Category:
     """Make a category of a mesh file, save it in a folder, and return it.
 
+    A table under the fruit and loose pieces are removed, and faces are turned outwards, as the
+    category's `note` says. A file of several fruit is refused.
+
     The mesh is scaled to metres, centred on its bounding box, and decimated to at most 30,000
     triangles. An elongated fruit is laid along X with its stem at +X, and a round one keeps its
     axes. The category's `T_base_source` (4, 4) maps the file's coordinates into that frame.
 
     Args:
-        mesh: An OBJ, PLY, STL, glTF, USD or .blend file.
+        mesh: An OBJ, PLY, STL, OFF, glTF, USD or .blend file.
         out: A new or empty folder.
         units: The file's unit: `m`, `cm`, `mm` or `in`. Without this or `length_mm`, the mesh
             must have a fruit's length in metres or in millimetres.
@@ -52,27 +63,63 @@ def import_category(
             elongated fruit and 3×3×3 for a round one.
         name: The category's name. The default is the file's, without its suffix.
     """
-    path = Path(mesh).resolve()
-    with reading(mesh):
-        path.stat()
-    if path.suffix.lower() not in MESH_SUFFIXES:
-        raise PlantPoseError(f"Cannot read {mesh}: a mesh is one of {' '.join(MESH_SUFFIXES)}.")
-    require_blender()
-    # An unknown skin is refused before the worker starts.
-    load_skins(skin)
-    claim_folder(Path(out))
+    check_import([mesh], units=units, length_mm=length_mm, skin=skin, lattice=lattice)
+    check_folder(Path(out))
     with Child(
         convert_mesh,
-        mesh=path,
+        mesh=Path(mesh).resolve(),
         out=out,
-        name=name if name else path.stem,
+        name=name if name else default_name(mesh),
         units=units,
         length_mm=length_mm,
         skin=skin,
         lattice=lattice,
     ) as child:
-        child.wait()
-    return load_category(Path(out))
+        note = child.wait()
+    return replace(load_category(Path(out)), note=note)
+
+
+def default_name(mesh: Path | str) -> str:
+    """The name that a mesh file's category gets."""
+    return Path(mesh).resolve().stem
+
+
+def check_import(
+    meshes: Sequence[Path | str],
+    *,
+    units: str | None = None,
+    length_mm: float | None = None,
+    skin: str | None = None,
+    lattice: LatticeSize | None = None,
+) -> None:
+    """Refuse all that can be refused of an import without starting Blender."""
+    for mesh in meshes:
+        with reading(mesh):
+            Path(mesh).stat()
+        suffix = Path(mesh).resolve().suffix.lower()
+        if suffix not in MESH_SUFFIXES:
+            cause = "it is a point cloud, and " if suffix in SCAN_SUFFIXES else ""
+            raise PlantPoseError(
+                f"Cannot read {mesh}: {cause}a mesh is one of {' '.join(MESH_SUFFIXES)}."
+            )
+    stated_size(units, length_mm)
+    load_skins(skin)
+    check_lattice(lattice)
+    require_blender()
+
+
+def check_lattice(lattice: LatticeSize | None) -> None:
+    """Refuse a lattice size that no mesh can have."""
+    if lattice is None:
+        return
+    if np.shape(lattice) != (3,) or np.asarray(lattice).dtype.kind != "i":
+        raise PlantPoseError(
+            f"A lattice's size is three whole numbers, not {lattice}.", parameters=["lattice"]
+        )
+    try:
+        Lattice(lattice, _UNIT_BOX)
+    except PlantPoseError as error:
+        raise PlantPoseError(error.message, parameters=["lattice"]) from error
 
 
 def describe_import(category: Category, skin: str | None) -> str:
@@ -84,7 +131,7 @@ def describe_import(category: Category, skin: str | None) -> str:
         appearance = f"the skin of {skin}"
     else:
         appearance = "the skin of a random preset"
-    return f"{category.name}: {size}, in {appearance}."
+    return f"{category.name}: {size}, in {appearance}. {category.note}".strip()
 
 
 @contextmanager
@@ -100,6 +147,11 @@ def one_category(
     A base mesh is imported into a temporary folder, which lasts as long as the block.
     """
     if category is not None and mesh is None:
+        if mesh_units is not None or mesh_length_mm is not None:
+            raise PlantPoseError(
+                "A base mesh's units or length go with a base mesh, not with a category.",
+                parameters=["mesh", "units", "length_mm"],
+            )
         yield load_category(category)
         return
     if category is not None or mesh is None:
@@ -112,17 +164,20 @@ def one_category(
             imported = import_category(mesh, scratch, units=mesh_units, length_mm=mesh_length_mm)
         except PlantPoseError as error:
             # In these jobs, `units` and `length_mm` are the scan's.
-            parameters = [f"mesh_{name}" for name in error.parameters]
+            parameters = [_BASE_MESH_PARAMETERS.get(name, name) for name in error.parameters]
             raise PlantPoseError(error.message, parameters=parameters) from error
         yield imported
 
 
 def import_props(recipe: Recipe, folder: Path) -> list[Category]:
     """Import the recipe's `prop_files` into `folder`: its distractors, then its environment."""
-    props = [
-        import_category(mesh, folder / str(index))
-        for index, mesh in enumerate(recipe.distractors.meshes)
-    ]
+    props = []
+    for index, mesh in enumerate(recipe.distractors.meshes):
+        check_import([mesh])
+        out = folder / str(index)
+        with Child(convert_distractor, mesh=Path(mesh).resolve(), out=out) as child:
+            child.wait()
+        props.append(load_category(out))
     if recipe.surfaces.environment:
         out = folder / "environment"
         with Child(convert_environment, mesh=recipe.surfaces.environment, out=out) as child:
@@ -141,26 +196,38 @@ def convert_mesh(
     skin: str | None,
     lattice: LatticeSize | None,
     report: Report,
-) -> None:
-    """The part of `import_category` that runs in the worker's Blender."""
-    from ..scene import importing, objects
+) -> str:
+    """The part of `import_category` that runs in the worker's Blender. Returns the note."""
+    from ..scene import importing
 
-    data = importing.decimated(importing.import_file(Path(mesh)))
-    source = objects.read_mesh(data)
+    data, origin = importing.import_file(Path(mesh))
     try:
-        scale = metres_per_unit(source, units, length_mm)
+        note = importing.clean(data).summary()
+        _save_mesh(
+            data,
+            origin,
+            Path(out),
+            name=name,
+            units=units,
+            length_mm=length_mm,
+            skin=skin,
+            lattice=lattice,
+        )
     except PlantPoseError as error:
         raise error.about(mesh) from error
+    return note
 
-    keep_materials = skin is None and importing.has_own_colours(data)
-    skins = () if keep_materials else load_skins(skin)
-    category = category_from_mesh(source, name=name, scale=scale, skins=skins, lattice=lattice)
-    # Building the lattice refuses an unusable size before anything is saved.
-    Lattice(category.traits.lattice, category.mesh.bounds)
-    if keep_materials:
-        _save_with_materials(category, data, Path(out))
-    else:
-        save_category(category, Path(out))
+
+def convert_distractor(*, mesh: str, out: str, report: Report) -> None:
+    """Save a distractor as a category, in the worker's Blender. It keeps all its parts."""
+    from ..scene import importing
+
+    data, origin = importing.import_file(Path(mesh))
+    try:
+        _save_mesh(data, origin, Path(out), name=default_name(mesh))
+    except PlantPoseError as error:
+        # The job's units and length are the fruit's, so they cannot put this right.
+        raise PlantPoseError(f"The distractor {mesh}: {error.message}") from error
 
 
 def convert_environment(*, mesh: str, out: str, report: Report) -> None:
@@ -170,11 +237,11 @@ def convert_environment(*, mesh: str, out: str, report: Report) -> None:
     """
     from ..scene import importing, objects
 
-    data = importing.import_file(Path(mesh))
+    data, origin = importing.import_file(Path(mesh))
     source = objects.read_mesh(data)
     above_origin = np.array([0, 0, _FLOOR_TOLERANCE])
     below_origin = np.array([0, 0, -_FLOOR_TOLERANCE])
-    if not source.crosses(above_origin, below_origin):
+    if origin.any() or not source.crosses(above_origin, below_origin):
         raise PlantPoseError(
             f"{mesh}: an environment needs a surface at the origin, for the fruit to land on."
         )
@@ -188,6 +255,37 @@ def convert_environment(*, mesh: str, out: str, report: Report) -> None:
         _save_with_materials(category, data, Path(out))
     else:
         save_category(category, Path(out))
+
+
+def _save_mesh(
+    data: Any,
+    origin: Array,
+    folder: Path,
+    *,
+    name: str,
+    units: str | None = None,
+    length_mm: float | None = None,
+    skin: str | None = None,
+    lattice: LatticeSize | None = None,
+) -> None:
+    """Save a Blender mesh as a category. Its origin lies at `origin` (3,) in its file."""
+    from ..scene import importing, objects
+
+    data = importing.decimated(data)
+    source = objects.read_mesh(data)
+    scale = metres_per_unit(source, units, length_mm)
+    keep_materials = skin is None and importing.has_own_colours(data)
+    skins = () if keep_materials else load_skins(skin)
+    category = category_from_mesh(source, name=name, scale=scale, skins=skins, lattice=lattice)
+    if origin.any():
+        category = replace(category, T_base_source=category.T_base_source @ from_Rt(t=-origin))
+    # Building the lattice refuses a flat mesh before anything is saved.
+    Lattice(category.traits.lattice, category.mesh.bounds)
+    claim_folder(folder)
+    if keep_materials:
+        _save_with_materials(category, data, folder)
+    else:
+        save_category(category, folder)
 
 
 def _save_with_materials(category: Category, data: Any, folder: Path) -> None:

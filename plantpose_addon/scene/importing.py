@@ -5,6 +5,7 @@ Throughout, `data` is a Blender mesh datablock.
 
 import hashlib
 import re
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,15 +19,19 @@ from mathutils import Matrix
 
 from ..core.arrays import Array
 from ..core.errors import PlantPoseError
-from ..core.geometry.transforms import from_Rt, rotation_about
+from ..core.geometry.cleaning import CleanScan, clean_scan
+from ..core.geometry.mesh import Mesh
+from ..core.geometry.transforms import from_Rt, rotation_about, transform
 from ..core.shape.category import Category, Materials
 from ..core.synthesis.scene_spec import Material
-from ..formats.files import require_size
-from ..formats.meshes import read_mesh
+from ..formats import mesh_text, meshes, ply
+from ..formats.files import reading, require_size
 from . import materials
 from .objects import (
+    matrix,
     new_mesh,
     new_object,
+    read_mesh,
     read_positions,
     read_vectors,
     shade_smooth,
@@ -49,30 +54,81 @@ _DIGEST_DECIMALS = 5
 _PLY_HEADER_BYTES = 4096
 _PLY_TEXTURE_ROUGHNESS = 0.5
 
+_T_Z_UP_Y_UP = from_Rt(rotation_about([np.pi / 2, 0, 0]))
 
-def import_file(path: Path) -> Any:
-    """One mesh datablock of all that a file shows.
 
-    This replaces the open scene, so it is for worker processes only. The axes stay as in the
-    file, except that glTF and USD are rotated to Z up.
+def import_file(path: Path) -> tuple[Any, Array]:
+    """One mesh datablock of all that a file shows, and where its origin (3,) lies in the file.
+
+    That is the file's own origin, unless the mesh is too far from it for Blender's single
+    precision. This replaces the open scene, so it is for worker processes only. The axes stay as
+    in the file, except that glTF and USD are rotated to Z up.
     """
     if not path.stat().st_size:
         raise PlantPoseError(f"{path} is empty, so it holds no faces.")
     require_size(path)
-    bpy.ops.wm.read_factory_settings(use_empty=True)
-    try:
-        _run_importer(path)
-    except RuntimeError as error:
-        raise PlantPoseError(f"Cannot read {path}: {_importer_message(error)}") from error
-    shown = [obj for obj in bpy.context.scene.objects if obj.visible_get() and not obj.hide_render]
-    data = merge(shown)
+    suffix = path.suffix.lower()
+    origin = _import_objects(path)
+    offset = far_origin(_shown_objects())
+    data = merge(_shown_objects(), origin=offset)
     if not data.polygons:
         raise PlantPoseError(f"{path} holds no faces: it is empty, damaged or a point cloud.")
-    return data
+    if offset.any() and suffix in (".gltf", ".glb") and not meshes.needs_blender(path):
+        # Blender has rounded the objects' places too.
+        true_corner = meshes.read_mesh(path).moved(_T_Z_UP_Y_UP).bounds[0]
+        offset = true_corner - read_positions(data).min(axis=0)
+    return data, origin + offset
 
 
-def merge(objects: Iterable[Any]) -> Any:
-    """A new, welded triangle mesh of these objects as they are shown, in the world's frame."""
+def far_origin(objects: list[Any]) -> Array:
+    """The centre (3,) of objects that are too far out for single precision, and otherwise zero."""
+    placed = [np.zeros((0, 3))]
+    for obj in objects:
+        if obj.type == "MESH" and obj.data.polygons:
+            placed.append(transform(np.array(obj.matrix_world, float), read_positions(obj.data)))
+    return Mesh(np.vstack(placed), np.zeros((0, 3), int)).far_origin()
+
+
+def clean(data: Any) -> CleanScan:
+    """Leave only the fruit in a mesh of ours, facing outwards. A clean mesh is not touched."""
+    fruit = clean_scan(read_mesh(data))
+    keep_part(data, fruit.kept, turned=fruit.turned, fill_holes=True)
+    return fruit
+
+
+def keep_part(data: Any, kept: Array, *, turned: Array, fill_holes: bool) -> None:
+    """Keep these vertices (N,) of a mesh, with its UVs and colours, and turn these triangles (F,).
+
+    `fill_holes` closes the surface where that cuts through it.
+    """
+    if kept.all() and not turned.any():
+        return
+    polygon_of = np.empty(len(data.loop_triangles), np.int32)
+    data.loop_triangles.foreach_get("polygon_index", polygon_of)
+    triangles = read_mesh(data).faces
+    cut_corners = triangles[~kept[triangles].all(axis=1)]
+
+    editable = bmesh.new()
+    editable.from_mesh(data)
+    vertices = list(editable.verts)
+    faces = list(editable.faces)
+    bmesh.ops.reverse_faces(editable, faces=[faces[i] for i in np.unique(polygon_of[turned])])
+    rim = [vertices[i] for i in np.unique(cut_corners[kept[cut_corners]])]
+    bmesh.ops.delete(editable, geom=[vertices[i] for i in np.flatnonzero(~kept)], context="VERTS")
+    if fill_holes:
+        edges = [edge for vertex in rim for edge in vertex.link_edges if edge.is_boundary]
+        caps = bmesh.ops.holes_fill(editable, edges=list(dict.fromkeys(edges)), sides=0)["faces"]
+        bmesh.ops.triangulate(editable, faces=caps)
+    editable.to_mesh(data)
+    editable.free()
+    shade_smooth(data)
+
+
+def merge(objects: Iterable[Any], origin: Array | None = None) -> Any:
+    """A new, welded triangle mesh of these objects as they are shown, in the world's axes.
+
+    Its origin is the world's, or the point `origin` (3,).
+    """
     wanted = set(objects)
     merged = bmesh.new()
     slots: list[Any] = []
@@ -81,7 +137,7 @@ def merge(objects: Iterable[Any]) -> Any:
         owner = instance.parent if instance.is_instance else instance.object
         if instance.object.type != "MESH" or owner.original not in wanted:
             continue
-        part = _copy_in_world_frame(instance)
+        part = _copy_in_world_frame(instance, origin)
         _share_material_slots(part, instance.object, slots)
         if len(wanted) > 1:
             _rename_render_uv_layer(part)
@@ -166,6 +222,89 @@ def with_materials(category: Category, data: Any, path: Path) -> Category:
     return replace(category, materials=Materials(path, digest))
 
 
+def _shown_objects() -> list[Any]:
+    return [obj for obj in bpy.context.scene.objects if obj.visible_get() and not obj.hide_render]
+
+
+def _import_objects(path: Path) -> Array:
+    """Replace the scene with a file's objects. Returns the place (3,) of its origin in the file."""
+    suffix = path.suffix.lower()
+    if suffix == ".obj":
+        return _import_obj(path)
+    if suffix == ".ply":
+        return _import_ply(path)
+    if suffix in (".off", ".stl"):
+        return _import_colourless(path)
+    _import_with_blender(path)
+    return np.zeros(3)
+
+
+def _import_obj(path: Path) -> Array:
+    with reading(path):
+        content = path.read_bytes()
+        # Blender would pass over these faults, and read another mesh than `align` does.
+        face_count = mesh_text.plain_obj(content).count(b"\nf ")
+    if mesh_text.is_plain(content):
+        _import_with_blender(path)
+        is_whole = sum(len(data.polygons) for data in bpy.data.meshes) >= face_count
+        if is_whole and not far_origin(_shown_objects()).any():
+            return np.zeros(3)
+
+    origin = meshes.read_mesh(path).far_origin()
+    with tempfile.TemporaryDirectory() as scratch:
+        with reading(path):
+            copy = mesh_text.copy_obj(path, Path(scratch), origin)
+        _import_with_blender(copy)
+    return origin
+
+
+def _import_ply(path: Path) -> Array:
+    """Blender reads the faces, colours and UVs, but the positions are ours if they are far out."""
+    mesh = meshes.read_scan(path)
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch, path.name)
+        copy.write_bytes(ply.plain_ply(path.read_bytes()))
+        _import_with_blender(copy, source=path)
+    _add_ply_texture(path)
+    origin = mesh.far_origin()
+    if origin.any() and len(mesh.faces):
+        (obj,) = _shown_objects()
+        write_positions(obj.data, mesh.vertices - origin)
+        bpy.context.view_layer.update()
+    return origin
+
+
+def _import_colourless(path: Path) -> Array:
+    mesh = meshes.read_mesh(path)
+    origin = mesh.far_origin()
+    if path.suffix.lower() == ".stl" and not origin.any() and _is_plain_stl(path):
+        _import_with_blender(path)
+    else:
+        _show_alone(mesh.moved(from_Rt(t=-origin)))
+    return origin
+
+
+def _is_plain_stl(path: Path) -> bool:
+    content = path.read_bytes()
+    return meshes.is_binary_stl(content) or mesh_text.is_plain(content)
+
+
+def _show_alone(mesh: Mesh, T_world_mesh: Array | None = None) -> None:
+    bpy.ops.wm.read_factory_settings(use_empty=True)
+    new_object("Mesh", new_mesh("Mesh", mesh), bpy.context.collection, T_world_mesh)
+    bpy.context.view_layer.update()
+
+
+def _import_with_blender(path: Path, source: Path | None = None) -> None:
+    """Replace the scene with a file's objects. Errors name the `source` of a copied file."""
+    bpy.ops.wm.read_factory_settings(use_empty=True)
+    try:
+        _run_importer(path)
+    except RuntimeError as error:
+        raise PlantPoseError(f"Cannot read {source or path}: {_importer_message(error)}") from error
+    bpy.context.view_layer.update()
+
+
 def _run_importer(path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix == ".blend":
@@ -176,7 +315,6 @@ def _run_importer(path: Path) -> None:
         bpy.ops.wm.stl_import(filepath=str(path))
     elif suffix == ".ply":
         bpy.ops.wm.ply_import(filepath=str(path))
-        _add_ply_texture(path)
     elif suffix in (".gltf", ".glb"):
         _import_gltf(path)
     elif bpy.app.build_options.usd:
@@ -210,9 +348,7 @@ def _import_gltf(path: Path) -> None:
         # For some kinds of material, Blender gives up on the whole file if a texture is missing.
         if "Unable to pack" not in str(error):
             raise
-        bpy.ops.wm.read_factory_settings(use_empty=True)
-        T_z_up_y_up = from_Rt(rotation_about([np.pi / 2, 0, 0]))
-        new_object("Mesh", new_mesh("Mesh", read_mesh(path)), bpy.context.collection, T_z_up_y_up)
+        _show_alone(meshes.read_mesh(path), _T_Z_UP_Y_UP)
 
 
 def _add_ply_texture(path: Path) -> None:
@@ -228,9 +364,12 @@ def _add_ply_texture(path: Path) -> None:
             data.materials.append(materials.textured("Texture", material))
 
 
-def _copy_in_world_frame(instance: Any) -> Any:
+def _copy_in_world_frame(instance: Any, origin: Array | None) -> Any:
+    T_world_part = np.array(instance.matrix_world, float)
+    if origin is not None:
+        T_world_part[:3, 3] -= origin
     part = instance.object.data.copy()
-    part.transform(instance.matrix_world)
+    part.transform(matrix(T_world_part))
     if instance.matrix_world.is_negative:
         part.flip_normals()
     return part

@@ -41,6 +41,7 @@ class Aligner:
         metres_per_unit: The scan's unit. Without it, the unit is inferred from the scan's size.
             If none is plausible, the scan gets the category's size.
         length: The scan's true length in metres, in place of its unit.
+        note: What each alignment is to say about the scan.
     """
 
     @one_thread
@@ -50,7 +51,9 @@ class Aligner:
         category: Category,
         metres_per_unit: float | None = None,
         length: float | None = None,
+        note: str = "",
     ) -> None:
+        self.note = note
         self.category = category
         self.candidates: list[IcpResult] = []
         self._template = template_of(category)
@@ -128,6 +131,7 @@ class Aligner:
             alignment,
             scan_to_mesh=float(scan_to_mesh.mean()),
             mesh_to_scan=float(mesh_to_scan.mean()),
+            note=self.note,
         )
         reason = why_poor(
             self.category, alignment.scale, scan_to_mesh=scan_to_mesh, mesh_to_scan=mesh_to_scan
@@ -179,6 +183,7 @@ class Aligner:
             mesh_to_scan=float(result.mesh_to_scan.mean()),
             verdict=verdict,
             reason=reason,
+            note=self.note,
         )
 
 

@@ -36,6 +36,7 @@ class Alignment:
         mesh_to_scan: The mean distance back, in metres, from the side that the scan shows.
         verdict: `good`, `ambiguous` if a very different pose fits nearly as well, or `poor`.
         reason: Why the verdict is not `good`. It is empty for a good fit.
+        note: What was removed from the scan or turned in it, or that the scan is missing.
     """
 
     category: Category
@@ -49,6 +50,7 @@ class Alignment:
     mesh_to_scan: float
     verdict: Verdict
     reason: str
+    note: str = ""
 
     def __repr__(self) -> str:
         return (
@@ -69,12 +71,10 @@ class Alignment:
         return scan.scaled(self.metres_per_unit).moved(invert(self.T))
 
     def summary(self) -> str:
-        """The verdict, the mean distances and the reason, as a sentence or two."""
+        """The verdict, the mean distances, the reason and the note, as a few sentences."""
         text = (
             f"{self.verdict.capitalize()} fit: "
             f"{self.scan_to_mesh * 1000:.2f} mm from the scan to the mesh, "
             f"{self.mesh_to_scan * 1000:.2f} mm back."
         )
-        if self.reason:
-            return f"{text} {self.reason}"
-        return text
+        return " ".join(filter(None, [text, self.reason, self.note]))

@@ -15,7 +15,7 @@ from ..geometry.pointcloud import (
     scan_cloud,
 )
 from ..geometry.transforms import principal_axes
-from ..geometry.units import METRES_PER_UNIT
+from ..geometry.units import METRES_PER_UNIT, check_size
 from .alignment import MAX_SCALE, MIN_SCALE
 from .nonrigid_icp import MAX_SAMPLES, Template
 
@@ -69,7 +69,9 @@ def prepare_scan(
     length_ratio = scan_length / template.coarse_surface.length()
     if length:
         metres_per_unit = length / scan_length
-    elif not metres_per_unit:
+    elif metres_per_unit:
+        check_size(scan_length, metres_per_unit, usual=scan_length / length_ratio)
+    else:
         metres_per_unit = _infer_unit(length_ratio)
     size_is_known = metres_per_unit is not None
     if metres_per_unit is None:

@@ -1,11 +1,16 @@
-"""Judging whether a fit is good, ambiguous or poor."""
+"""Judging whether a fit is good, ambiguous or poor, and comparing it with another."""
+
+from typing import get_args
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from ..arrays import Array
+from ..geometry.mesh import Mesh
+from ..geometry.pointcloud import sample_surface, scan_cloud
 from ..shape.category import Category
 from ..shape.symmetry import rotation_error
-from .alignment import MAX_SCALE, MIN_SCALE, Verdict
+from .alignment import MAX_SCALE, MIN_SCALE, Alignment, Verdict
 from .nonrigid_icp import IcpResult
 
 # These two are shares of the fruit's length, and hold for a candidate with its few modes.
@@ -18,6 +23,14 @@ _FINAL_TOLERANCE = 2
 # A candidate is ambiguous if another costs less than its own cost times the ratio, plus the margin.
 _AMBIGUOUS_COST_RATIO = 1.1
 _AMBIGUOUS_COST_MARGIN = 1
+
+# Two fits are equally close if their distances differ by less than this factor.
+_SAME_DISTANCE_RATIO = 1.02
+# A fit is still on its scan within this multiple of its stored distance, plus a margin in metres.
+_ON_SCAN_RATIO = 1.5
+_ON_SCAN_MARGIN = 0.0002
+_ON_SCAN_POINTS = 500
+_ON_FIT_POINTS = 10_000
 
 
 def judge_candidate(
@@ -65,3 +78,29 @@ def why_poor(
     if is_unmatched.mean() > _MAX_UNMATCHED_SHARE:
         return f"Much of the {category.name} has no match in the scan."
     return None
+
+
+def is_worse(new: Alignment, old: Alignment) -> bool:
+    """Whether a fit has a worse verdict than another to the same scan or, if not, lies farther off.
+
+    A fit that has lost the scan's true size is worse too.
+    """
+    if old.size_is_known and not new.size_is_known:
+        return True
+    if new.verdict != old.verdict:
+        best_first = get_args(Verdict)
+        return best_first.index(new.verdict) > best_first.index(old.verdict)
+    new_distance, old_distance = (
+        (fit.scan_to_mesh + fit.mesh_to_scan) / fit.metres_per_unit for fit in (new, old)
+    )
+    return new_distance > _SAME_DISTANCE_RATIO * old_distance
+
+
+def lies_on(alignment: Alignment, fruit: Mesh) -> bool:
+    """Whether a clean scan, in its file's frame and units, is as near to a fit as the fit says."""
+    points = alignment.in_fruit_frame(fruit)
+    samples = scan_cloud(points, _ON_SCAN_POINTS).points
+    surface = sample_surface(alignment.shape(), _ON_FIT_POINTS, np.random.default_rng(0))
+    nearest = surface[KDTree(surface.points).query(samples)[1]]
+    distances = np.abs(np.einsum("nd,nd->n", samples - nearest.points, nearest.normals))
+    return bool(np.median(distances) <= _ON_SCAN_RATIO * alignment.scan_to_mesh + _ON_SCAN_MARGIN)

@@ -47,9 +47,15 @@ class Mesh:
         """Whether the mesh lies so far from its origin that single precision would lose detail."""
         if not len(self.vertices):
             return False
-        bounds = self.bounds
-        step = np.abs(bounds).max() * np.finfo(np.float32).eps
-        return bool(step > _MAX_ROUNDING_STEP * np.ptp(bounds, axis=0).max())
+        return bool(self.single_precision_step() > _MAX_ROUNDING_STEP * self.extent.max())
+
+    def far_origin(self) -> Array:
+        """The centre (3,) of a mesh that `needs_doubles`, and zero for any other."""
+        return self.bounds.mean(axis=0) if self.needs_doubles() else np.zeros(3)
+
+    def single_precision_step(self) -> float:
+        """How far apart, at most, single-precision numbers are where the mesh lies."""
+        return float(np.abs(self.vertices).max() * np.finfo(np.float32).eps)
 
     def with_vertices(self, vertices: Array) -> "Mesh":
         """The same faces and texture coordinates on other vertices (N, 3)."""
@@ -63,9 +69,13 @@ class Mesh:
         """The mesh scaled about the origin, by one factor or by one (3,) for each axis."""
         return self.with_vertices(self.vertices * factor)
 
+    def turned(self, which: Array) -> "Mesh":
+        """The mesh with the winding of these faces (F,) reversed, without texture."""
+        return Mesh(self.vertices, np.where(which[:, None], self.faces[:, ::-1], self.faces))
+
     def face_vectors(self) -> Array:
         """Each face's normal (F, 3), with the face's area as its length."""
-        a, b, c = self.vertices[self.faces.T]
+        a, b, c = self.vertices.take(self.faces.T, axis=0)
         return np.cross(b - a, c - a) / 2
 
     def vertex_normals(self) -> Array:

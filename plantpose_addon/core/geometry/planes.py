@@ -7,15 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from ..arrays import Array
-from .mesh import Mesh
-from .pointcloud import MIN_POINTS, NEIGHBOURS, PointCloud, main_clusters, scan_cloud
+from .pointcloud import MIN_POINTS, PointCloud
 from .transforms import principal_axes, unit
 
 # The table. Its cloud may have any units, so lengths are shares of the cloud's diagonal.
-_TABLE_POINTS = 3000
+TABLE_POINTS = 3000
 _TABLE_CANDIDATES = 100
 _TABLE_VOTE_TOLERANCE = 0.015
 _TABLE_MIN_NORMAL_COSINE = 0.9
@@ -32,9 +30,6 @@ _SIGMA_PER_MAD = 1.5
 _MIN_OBJECT_POINTS = 10
 _MIN_SHARE_ABOVE = 0.7
 _MIN_TABLE_TO_OBJECT_AREA = 1.3
-_OBJECT_POINTS = 4000
-_SPACING_SAMPLES = 200
-_MAX_SPACINGS_FROM_OBJECT = 1.5
 
 # The main plane in a depth image.
 _MAIN_CANDIDATES = 40
@@ -66,7 +61,7 @@ def find_table(cloud: PointCloud) -> Array | None:
 
     Heights are positive above it. Each candidate is the tangent plane at one point.
     """
-    cloud = cloud[:_TABLE_POINTS]
+    cloud = cloud[:TABLE_POINTS]
     diagonal = float(np.linalg.norm(_robust_extent(cloud.points, trimmed_percent=1)))
     candidates = cloud[:_TABLE_CANDIDATES]
     is_parallel = np.abs(candidates.normals @ cloud.normals.T) > _TABLE_MIN_NORMAL_COSINE
@@ -123,22 +118,6 @@ def main_plane(points: Array, sigma: float) -> Array | None:
         return None
     offset = -fit.normal @ fit.centre
     return np.append(fit.normal, offset) * np.sign(offset)
-
-
-def without_table(scan: Mesh) -> Mesh | None:
-    """The largest object that stands on the scan's table, or None if it has no table."""
-    plane = find_table(scan_cloud(scan, _TABLE_POINTS))
-    if plane is None:
-        return None
-    above = scan.part(scan.vertices @ plane[:3] + plane[3] > 0)
-    points = scan_cloud(above, _OBJECT_POINTS).points
-    largest = points[main_clusters(points, 1.0)]
-
-    tree = KDTree(largest)
-    neighbour_distances, _ = tree.query(largest[:_SPACING_SAMPLES], k=NEIGHBOURS)
-    max_distance = _MAX_SPACINGS_FROM_OBJECT * np.median(neighbour_distances[:, -1])
-    distances, _ = tree.query(above.vertices, distance_upper_bound=max_distance)
-    return above.part(np.isfinite(distances))
 
 
 def _vote(points: Array, candidates: PointCloud, *, tolerance: float, may_vote: Array) -> Array:

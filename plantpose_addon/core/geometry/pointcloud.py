@@ -114,7 +114,7 @@ def scan_cloud(scan: Mesh, count: int) -> PointCloud:
     has_faces = len(scan.faces) > 0
     min_vertices = 3 if has_faces else MIN_POINTS
     if len(scan.vertices) < min_vertices:
-        raise PlantPoseError(f"The scan has only {len(scan.vertices)} points to align.")
+        raise PlantPoseError(f"The scan has only {len(scan.vertices)} points.")
     if not np.isfinite(scan.vertices).all():
         raise PlantPoseError("The scan has points that are not finite numbers.")
 
@@ -123,7 +123,7 @@ def scan_cloud(scan: Mesh, count: int) -> PointCloud:
         chosen = rng.choice(len(scan.vertices), min(count, len(scan.vertices)), replace=False)
         return estimate_normals(scan.vertices[chosen])
     stride = 1 + len(scan.faces) // _CHECKED_FACES
-    if not scan.face_vectors()[::stride].any():
+    if not Mesh(scan.vertices, scan.faces[::stride]).face_vectors().any():
         raise PlantPoseError("The scan's faces have no area.")
     return sample_surface(scan, count, rng)
 

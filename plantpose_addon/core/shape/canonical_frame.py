@@ -7,7 +7,7 @@ from ..errors import PlantPoseError
 from ..geometry.mesh import Mesh
 from ..geometry.pointcloud import sample_surface
 from ..geometry.transforms import from_Rt, principal_axes
-from ..geometry.units import LENGTH_RANGE, stated_size
+from ..geometry.units import check_size, stated_size, unit_hint
 from ..texture.skin import Skin
 from .bounds import Bounds
 from .category import Category, Traits
@@ -47,12 +47,7 @@ def metres_per_unit(mesh: Mesh, units: str | None = None, length_mm: float | Non
         scale = stated_scale
     else:
         scale = _inferred_scale(length)
-    if not LENGTH_RANGE[0] <= length * scale <= LENGTH_RANGE[1]:
-        raise PlantPoseError(
-            f"That makes the mesh {length * scale * 1000:.4g} mm long; it must be 2 to 2000 mm. "
-            "Check its units or length.",
-            parameters=["units", "length_mm"],
-        )
+    check_size(length, scale)
     return scale
 
 
@@ -124,11 +119,12 @@ def _inferred_scale(length: float) -> float:
         return 1.0
     if _PLAUSIBLE_MILLIMETRES[0] <= length <= _PLAUSIBLE_MILLIMETRES[1]:
         return 0.001
-    raise PlantPoseError(
-        f"The mesh is {length:.4g} units long, which does not tell its unit. "
+    sentences = [
+        f"The mesh is {length:.4g} units long, which does not tell its unit for certain.",
+        unit_hint(length),
         "Give its units or its real length, or save it in metres.",
-        parameters=["units", "length_mm"],
-    )
+    ]
+    raise PlantPoseError(" ".join(filter(None, sentences)), parameters=["units", "length_mm"])
 
 
 def _stem_is_at_positive_x(points: Array, length: float) -> bool:

@@ -64,6 +64,7 @@ class Category:
             to the fruit's frame in metres.
         materials: The user's own materials. Without them, a fruit is rendered in one of the skins.
         examples: The offsets (E, K, 3) of known shapes in metres, which random ones resemble.
+        note: What was removed or turned when its mesh was imported. It is not saved.
     """
 
     traits: Traits
@@ -72,6 +73,7 @@ class Category:
     T_base_source: Array
     materials: Materials | None = None
     examples: Array | None = None
+    note: str = ""
 
     def __repr__(self) -> str:
         return (

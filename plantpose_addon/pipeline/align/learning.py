@@ -15,12 +15,12 @@ from ...core.geometry.transforms import from_Rt
 from ...core.shape.category import Category
 from ...core.shape.lattice import LatticeSize
 from ...formats.categories import save_category
-from ...formats.files import claim_folder, json_bytes, write_file
-from ...formats.ground_truth import alignments
-from ...formats.meshes import SCAN_SUFFIXES
+from ...formats.files import json_bytes, write_file
+from ...formats.folders import check_folder, claim_folder
 from ..categories import one_category
 from ..progress import Progress, Report, silent
 from .scan_files import open_aligned_scan
+from .scan_lists import list_scans
 
 _MIN_SCANS = 2
 _MAX_REASONS_SHOWN = 3
@@ -87,53 +87,73 @@ def learn(
     Scans that cannot be read or that fit poorly are skipped. At least two must remain.
 
     Args:
-        scans: Files of scans, folders from `align`, or folders of either.
+        scans: Files of scans, alignments, or folders that hold either at any depth.
         category: The category to start from, its folder or a preset's name.
         out: A new folder for the learnt category.
-        report: Is called with the `Progress` before each scan.
+        report: Is called with the `Progress` before each scan, and with notices of what was left
+            out or removed.
         mesh: The file of a base mesh, in place of a category.
         mesh_units: That base mesh's unit: `m`, `cm`, `mm` or `in`.
         mesh_length_mm: That base mesh's true length, in place of its unit.
     """
     if isinstance(scans, Path | str):
         scans = [scans]
-    paths = _scan_paths(scans)
+    check_folder(Path(out))
+    found = list_scans(scans)
+    if len(found.paths) < _MIN_SCANS:
+        count = f"Learning needs at least two scans, and found {len(found.paths)}."
+        raise PlantPoseError(" ".join([count, *found.notices]), parameters=["scans"])
+    for notice in found.notices:
+        report(Progress(0, len(found.paths), notice=notice))
     with one_category(
         category, mesh=mesh, mesh_units=mesh_units, mesh_length_mm=mesh_length_mm
-    ) as loaded_category:
-        return _learn(paths, loaded_category, out=Path(out), report=report)
+    ) as base:
+        if mesh is not None and base.note:
+            report(Progress(0, len(found.paths), notice=f"Base mesh: {base.note}"))
+        return _learn(found.paths, base, out=Path(out), report=report)
 
 
 def learn_and_summarise(report: Report, scans: str, category: str, out: str) -> str:
     """Run `learn` as a background job, whose result is a message."""
-    learnt = learn(scans, category, out, report=report)
+    notices = []
+
+    def collect_notices(progress: Progress) -> None:
+        if progress.notice:
+            notices.append(progress.notice)
+        report(replace(progress, notice=""))
+
+    learnt = learn(scans, category, out, report=collect_notices)
     skipped = [f"Skipped {reason}" for reason in learnt.skipped]
-    return " ".join([learnt.summary(), *skipped])
+    return " ".join([learnt.summary(), *skipped, *notices])
 
 
-def _learn(paths: list[Path], category: Category, *, out: Path, report: Report) -> LearntCategory:
-    claim_folder(out)
+def _learn(
+    paths: dict[str, Path], category: Category, *, out: Path, report: Report
+) -> LearntCategory:
     sizes = _lattice_sizes(category)
     variants = {size: category.with_lattice(size) for size in sizes}
     fits = []
     skipped = []
-    for done, path in enumerate(paths):
-        report(Progress(done, len(paths), note=path.name))
+    for done, (name, path) in enumerate(paths.items()):
+        report(Progress(done, len(paths), note=name))
         try:
             aligner, alignment = _align(path, category)
         except PlantPoseError as error:
             skipped.append(str(error))
             continue
+        if alignment.note:
+            report(Progress(done, len(paths), note=name, notice=f"{name}: {alignment.note}"))
         distances_mm = {
             size: _mean_distance_mm(aligner.with_category(variant, alignment).finish())
             for size, variant in variants.items()
         }
-        fits.append(_FittedScan(path.name, alignment.shape().vertices, distances_mm))
+        fits.append(_FittedScan(name, alignment.shape().vertices, distances_mm))
     if len(fits) < _MIN_SCANS:
         reasons = skipped[:_MAX_REASONS_SHOWN]
         raise PlantPoseError(" ".join(["Learning needs at least two scans that fit.", *reasons]))
 
     learnt = _mean_category(category, np.array([fit.vertices for fit in fits]))
+    claim_folder(out)
     save_category(learnt, out)
     _save_coverage(fits, sizes, out)
     coverage_mm = {size: float(np.mean([fit.distances_mm[size] for fit in fits])) for size in sizes}
@@ -142,36 +162,24 @@ def _learn(paths: list[Path], category: Category, *, out: Path, report: Report) 
     )
 
 
-def _scan_paths(sources: Sequence[Path | str]) -> list[Path]:
-    """The scans and saved alignments among the sources, and directly inside the other folders."""
-    paths = []
-    for source in map(Path, sources):
-        if not source.exists():
-            raise PlantPoseError(f"Cannot read {source}: no such file or folder.")
-        if _is_scan_or_alignment(source):
-            paths.append(source)
-        else:
-            entries = sorted(source.glob("[!.]*"))
-            paths.extend(entry for entry in entries if _is_scan_or_alignment(entry))
-    return paths
-
-
-def _is_scan_or_alignment(path: Path) -> bool:
-    return (path / alignments.MARKER).exists() or path.suffix.lower() in SCAN_SUFFIXES
-
-
 def _align(path: Path, category: Category) -> tuple[Aligner, Alignment]:
     """An aligner for a scan, and the category's lattice fit to it, which must not be poor."""
     scan = open_aligned_scan(path, category)
     alignment = scan.alignment
-    aligner = Aligner(scan.mesh, category, metres_per_unit=alignment.metres_per_unit)
+    note = alignment.note
+    if not alignment.size_is_known:
+        note = f"{note} Its unit is unknown, so it got the usual size.".strip()
+    try:
+        aligner = Aligner(scan.mesh, category, metres_per_unit=alignment.metres_per_unit)
+    except PlantPoseError as error:
+        raise error.about(path) from error
     if path.is_dir():
         # A saved alignment gives only its pose, which may have been put right by hand.
         aligner.start_from(alignment)
         alignment = aligner.finish()
     if alignment.verdict == "poor":
         raise PlantPoseError(alignment.summary()).about(path)
-    return aligner, alignment
+    return aligner, replace(alignment, note=note)
 
 
 def _mean_distance_mm(alignment: Alignment) -> float:
@@ -192,7 +200,7 @@ def _mean_category(category: Category, shapes: Array) -> Category:
     """The category with the mean of these vertices (S, N, 3) as its mesh, and each an example."""
     mean = category.mesh.with_vertices(shapes.mean(axis=0))
     centred = mean.moved(from_Rt(t=-mean.bounds.mean(axis=0)))
-    base = replace(category, mesh=centred, T_base_source=np.eye(4), examples=None)
+    base = replace(category, mesh=centred, T_base_source=np.eye(4), examples=None, note="")
 
     offsets = [base.space.fit(shape - mean.vertices, _EXAMPLE_STIFFNESS) for shape in shapes]
     examples = np.array([base.space.correct(each) for each in offsets])

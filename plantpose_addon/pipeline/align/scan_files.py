@@ -1,22 +1,25 @@
 """Opening scans and saved alignments."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ...core.alignment.aligner import Aligner
 from ...core.alignment.alignment import Alignment
+from ...core.alignment.verdicts import lies_on
 from ...core.errors import PlantPoseError
+from ...core.geometry.cleaning import CleanScan, clean_scan
 from ...core.geometry.mesh import Mesh
-from ...core.geometry.planes import without_table
 from ...core.geometry.transforms import from_Rt, rotation_about
 from ...core.geometry.units import stated_size
 from ...core.shape.category import Category
 from ...formats.files import write_file
 from ...formats.ground_truth import alignments
 from ...formats.meshes import needs_blender, ply_bytes, read_scan
+from ...formats.moved_files import is_there
+from ...formats.stored_paths import encode_name
 from ..process.child import Child
 from ..process.extras import require_blender
 from ..progress import Report
@@ -26,7 +29,7 @@ _CONVERTED = "scan.ply"
 
 @dataclass(frozen=True, eq=False)
 class AlignedScan:
-    """A scan without its table, in its file's frame and units, and its alignment."""
+    """A clean scan, in its file's frame and units, and its alignment."""
 
     name: str
     mesh: Mesh
@@ -48,7 +51,8 @@ def convert_scan(scan: str, out: str, report: Report) -> None:
     """Write a scan as PLY into the folder `out`. `load_scan` runs this in a child's Blender."""
     from ...scene import importing, objects
 
-    mesh = objects.read_mesh(importing.import_file(Path(scan)))
+    data, origin = importing.import_file(Path(scan))
+    mesh = objects.read_mesh(data).moved(from_Rt(t=origin))
     if scan.lower().endswith((".gltf", ".glb")):
         # Blender's importer rotates glTF from Y up to Z up.
         T_gltf_blender = from_Rt(rotation_about([-np.pi / 2, 0, 0]))
@@ -57,24 +61,29 @@ def convert_scan(scan: str, out: str, report: Report) -> None:
 
 
 def open_scan(
-    scan: Mesh | Path | str,
+    scan: Mesh,
     category: Category,
     *,
     units: str | None = None,
     length_mm: float | None = None,
-) -> tuple[Mesh, Aligner]:
-    """The scan without its table, if it has one, and an aligner for it."""
+    path: Path | None = None,
+) -> tuple[CleanScan, Aligner]:
+    """The fruit in a scan, and an aligner for it. Errors name the scan's file `path`."""
     metres_per_unit, length = stated_size(units, length_mm)
-    mesh = scan if isinstance(scan, Mesh) else load_scan(Path(scan))
     try:
-        fruit = without_table(mesh)
-        if fruit is None:
-            fruit = mesh
-        return fruit, Aligner(fruit, category, metres_per_unit=metres_per_unit, length=length)
+        fruit = clean_scan(scan)
+        aligner = Aligner(
+            fruit.mesh,
+            category,
+            metres_per_unit=metres_per_unit,
+            length=length,
+            note=fruit.summary(),
+        )
     except PlantPoseError as error:
-        if isinstance(scan, Mesh):
+        if path is None:
             raise
-        raise error.about(scan) from error
+        raise error.about(path) from error
+    return fruit, aligner
 
 
 def open_aligned_scan(
@@ -82,16 +91,27 @@ def open_aligned_scan(
 ) -> AlignedScan:
     """Align a scan's file, or load a saved alignment from its folder or its JSON file.
 
-    If a saved alignment's scan has gone, its fitted mesh stands in.
+    If a saved alignment's scan has gone or changed, its fitted mesh stands in, as its note says.
     """
     folder = path.parent if path.name == alignments.MARKER else path
     if not folder.is_dir():
-        mesh, aligner = open_scan(path, category, units=units, length_mm=length_mm)
-        return AlignedScan(path.stem, mesh, aligner.finish())
+        scan = load_scan(path)
+        fruit, aligner = open_scan(scan, category, units=units, length_mm=length_mm, path=path)
+        return AlignedScan(path.stem, fruit.mesh, aligner.finish())
 
-    alignment, scan_file = alignments.load_alignment(folder)
-    if scan_file.is_file():
-        mesh, _ = open_scan(scan_file, alignment.category)
-    else:
-        mesh = alignment.fitted()
-    return AlignedScan(folder.name, mesh, alignment)
+    name = folder.resolve().name
+    alignment, last_place = alignments.load_alignment(folder)
+    record = alignments.read_record(folder)
+    for place in filter(is_there, alignments.scan_places(record, folder)):
+        scan = load_scan(place)
+        mesh = fitted_fruit(scan, alignment)
+        if alignments.scan_digest(scan) == record.scan_digest or lies_on(alignment, mesh):
+            return AlignedScan(name, mesh, alignment)
+    fate = "has changed" if is_there(last_place) else "is missing"
+    note = f"Its scan {encode_name(str(last_place))} {fate}, so the fitted mesh stands in."
+    return AlignedScan(name, alignment.fitted(), replace(alignment, note=note))
+
+
+def fitted_fruit(scan: Mesh, alignment: Alignment) -> Mesh:
+    """The fruit in a scan that lies nearest to an earlier fit."""
+    return clean_scan(scan, fruit_centre=alignment.fitted().surface_centre()).mesh

@@ -10,7 +10,6 @@ from typing import cast
 from msgspec.structs import replace
 
 from ...core.errors import PlantPoseError
-from ...core.geometry.units import stated_size
 from ...core.shape.category import Category
 from ...core.shape.lattice import LatticeSize
 from ...core.synthesis.dataset_spec import DatasetSpec, EngineName
@@ -18,12 +17,18 @@ from ...core.synthesis.recipe import Quality, Recipe
 from ...formats.bop import scene_name
 from ...formats.categories import load_category
 from ...formats.dataset import Dataset
-from ...formats.dataset.reader import MARKER
-from ...formats.dataset.store import STAGING, commit_scene, open_for_writing
-from ...formats.files import checked, claim_folder
+from ...formats.dataset.store import STAGING, check_dataset_folder, commit_scene, open_for_writing
+from ...formats.files import checked
 from ...formats.imaging.cameras import DEFAULT_CAMERA, CameraSource, load_camera
 from ...formats.recipes import load_recipe
-from ..categories import describe_import, import_category, import_props
+from ..categories import (
+    check_import,
+    check_lattice,
+    default_name,
+    describe_import,
+    import_category,
+    import_props,
+)
 from ..process.child import core_count
 from ..process.extras import require, require_blender
 from ..progress import Progress, Report, silent
@@ -99,17 +104,17 @@ def generate(
     _check_limits(dataset_spec, scenes, workers)
 
     mesh_files = [mesh] if isinstance(mesh, Path | str) else list(mesh)
+    check_lattice(lattice)
     fruit = _load_categories(categories, lattice)
     if not fruit and not mesh_files:
         raise PlantPoseError("Say which fruit to render.", parameters=["categories", "mesh"])
     _check_mesh_options(mesh_files, units=units, length_mm=length_mm, skin=skin)
-    _check_categories(fruit)
+    _check_names([each.name for each in fruit] + [default_name(path) for path in mesh_files])
+    _check_skins(fruit)
 
     _require_packages(engine, ray)
     folder = Path(out).resolve()
-    # A new folder is made only later, so that a failed import leaves none behind.
-    if folder.exists():
-        claim_folder(folder, MARKER)
+    check_dataset_folder(folder)
 
     with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
         for index, path in enumerate(mesh_files):
@@ -119,7 +124,6 @@ def generate(
             )
             report(Progress(0, scenes, notice=describe_import(imported, skin)))
             fruit.append(imported)
-            _check_categories(fruit)
         props = import_props(dataset_spec.recipe, Path(scratch))
         with open_for_writing(folder, dataset_spec, fruit, props) as dataset:
             _add_missing_scenes(dataset, scenes, workers=workers, ray=ray, report=report)
@@ -169,16 +173,17 @@ def _check_mesh_options(
     mesh_files: list[Path | str], *, units: str | None, length_mm: float | None, skin: str | None
 ) -> None:
     if mesh_files:
-        # This refuses an unknown unit, an implausible length, and both at once.
-        stated_size(units, length_mm)
-    elif units or length_mm or skin:
+        check_import(mesh_files, units=units, length_mm=length_mm, skin=skin)
+    elif (units, length_mm, skin) != (None, None, None):
         raise PlantPoseError("Units, a length and a skin go with a mesh.", parameters=["mesh"])
 
 
-def _check_categories(categories: list[Category]) -> None:
-    names = [category.name for category in categories]
+def _check_names(names: list[str]) -> None:
     if len(set(names)) < len(names):
         raise PlantPoseError(f"Give one or more categories, each with its own name, not {names}.")
+
+
+def _check_skins(categories: list[Category]) -> None:
     for category in categories:
         if not category.materials and not category.traits.skins:
             raise PlantPoseError(f"The category {category.name} has neither materials nor a skin.")

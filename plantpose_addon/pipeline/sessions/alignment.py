@@ -12,8 +12,8 @@ from ...core.alignment.aligner import Aligner
 from ...core.alignment.alignment import Alignment, Mode
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
+from ...core.geometry.cleaning import CleanScan, clean_scan
 from ...core.geometry.mesh import Mesh
-from ...core.geometry.planes import without_table
 from ...core.geometry.transforms import invert, transform
 from ...core.shape.category import Category
 from ...formats.categories import save_category
@@ -36,9 +36,9 @@ class ScanOptions:
     units: str | None
     length_mm: float | None
 
-    def open(self, scan: Mesh) -> tuple[Mesh, Aligner]:
-        """The scan without its table, and an aligner for it."""
-        return open_scan(scan, self.category, units=self.units, length_mm=self.length_mm)
+    def open(self, scan: Mesh, path: Path | None = None) -> tuple[CleanScan, Aligner]:
+        """The fruit in a scan, and an aligner for it. Errors name the scan's file `path`."""
+        return open_scan(scan, self.category, units=self.units, length_mm=self.length_mm, path=path)
 
     def open_aligned(self, path: Path) -> AlignedScan:
         """Align a scan's file, or load a saved alignment."""
@@ -69,7 +69,7 @@ class AlignmentSession:
         self.candidate = 0
         self.message = ""
         self.is_good = False
-        self._mesh, self._aligner = options.open(scans.read_scan(scan, exclude))
+        self._fruit, self._aligner = options.open(scans.read_scan(scan, exclude))
         self._collection = context.collection
         self._heat_mm = heat_mm
         self._matrix_before: Any = None
@@ -117,12 +117,12 @@ class AlignmentSession:
 
     def save(self, folder: Path, *, overwrite: bool) -> None:
         """Save the fit where its object stands, with a copy of the scan."""
-        if (folder / alignments.MARKER).exists() and not overwrite:
+        if alignments.check_alignment_folder(folder, self._fruit.mesh) and not overwrite:
             raise PlantPoseError(
                 f"{folder} holds an alignment already. Replace it, or rename the scan.",
                 parameters=["overwrite"],
             )
-        alignments.save_alignment(self._current(), self._mesh, folder)
+        alignments.save_alignment(self._current(), self._fruit.mesh, folder)
 
     def _current(self) -> Alignment:
         """The fit where its object stands, measured again."""
@@ -143,25 +143,34 @@ class AlignmentSession:
             self.message += " Its unit is unknown, so it got the usual size."
 
 
-def import_scan(context: Context, path: Path, options: ScanOptions) -> Object:
-    """Add a scan's file as an object at about its true size, with its fruit at the 3D cursor."""
+def import_scan(context: Context, path: Path, options: ScanOptions) -> tuple[Object, str]:
+    """Add a scan's file as an object at about its true size, with its fruit at the 3D cursor.
+
+    Returns it, and a sentence on what of it a fit will leave out, if anything.
+    """
     mesh = load_scan(path)
-    fruit, aligner = options.open(mesh)
-    return scans.add_scan(
+    fruit, aligner = options.open(mesh, path)
+    scan = scans.add_scan(
         path.stem,
-        mesh,
+        mesh.turned(fruit.turned),
         scale=aligner.metres_per_unit,
-        centre=fruit.bounds.mean(axis=0),
+        centre=fruit.mesh.bounds.mean(axis=0),
         context=context,
     )
+    return scan, f"A fit will leave out {fruit.removed()}." if fruit.removed() else ""
 
 
-def remove_table(context: Context, scan: Object, exclude: str) -> Object:
-    """Add a copy of a scan without its table and without the vertex group named `exclude`."""
-    fruit = without_table(scans.read_scan(scan, exclude))
-    if fruit is None:
-        raise PlantPoseError("The scan has no table. Exclude a vertex group for anything else.")
-    return scans.add_clean_copy(scan, fruit, context.collection)
+def remove_table(context: Context, scan: Object, exclude: str) -> tuple[Object, str]:
+    """Add a clean copy of a scan, without the vertex group named `exclude`.
+
+    Returns it, and a sentence on what was removed.
+    """
+    fruit = clean_scan(scans.read_scan(scan, exclude))
+    if not fruit.removed():
+        raise PlantPoseError(
+            "The scan has no table and no loose pieces. Exclude a vertex group for anything else."
+        )
+    return scans.add_clean_copy(scan, fruit, exclude, context.collection), fruit.summary()
 
 
 def save_for_job(category: Category) -> Path:

@@ -63,12 +63,17 @@ def add_preset(name: str, context: Context) -> Object:
     return fruit
 
 
-def add_from_objects(objects: list[Object], context: Context) -> Object:
-    """Add a fruit beside these mesh objects, from a copy of them as they are shown."""
+def add_from_objects(objects: list[Object], context: Context) -> tuple[Object, str]:
+    """Add a fruit beside these mesh objects, from a clean copy of them as they are shown.
+
+    Returns it, and a sentence on what the cleaning changed, if anything.
+    """
     name = context.object.name if context.object in objects else objects[0].name
     metres_per_unit = context.scene.unit_settings.scale_length
-    data = importing.merge(objects)
+    origin = importing.far_origin(objects)
+    data = importing.merge(objects, origin=origin)
     try:
+        note = importing.clean(data).summary()
         source = read_mesh(data)
         skins = () if importing.has_own_colours(data) else load_skins(None)
         category = canonical_frame.category_from_mesh(source, name, metres_per_unit, skins)
@@ -78,9 +83,9 @@ def add_from_objects(objects: list[Object], context: Context) -> Object:
     write_positions(data, category.mesh.vertices)
     fruit = new_object(f"{name} Base", data, context.collection)
     distance = _COPY_DISTANCE * (source.extent[1] + category.mesh.extent[1])
-    fruit.location = source.bounds.mean(axis=0) + np.array([0, distance, 0])
+    fruit.location = origin + source.bounds.mean(axis=0) + np.array([0, distance, 0])
     _make_fruit(fruit, category)
-    return fruit
+    return fruit, note
 
 
 def is_unedited_preset(fruit: Object) -> bool:

@@ -12,9 +12,11 @@ from ...core.arrays import Array
 from ...core.custom_properties import FIT
 from ...core.display.drawing import BLUE
 from ...core.errors import PlantPoseError
+from ...core.geometry.cleaning import CleanScan
 from ...core.geometry.mesh import Mesh
 from ...core.geometry.transforms import from_Rt, nearest_rotation, transform
 from ...core.shape.category import Category
+from ..importing import keep_part
 from ..objects import matrix, new_mesh, new_object, read_mesh, write_positions
 from . import viewer
 
@@ -27,21 +29,38 @@ _PICK_RADIUS = 0.015
 def add_scan(name: str, mesh: Mesh, *, scale: float, centre: Array, context: Context) -> Object:
     """Add a scan with its point `centre` at the 3D cursor.
 
-    Only the object is moved and scaled, not its vertices.
+    Only the object is moved and scaled, not its vertices, unless they need double precision.
     """
+    origin = mesh.far_origin()
+    mesh = mesh.moved(from_Rt(t=-origin))
     cursor = np.array(context.scene.cursor.location)
-    T_world_scan = from_Rt(scale * np.eye(3), cursor - scale * centre)
+    T_world_scan = from_Rt(scale * np.eye(3), cursor - scale * (centre - origin))
     obj = new_object(name, new_mesh(name, mesh), context.collection, T_world_scan)
     obj[_DISPLAY_SCALE] = scale
     return obj
 
 
-def add_clean_copy(scan: Object, part: Mesh, collection: Collection) -> Object:
-    """Add a part of what `read_scan` gave, as an object in the same place."""
-    name = f"{scan.name} Clean"
-    scale = _display_scale(scan)
-    obj = new_object(name, new_mesh(name, part), collection, from_Rt(scale * np.eye(3)))
-    obj[_DISPLAY_SCALE] = scale
+def add_clean_copy(scan: Object, fruit: CleanScan, exclude: str, collection: Collection) -> Object:
+    """Add a copy of a scan in its place and materials, with only the fruit that was found in it.
+
+    `fruit` is the cleaning of what `read_scan` gave for the same `exclude`.
+    """
+    depsgraph = bpy.context.evaluated_depsgraph_get()
+    data = bpy.data.meshes.new_from_object(
+        scan.evaluated_get(depsgraph), preserve_all_data_layers=True, depsgraph=depsgraph
+    )
+    kept = np.ones(len(data.vertices), bool)
+    if exclude:
+        kept = ~_group_mask(data, scan.vertex_groups[exclude].index)
+    turned = np.zeros(len(data.loop_triangles), bool)
+    turned[kept[read_mesh(data).faces].all(axis=1)] = fruit.turned
+    kept[kept] = fruit.kept
+    # The holes stay open, since a fit must not take a filled one for the fruit's surface.
+    keep_part(data, kept, turned=turned, fill_holes=False)
+
+    data.name = f"{scan.name} Clean"
+    obj = new_object(data.name, data, collection, np.array(scan.matrix_world, float))
+    obj[_DISPLAY_SCALE] = _display_scale(scan)
     return obj
 
 
@@ -51,6 +70,8 @@ def read_scan(scan: Object, exclude: str = "") -> Mesh:
         scan.update_from_editmode()
     evaluated = scan.evaluated_get(bpy.context.evaluated_depsgraph_get())
     in_world = read_mesh(evaluated.data).moved(np.array(evaluated.matrix_world, float))
+    if evaluated.matrix_world.is_negative:
+        in_world = in_world.turned(np.ones(len(in_world.faces), bool))
     mesh = in_world.scaled(1 / _display_scale(scan))
     if not exclude:
         return mesh
