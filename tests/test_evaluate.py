@@ -378,6 +378,7 @@ def test_the_report_sorts_in_a_browser_and_loads_nothing(evaluation):
         ("1,2,3,1,1 0 0 0 1 0 0 0 1,0 0\n", "line 1"),
         ("\n1,2,3,1,1 0 0 0 1 0 0 0 -1,0 0 1\n", "line 2"),
         ("1,2,3,1,1 0 0 0 1 0 0 0 1,0 nan 1\n", "line 1"),
+        ("Scene ID,Im ID,Obj ID,Score,R,T\n1,2,3,N/A", "line 2, score must be a number, not 'N/A'"),
     ],
 )
 def test_a_bad_csv_names_the_cause(text, message, tmp_path):

@@ -266,7 +266,10 @@ def test_the_csvs_spare_ids_are_not_a_real_scene_0(tmp_path):
 def test_files_of_macos_and_of_other_tools_are_passed_over(tmp_path):
     truth = write_truth(tmp_path / "truth")
     write_file(truth / "annotations.json", b'{"images": [], "annotations": []}')
-    pose = {"label": "1", "TWO": [[0, 0, 0, 1], HERE]}
+    write_file(tmp_path / "predictions.json", b"[]")
+    rivals = write_results(tmp_path / "results.csv", [(1, 1, 1, HERE)])
+    assert counts(score(rivals, truth, tmp_path / "out")) == (1, 1, 0)
+    pose = {"label": " 1 ", "TWO": [[0, 0, 0, 1], HERE]}
     write_file(tmp_path / "mega/0_1/outputs/object_data.json", json_bytes([pose]))
     write_file(tmp_path / "flat/0_1.json", json_bytes([pose]))
     for path in list(tmp_path.rglob("*")):
@@ -312,6 +315,16 @@ def test_annotations_and_their_evaluation_open_wherever_they_are_moved(tmp_path)
     assert counts(score(sent / "ours", sent / "notes", sent / "runs/first")) == (1, 0, 0)
     with pytest.raises(PlantPoseError, match=r"1.png is missing"):
         Annotations(sent / "notes").frame_files(1)
+
+
+def test_an_annotated_photo_may_change_its_metadata_but_not_its_picture(tmp_path):
+    annotations = write_annotations(tmp_path)
+    photo = tmp_path / "frames/0.png"
+    Image.fromarray(read_photo(photo)).save(photo, dpi=(300, 300))
+    assert annotations.frame_files(0).photo == photo
+    write_photo(photo, seed=4)
+    with pytest.raises(PlantPoseError, match=r"0.png is not the photo that was annotated"):
+        annotations.export()
 
 
 def test_an_export_replaces_only_what_an_export_wrote(tmp_path):

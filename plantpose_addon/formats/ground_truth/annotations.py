@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -28,7 +29,7 @@ from ..moved_files import find_file, home_of, is_there, places
 from ..results.predictions import file_sha256
 from ..staging import staged
 from ..stored_paths import encode_name, store_path
-from .photo_identity import look_alike
+from .photo_identity import look_alike, pixels_sha256
 
 MARKER = "annotations.json"
 
@@ -59,9 +60,9 @@ class FrameEntry(Struct):
     """A frame's files and its annotation. The frame at index k is BOP's image k.
 
     `poses` holds `T_camera_model` in metres, by object number. `depth_scale` is in millimetres
-    per unit. `photo` and `depth` are stored paths. `sha256` is the hash of the photo's file,
-    which is taken when the frame is first annotated. `lens` is the whole camera, of which 0.3.0
-    stored only `camera` and `distortion`.
+    per unit. `photo` and `depth` are stored paths. The hashes of the photo's file and of its pixels
+    are taken when the frame is first annotated. `lens` is the whole camera, of which 0.3.0 stored
+    only `camera` and `distortion`.
     """
 
     name: str
@@ -73,6 +74,7 @@ class FrameEntry(Struct):
     done: bool = False
     poses: dict[int, Pose] = {}
     sha256: str | None = None
+    pixels_sha256: str | None = None
     lens: Lens | None = None
 
 
@@ -86,19 +88,7 @@ class AnnotationsRecord(Struct):
     home: str | None = None
 
 
-class _AnyDocument(Struct):
-    format_version: int | None = None
-
-
 _OWN = Marker(MARKER, AnnotationsRecord)
-
-
-def holds_annotations(folder: Path) -> bool:
-    """Whether a folder has our `annotations.json`, and not another tool's file of that name."""
-    if not (folder / MARKER).is_file():
-        return False
-    document: object = read_document(folder / MARKER, _AnyDocument | list)  # type: ignore[arg-type]
-    return isinstance(document, _AnyDocument) and document.format_version is not None
 
 
 def is_started(folder: Path) -> bool:
@@ -154,7 +144,7 @@ class Annotations:
         path = find_file(frame.photo, self.folder, self._record.home)
         fault = "is not the photo that was annotated" if is_there(path) else "is missing"
         raise PlantPoseError(
-            f"{path} {fault}. Put the frames where they lay relative to {self.folder}."
+            f"{path} {fault}. Put the original frames where they lay relative to {self.folder}."
         )
 
     def original_of(self, index: int) -> tuple[Path, str | None]:
@@ -165,13 +155,17 @@ class Annotations:
         return find_file(frame.photo, self.folder, self._record.home), frame.sha256
 
     def index_of(self, photo: Path) -> int | None:
-        """The frame of which this file is the original photo or the exported copy, if any."""
+        """The frame of which this file is the original photo or a copy, if any."""
         photo = photo.resolve()
         for index in range(len(self.frames)):
             original, _ = self.original_of(index)
             if photo in (original.resolve(), self._exported_photo(index).resolve()):
                 return index
-        return None
+        if not is_there(photo):
+            return None
+        sha256 = file_sha256(photo)
+        copies = [index for index, frame in enumerate(self.frames) if frame.sha256 == sha256]
+        return copies[0] if len(copies) == 1 else None
 
     def add_scan(self, name: str, scan: Mesh, alignment: Alignment) -> int:
         """Add an aligned scan, and return its number. A point cloud's fitted mesh stands in."""
@@ -230,10 +224,10 @@ class Annotations:
         frame.poses = {number: T.tolist() for number, T in poses.items()}
         if done is not None:
             frame.done = done
-        if frame.sha256 is None:
-            original = self._original_files(index)
-            if original is not None and original.photo is not None:
-                frame.sha256 = file_sha256(original.photo)
+        if frame.sha256 is None and poses:
+            # The poses are saved even if the photo cannot be read just now.
+            with suppress(PlantPoseError):
+                self._take_hashes(index)
         self._save()
 
     def export(self, on_progress: Callable[[int, int], None] | None = None) -> int:
@@ -320,10 +314,13 @@ class Annotations:
         if self._exported_photo(index).exists():
             # The copy is undistorted already, so it needs no lens.
             return look_alike(files, FrameFiles(frame.name, self._exported_photo(index)))
-        # A photo that has been retouched, or has got new metadata, is still where it always was.
-        home = self._record.home
-        first_place = places(frame.photo, self.folder, home)[-1] if home else Path(frame.photo)
-        return frame.sha256 is None or photo == first_place
+        return frame.sha256 is None or frame.pixels_sha256 == pixels_sha256(photo)
+
+    def _take_hashes(self, index: int) -> None:
+        original = self._original_files(index)
+        if original is not None and original.photo is not None:
+            self.frames[index].pixels_sha256 = pixels_sha256(original.photo)
+            self.frames[index].sha256 = file_sha256(original.photo)
 
     def _exported_photo(self, index: int) -> Path:
         return self.folder / _SCENE / bop.photo_name(index, "png")

@@ -1,5 +1,6 @@
 """Telling whether two photos are the same one, whatever their paths."""
 
+import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ..imaging.frame_files import FrameFiles
+from ..imaging.images import read_photo
 
 # Two pictures are compared by their mean colours in a grid. A cell is at least a JPEG block.
 _MAX_CELLS = 48
@@ -31,6 +33,11 @@ class PredictedPhoto:
 
     def __str__(self) -> str:
         return str(self.path)
+
+
+def pixels_sha256(path: Path) -> str:
+    """The SHA-256 of a photo's pixels, which a change of its metadata leaves as it is."""
+    return hashlib.sha256(read_photo(path).tobytes()).hexdigest()
 
 
 def look_alike(first: FrameFiles, second: FrameFiles) -> bool:

@@ -17,11 +17,14 @@ from ..files import read_document, reading
 from ..imaging.cameras import CameraSource, load_lens
 from ..imaging.frame_files import FrameFiles, bop_frames, bop_ids, bop_scenes, ycb_frame, ycb_metas
 from ..json_arrays import Vector
+from ..own_documents import is_own_document
 from ..ycb_video import read_ycb_meta
 from . import annotations, bop_targets, plausibility
 from .frames import GroundTruthFrame, GroundTruthInstance
 from .object_model import ObjectModel
 from .plausibility import Source
+
+__all__ = ["GroundTruth", "GroundTruthFrame", "open_ground_truth"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +52,7 @@ def open_ground_truth(folder: Path | str, camera: CameraSource | None = None) ->
         truth = _from_bop(scenes, None if camera is None else load_lens(camera))
     elif metas := ycb_metas(folder):
         truth = _from_ycb(metas)
-    elif annotations.holds_annotations(folder):
+    elif is_own_document(folder / annotations.MARKER):
         raise PlantPoseError(f"Export the annotations in {folder} first.")
     else:
         raise PlantPoseError(
@@ -153,7 +156,7 @@ class _BopDataset:
 
     def __init__(self, root: Path) -> None:
         self._annotations = None
-        if annotations.holds_annotations(root):
+        if is_own_document(root / annotations.MARKER):
             self._annotations = annotations.Annotations(root)
 
         self._models_folder = root / "models_eval"
@@ -246,7 +249,7 @@ def _only_targets(truth: GroundTruth, path: Path) -> GroundTruth:
 
     notes = [
         f"As in BOP, only what {path.name} lists is scored: {len(frames):,} of "
-        f"{len(truth.frames):,} frames, and for each listed object the estimate of the best score."
+        f"{len(truth.frames):,} frames, and in each only as many estimates as it has targets."
     ]
     if absent := len(targets) - len(frames):
         notes.append(f"{absent:,} frames that {path.name} lists are not in this truth.")

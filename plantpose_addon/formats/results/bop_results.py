@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,13 @@ from ...core.geometry.transforms import from_Rt, is_rigid, nearest_rotation
 from ..files import read_text, reading
 from .rigid_model import AnyEstimate, RigidModel, rigid_estimate
 
-_COLUMNS = ("scene_id", "im_id", "obj_id", "score", "R", "t")
+# Each column, with how many numbers its cells hold.
+_COLUMNS = {"scene_id": 1, "im_id": 1, "obj_id": 1, "score": 1, "R": 9, "t": 3}
+_ID_COLUMNS = ("scene_id", "im_id", "obj_id")
 # Spreadsheets save with semicolons or tabs in some countries, and then with decimal commas.
 _DELIMITERS = ",;\t"
 _BLANK_LINE_CHARACTERS = ' \t\r\n,;"'
+_MAX_CELL_IN_MESSAGE = 60
 
 
 def read_bop_results(path: Path) -> dict[tuple[int, int], list[AnyEstimate]]:
@@ -23,13 +27,11 @@ def read_bop_results(path: Path) -> dict[tuple[int, int], list[AnyEstimate]]:
     with reading(path, csv.Error):
         columns, rows = _read_table(read_text(path))
         for line_number, row in rows:
+            cells = [row[column] if column < len(row) else "" for column in columns]
             try:
-                ids, estimate = _parse_row([row[column] for column in columns])
-            except (ValueError, IndexError):
-                raise ValueError(
-                    f"line {line_number} must hold three ids, a score, a rotation of 9 numbers "
-                    "and a translation of 3."
-                ) from None
+                ids, estimate = _parse_row(cells)
+            except ValueError as error:
+                raise ValueError(f"in line {line_number}, {error}") from None
             images.setdefault(ids, []).append(estimate)
     return images
 
@@ -46,7 +48,7 @@ def _read_table(text: str) -> tuple[list[int], Iterator[tuple[int, list[str]]]]:
     }
     if not lines:
         raise ValueError("it is empty.")
-    header_number = next((n for n, line in lines.items() if "scene_id" in line.lower()), None)
+    header_number = next((n for n, line in lines.items() if "scene_id" in _plain(line)), None)
     if header_number is not None:
         lines = {number: line for number, line in lines.items() if number >= header_number}
 
@@ -57,26 +59,38 @@ def _read_table(text: str) -> tuple[list[int], Iterator[tuple[int, list[str]]]]:
         return list(range(len(_COLUMNS))), rows
 
     _, header = next(rows)
-    names = [name.strip().lower() for name in header]
+    names = [_plain(name) for name in header]
     for column in _COLUMNS:
         if column.lower() not in names:
             raise ValueError(f"it has no column {column}. BOP's are {','.join(_COLUMNS)},time.")
     return [names.index(column.lower()) for column in _COLUMNS], rows
 
 
+def _plain(heading: str) -> str:
+    """A heading as BOP spells it, so that `Scene ID` is `scene_id`."""
+    return "_".join(heading.lower().split())
+
+
 def _parse_row(cells: list[str]) -> tuple[tuple[int, int], AnyEstimate]:
     """The image's ids and the estimate, from cells in the order of `_COLUMNS`."""
-    numbers = [np.array(cell.replace(",", ".").split(), float) for cell in cells]
-    scene_id, image_id, obj_id, score, R, t_mm = numbers
-    T = from_Rt(R.reshape(3, 3), t_mm.reshape(3) / 1000)
-    if not is_rigid(T) or not np.isfinite(score.item()):
-        raise ValueError
+    scene_id, image_id, obj_id, score, R, t_mm = map(_numbers, _COLUMNS, cells)
+    T = from_Rt(R.reshape(3, 3), t_mm / 1000)
+    if not is_rigid(T):
+        raise ValueError("R is not a rotation: it mirrors, scales or shears.")
     T[:3, :3] = nearest_rotation(T[:3, :3])
-    estimate = rigid_estimate(RigidModel(_integer(obj_id)), T, score.item())
-    return (_integer(scene_id), _integer(image_id)), estimate
+    estimate = rigid_estimate(RigidModel(int(obj_id.item())), T, score.item())
+    return (int(scene_id.item()), int(image_id.item())), estimate
 
 
-def _integer(value: Array) -> int:
-    if not float(value.item()).is_integer():
-        raise ValueError
-    return int(value.item())
+def _numbers(column: str, cell: str) -> Array:
+    count = _COLUMNS[column]
+    is_id = column in _ID_COLUMNS
+    with suppress(ValueError):
+        numbers = np.array(cell.replace(",", ".").split(), float)
+        is_complete = len(numbers) == count and np.isfinite(numbers).all()
+        if is_complete and (not is_id or numbers.item().is_integer()):
+            return numbers
+    wanted = "a number" if count == 1 else f"{count} numbers with spaces between them"
+    if is_id:
+        wanted = "a whole number"
+    raise ValueError(f"{column} must be {wanted}, not {cell[:_MAX_CELL_IN_MESSAGE]!r}.")

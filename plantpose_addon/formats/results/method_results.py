@@ -19,6 +19,7 @@ from ..ground_truth.plausibility import Source
 from ..imaging.frame_files import FrameFiles
 from ..json_arrays import Vector, Vector4
 from ..moved_files import find_file
+from ..own_documents import is_own_document
 from . import predictions
 from .bop_results import read_bop_results
 from .rigid_model import AnyEstimate, RigidModel, rigid_estimate
@@ -127,7 +128,7 @@ def _photos_of_csv(path: Path) -> dict[tuple[int, int], PredictedPhoto]:
     An ordinary photo has no ids, so the CSV gives it some, which a real frame may have too.
     """
     folder = path.parent
-    if path.name != predictions.RESULTS or not (folder / predictions.MARKER).exists():
+    if path.name != predictions.RESULTS or not is_own_document(folder / predictions.MARKER):
         return {}
     images = predictions.read_predictions(folder).images
     photos = [_predicted_photo(folder, image) for image in images]
@@ -173,14 +174,14 @@ def _megapose_image(file: Path) -> Path:
 
 
 def _megapose_estimates(objects: list[_MegaPoseObject]) -> list[AnyEstimate]:
-    return [rigid_estimate(RigidModel(obj.label), _pose(*obj.TWO)) for obj in objects]
+    return [rigid_estimate(RigidModel(obj.label.strip()), _pose(*obj.TWO)) for obj in objects]
 
 
 def _dope_estimates(document: _DopeFile, metres_per_unit: float) -> list[AnyEstimate]:
     estimates = []
     for obj in document.objects:
         if obj.location is not None and obj.quaternion_xyzw is not None:
-            model = RigidModel(obj.label, origin_is_box_centre=True)
+            model = RigidModel(obj.label.strip(), origin_is_box_centre=True)
             T = _pose(obj.quaternion_xyzw, np.multiply(obj.location, metres_per_unit))
             estimates.append(rigid_estimate(model, T, obj.score))
     return estimates

@@ -82,6 +82,8 @@ class Association:
         if unnamed := set(self._models_by_kind) - set(kinds.values()):
             notes.append(f"It never names {_listed(unnamed)}, so those objects are not scored.")
         if results.source is not None:
+            if strangers := [repr(label) for label in labels if kinds[label] is None]:
+                notes.append(f"No true object goes with its labels {_listed(strangers)}.")
             notes += check_poses(estimates, models, self._truth.frames, results.source)
         notes += evidence_notes(estimates)
         return ScoredMethod(
