@@ -17,7 +17,7 @@ from .core.geometry.units import METRES_PER_UNIT
 from .pipeline.methods import DEFAULT_METHOD, METHODS
 
 _UNITS = list(METRES_PER_UNIT)
-_MESH_FORMATS = "OBJ, PLY, STL, glTF, USD or .blend"
+_MESH_FORMATS = "OBJ, PLY, STL, OFF, glTF, USD or .blend"
 _EXIT_INTERRUPTED = 130
 
 
@@ -336,6 +336,9 @@ def _align(command: _Command) -> None:
     command.add("--units", choices=_UNITS, help="of the scan; default: inferred from its size")
     command.add(
         "--length-mm", type=float, metavar="MM", help="the scan's real length, in place of units"
+    )
+    command.add(
+        "--overwrite", action="store_true", help="replace another scan's alignment, or a better fit"
     )
 
 
