@@ -115,19 +115,6 @@ def pack(folder: Path, paths: Iterable[Path]) -> dict[str, bytes]:
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
-def claim_folder(folder: Path, marker: str | None = None) -> None:
-    """Make an output folder.
-
-    One that exists must be empty, or hold the file `marker`, which shows that the same kind of
-    job wrote it.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
-    if marker is not None and (folder / marker).exists():
-        return
-    if any(not path.name.startswith(".") for path in folder.iterdir()):
-        raise PlantPoseError(f"{folder} already holds other files. Choose a new or empty folder.")
-
-
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Lock a folder against other jobs. The lock is released however the process ends."""
