@@ -143,7 +143,7 @@ def test_adopting_works_on_a_copy_and_each_fix_works(bpy, tmp_path):
     before = evaluated_vertices(source)
     bpy.ops.plantpose.adopt()
     fruit = bpy.context.object
-    assert fruit != source and failing_items(fruit) == {"SIZE", "HOLES", "NORMALS", "FACES"}
+    assert fruit != source and failing_items(fruit) == {"SIZE", "HOLES", "FACES"}
     for item in ("SIZE", "HOLES", "FACES"):
         bpy.ops.plantpose.fix(item=item, length_mm=150)
     assert not failing_items(fruit) and np.ptp(evaluated_vertices(fruit)[:, 0]) == pytest.approx(

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -259,3 +260,14 @@ def test_the_sidebar_saves_over_nothing_but_its_own(addon, copy, tmp_path):
     with pytest.raises(PlantPoseError, match="did not write"):
         save_fruit(fruit, tmp_path / "mine-inputs")
     assert contents(tmp_path) == before
+
+
+def test_the_sidebar_keeps_a_jobs_notices(addon, copy):
+    from plantpose_addon.operators import jobs
+
+    (copy / "contact_sheet.jpg").write_text("mine")
+    jobs.start("test", check, {"dataset": copy, "sheet": copy / "contact_sheet.jpg"})
+    while jobs.poll():
+        time.sleep(0.05)
+    (notice,) = jobs.JOBS["test"].notices
+    assert "No sheet is written" in notice and notice in jobs.JOBS["test"].log

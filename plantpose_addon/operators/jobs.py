@@ -47,6 +47,7 @@ class BackgroundJob:
         self.kind = kind
         self.progress = Progress(done=0, total=1, stage="Starting")
         self.losses: list[float] = []
+        self.notices: list[str] = []
         self.running = True
         self.failed = False
         self.message = ""
@@ -91,7 +92,7 @@ class BackgroundJob:
         """End the child, by force after the timeout, and keep its log."""
         self.running = False
         self.message = message
-        self.log = self._child.log()
+        self.log = "\n".join([*self._child.log().splitlines(), *self.notices])
         self._child.close(timeout_seconds)
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
@@ -101,6 +102,8 @@ class BackgroundJob:
             self._stage_start_time = time.monotonic()
             self._stage_start = progress
         self.progress = progress
+        if progress.notice and progress.notice not in self.notices:
+            self.notices.append(progress.notice)
         if progress.loss is not None:
             self.losses.append(progress.loss)
 

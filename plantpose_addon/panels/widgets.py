@@ -16,6 +16,7 @@ _TEXT_MARGIN_PX = 60
 _ICON_PX = 25
 _MIN_LINE_CHARACTERS = 12
 _MAX_TEXT_LINES = 12
+_MAX_NOTICES = 3
 _TEXT_LINE_HEIGHT = 0.8
 _MAIN_BUTTON_HEIGHT = 1.4
 # A picture's size is a multiple of an icon's, and each step takes this much of the sidebar.
@@ -75,9 +76,13 @@ def draw_job(layout: UILayout, context: Context, kind: str) -> None:
         _draw_progress(layout, job)
     elif job.failed:
         draw_text(layout, context, job.message, icon="ERROR")
-        layout.operator("plantpose.show_log", icon="TEXT").kind = kind
     else:
         draw_text(layout, context, job.message, icon="CHECKMARK")
+    for notice in job.notices[:_MAX_NOTICES]:
+        draw_text(layout, context, notice, icon="INFO")
+    # The log of a job that has ended holds all of its notices.
+    if job.failed or (job.notices and not job.running):
+        layout.operator("plantpose.show_log", icon="TEXT").kind = kind
     draw_picture(layout, context, jobs.loss_picture(kind))
     draw_picture(layout, context, kind)
 
