@@ -11,8 +11,9 @@ from plantpose_addon.core.geometry.cleaning import clean_scan
 from plantpose_addon.core.geometry.mesh import Mesh, joined
 from plantpose_addon.core.geometry.pointcloud import sample_surface
 from plantpose_addon.core.geometry.transforms import from_Rt, rotation_about, transform
+from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.meshes import ply_bytes, read_scan
-from plantpose_addon.pipeline.categories import convert_distractor, convert_mesh, load_category
+from plantpose_addon.pipeline.categories import convert_distractor, convert_mesh
 from plantpose_addon.pipeline.progress import silent
 
 MAP_ORIGIN = np.array([512_000.0, 4_300_000.0, 80.0])
@@ -80,8 +81,9 @@ def test_the_real_scans_are_clean():
         grid(3, lambda x, y: 0 * x - 0.035, count=2),
         grid(0.3, lambda x, y: np.random.default_rng(0).normal(-0.035, 3e-4, x.shape)),
         box((0.3, 0.2, 0.02), at=(0, 0, -0.045)),
+        box((0.5, 0.5, 0.4), at=(0, 0, -0.235)),
     ],
-    ids=["sheet", "floor", "rough", "board"],
+    ids=["sheet", "floor", "rough", "board", "block"],
 )
 def test_the_table_and_crumbs_go_and_the_stem_stays(table, per_metre):
     whole = joined([ball(), STEM])
@@ -111,6 +113,22 @@ def test_a_fruit_is_cut_from_a_table_that_it_is_fused_with(form):
 def test_two_fruit_are_refused_with_their_lengths(scan):
     with pytest.raises(PlantPoseError, match=r"2 separate .* (70|69\.\d) and (60|59\.\d) units"):
         clean_scan(scan.scaled(1000))
+
+
+def test_a_wall_is_not_taken_for_a_small_fruit():
+    floor = grid(0.6, lambda x, y: 0 * x - 0.035)
+    wall = floor.moved(from_Rt(rotation_about([np.pi / 2, 0, 0]), [0, 0.2, 0.3])).scaled(0.9)
+    assert clean_scan(joined([ball(), floor, wall])).mesh.extent == pytest.approx(ball().extent)
+
+
+@pytest.mark.parametrize("count", range(3000, 3008))
+def test_a_cloud_stays_in_one_piece_wherever_its_cells_fall(banana, count):
+    assert clean_scan(cloud(banana.mesh, count).moved(TILT)).kept.all()
+
+
+def test_an_unevenly_dense_cloud_is_one_fruit():
+    points = load_category("strawberry").mesh.vertices
+    assert clean_scan(Mesh(points, np.zeros((0, 3), int))).kept.all()
 
 
 def test_the_shells_of_one_fruit_are_not_two_fruit():

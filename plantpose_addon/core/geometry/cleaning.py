@@ -30,6 +30,8 @@ _TOUCH_SAMPLES = 30_000
 # A cloud's cells are this share of the radius of a neighbourhood, among this many of its points.
 _CLOUD_CELL = 0.75
 _CLOUD_SAMPLES = 4000
+# Points that are this many times farther apart than most are strays.
+_MAX_SPARSE_RATIO = 4
 
 # A thing is flat if its thickness is under this share of its width.
 _FLAT_RATIO = 0.15
@@ -37,7 +39,12 @@ _FLAT_RATIO = 0.15
 _MIN_TABLE_SHARE = 0.2
 # A piece with this share of its own area under the table's surface is a scrap of the table.
 _MIN_SCRAP_SHARE = 0.9
+# A block has this share of its area parallel to its top, to within this cosine. A cube has a third.
+_MIN_BLOCK_TOP_SHARE = 0.3
+_PARALLEL_COSINE = 0.9999
 
+# A fruit has at least this share of the area of a wall that is left beside it.
+_MIN_FRUIT_SHARE = 0.02
 # A second object has this share of the largest one's area or, if they touch, of its volume.
 _MIN_OBJECT_SHARE = 0.1
 # Two pieces are parts of one object if this share of either lies inside the other.
@@ -46,6 +53,7 @@ _OVERLAP_SAMPLES = 1000
 # A body of more bulky pieces than this is one compound fruit, as a modelled raspberry is.
 _MAX_TOUCHING_OBJECTS = 24
 _MAX_LENGTHS_SHOWN = 8
+_MAX_GROUPS_COMPARED = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,17 +104,8 @@ def clean_scan(scan: Mesh, *, fruit_centre: Array | None = None) -> CleanScan:
 def _clean_cloud(scan: Mesh, table: Array | None, fruit_centre: Array | None) -> CleanScan:
     kept = np.ones(len(scan.vertices), bool) if table is None else _is_above(scan, table)
     points = scan.vertices[kept]
-    # Points that a file repeats would hide how far apart the others are.
-    samples = np.unique(scan_cloud(scan.part(kept), _CLOUD_SAMPLES).points, axis=0)
-    if len(samples) < MIN_POINTS:
-        raise PlantPoseError(f"The scan has only {len(samples)} different points.")
-    radii, _ = KDTree(samples).query(samples, k=[NEIGHBOURS])
-    side = _CLOUD_CELL * float(np.median(radii))
-
-    cells, cell_of = occupied_cells(points, side)
-    group_of_cell = touching_groups(cells, np.arange(len(cells)), side=1)
-    group_of = group_of_cell[cell_of]
-    is_fruit = group_of == _fruit_group(points, group_of, np.bincount(group_of_cell), fruit_centre)
+    group_of, cell_counts = _cloud_groups(points)
+    is_fruit = group_of == _fruit_group(points, group_of, cell_counts, fruit_centre)
     kept[kept] = is_fruit
     return CleanScan(
         mesh=scan if kept.all() else scan.part(kept),
@@ -115,6 +114,29 @@ def _clean_cloud(scan: Mesh, table: Array | None, fruit_centre: Array | None) ->
         had_table=table is not None,
         loose_count=int(np.sum(~is_fruit)),
     )
+
+
+def _cloud_groups(points: Array) -> tuple[Array, Array]:
+    """The group (N,) of each point (N, 3), and how many cells each group (G,) fills."""
+    drawn = np.random.default_rng(0).permutation(len(points))[:_CLOUD_SAMPLES]
+    # Points that a file repeats would hide how far apart the others are.
+    samples, firsts = np.unique(points[drawn], axis=0, return_index=True)
+    if len(samples) < MIN_POINTS:
+        raise PlantPoseError(f"The scan has only {len(samples)} different points.")
+    distances, neighbours = KDTree(samples).query(samples, k=NEIGHBOURS)
+    radii = distances[:, -1]
+    side = _CLOUD_CELL * float(np.median(radii))
+    _, cell_of = occupied_cells(points, side)
+
+    # Where the surface is sampled more thinly, points that are each other's neighbours join up.
+    is_mutual = distances <= np.minimum(radii[neighbours], _MAX_SPARSE_RATIO * np.median(radii))
+    sources, ranks = np.nonzero(is_mutual)
+    sample_cells = cell_of[drawn[firsts]]
+    piece_of_cell = components(
+        cell_of.max() + 1, sample_cells[sources], sample_cells[neighbours[sources, ranks]]
+    )
+    group_of_cell = touching_groups(points, piece_of_cell[cell_of], side)[piece_of_cell]
+    return group_of_cell[cell_of], np.bincount(group_of_cell)
 
 
 def _clean_mesh(scan: Mesh, table: Array | None, fruit_centre: Array | None) -> CleanScan:
@@ -131,17 +153,17 @@ def _clean_mesh(scan: Mesh, table: Array | None, fruit_centre: Array | None) -> 
     has_face = ~is_table[welded.faces].any(axis=1)
     if not areas[has_face].any():
         raise PlantPoseError("The scan is flat: nothing stands on its table.")
+    above = Mesh(positions, welded.faces.compress(has_face, axis=0))
     if is_table.any():
-        piece_of = connected_pieces(Mesh(positions, welded.faces[has_face]))
+        piece_of = connected_pieces(above)
 
-    above = Mesh(positions, welded.faces[has_face])
     is_fruit, loose_count = _fruit_vertices(above, piece_of, areas[has_face], fruit_centre)
     has_face &= is_fruit[welded.faces[:, 0]]
 
-    fruit = Mesh(positions, welded.faces[has_face])
+    fruit = Mesh(positions, welded.faces.compress(has_face, axis=0))
     piece_of_face = piece_of[fruit.faces[:, 0]]
     turned = np.zeros(len(scan.faces), bool)
-    turned[has_face] = inward_faces(fruit, vectors[has_face], piece_of_face)
+    turned[has_face] = inward_faces(fruit, vectors.compress(has_face, axis=0), piece_of_face)
     if fruit_centre is None and np.ptp(piece_of_face) > 0:
         _refuse_touching_objects(fruit.turned(turned[has_face]), piece_of_face)
 
@@ -166,8 +188,15 @@ def _table_vertices(mesh: Mesh, piece_of: Array, areas: Array, table: Array | No
     piece_areas = np.bincount(piece_of_face, areas, minlength=piece_of.max() + 1)
     min_table_area = _MIN_TABLE_SHARE * areas.sum()
     largest = piece_areas.argmax()
-    if piece_areas[largest] > min_table_area and _is_board(mesh, piece_of_face == largest, areas):
-        return piece_of == largest
+    is_largest = piece_of_face == largest
+    if piece_areas[largest] > min_table_area and areas[~is_largest].any():
+        support = Mesh(mesh.vertices, mesh.faces[is_largest])
+        surface = _samples(support, TABLE_POINTS)
+        on_rest = _samples(Mesh(mesh.vertices, mesh.faces[~is_largest]), TABLE_POINTS).points
+        # Samples could miss a small fruit that is joined to a large table, but its vertices cannot.
+        vertices = mesh.vertices[piece_of == largest]
+        if _is_board(surface, vertices, on_rest) or _is_block(surface, vertices, on_rest):
+            return piece_of == largest
     if table is None:
         return np.zeros(len(mesh.vertices), bool)
 
@@ -179,26 +208,32 @@ def _table_vertices(mesh: Mesh, piece_of: Array, areas: Array, table: Array | No
     return is_below & is_cut[piece_of]
 
 
-def _is_board(mesh: Mesh, is_chosen: Array, areas: Array) -> bool:
-    """Whether the chosen faces (F,) are a sheet or a slab, on which the others stand."""
-    if not areas[~is_chosen].any():
-        return False
-    board = Mesh(mesh.vertices, mesh.faces[is_chosen])
-    rest = Mesh(mesh.vertices, mesh.faces[~is_chosen])
-    axes = principal_axes(_samples(board, TABLE_POINTS).points)
-    # Samples could miss a small fruit that is joined to a large table, but its vertices cannot.
-    corners = (mesh.vertices @ axes.T)[board.faces.ravel()]
-    low, high = corners.min(axis=0), corners.max(axis=0)
+def _is_board(surface: PointCloud, vertices: Array, on_rest: Array) -> bool:
+    """Whether a piece with these vertices (N, 3) is a sheet or a slab under other points (M, 3)."""
+    axes = principal_axes(surface.points)
+    corners = axes @ vertices.T
+    low, high = corners.min(axis=1), corners.max(axis=1)
     _, width, thickness = high - low
-    on_rest = _samples(rest, TABLE_POINTS).points @ axes.T
-    centre = np.median(on_rest, axis=0)
+    rest = on_rest @ axes.T
+    centre = np.median(rest, axis=0)
     is_within = (low < centre) & (centre < high)
-    rises_above = np.ptp(on_rest[:, 2]) > thickness / 2
-    return bool(
-        thickness < _FLAT_RATIO * width
-        and is_within.tolist() == [True, True, False]
-        and rises_above
-    )
+    is_over_it = is_within.tolist() == [True, True, False]
+    rises_above = np.ptp(rest[:, 2]) > thickness / 2
+    return bool(thickness < _FLAT_RATIO * width and is_over_it and rises_above)
+
+
+def _is_block(surface: PointCloud, vertices: Array, on_rest: Array) -> bool:
+    """Whether other points (M, 3) stand on the level top of a piece with these vertices (N, 3)."""
+    centre = np.median(on_rest, axis=0)
+    nearest = np.linalg.norm(surface.points - centre, axis=1).argmin()
+    top, normal = surface.points[nearest], surface.normals[nearest]
+    if np.mean(np.abs(surface.normals @ normal) > _PARALLEL_COSINE) < _MIN_BLOCK_TOP_SHARE:
+        return False
+    up = normal * np.sign((centre - top) @ normal)
+    lowest, highest = np.percentile((on_rest - top) @ up, [1, 99])
+    tolerance = _FLAT_RATIO * highest
+    has_nothing_on_top = ((vertices - top) @ up).max() < tolerance
+    return bool(has_nothing_on_top and abs(lowest) < tolerance)
 
 
 def _fruit_vertices(
@@ -232,14 +267,15 @@ def _fruit_vertices(
 
 def _fruit_group(points: Array, group_of: Array, areas: Array, fruit_centre: Array | None) -> int:
     """The group that is the fruit, from points (N, 3), their groups (N,) and the groups' areas."""
-    large_groups = np.flatnonzero(areas >= _MIN_OBJECT_SHARE * areas.max())
-    if len(large_groups) > _MAX_TOUCHING_OBJECTS * _MAX_LENGTHS_SHOWN:
-        raise PlantPoseError("The scan has too few points that belong together.")
+    largest_first = np.argsort(-areas, kind="stable")[:_MAX_GROUPS_COMPARED]
+    large_groups = largest_first[areas[largest_first] >= _MIN_FRUIT_SHARE * areas.max()]
     objects = {int(group): points[group_of == group] for group in large_groups}
     # What is flat is left of a table or a wall.
     objects = {group: own for group, own in objects.items() if not _is_flat(own)}
     if not objects:
-        return int(areas.argmax())
+        return int(largest_first[0])
+    min_area = _MIN_OBJECT_SHARE * areas[list(objects)].max()
+    objects = {group: own for group, own in objects.items() if areas[group] >= min_area}
     if fruit_centre is not None:
         distances = [np.linalg.norm(own.mean(axis=0) - fruit_centre) for own in objects.values()]
         return list(objects)[np.argmin(distances)]

@@ -12,6 +12,8 @@ _CELL_BITS = 21
 _CENTRE_SAMPLES = 1000
 # A surface is closed if the length of its mean normal is under this. A hemisphere's is 0.5.
 _MAX_CLOSED_MEAN_NORMAL = 0.35
+# As a share of the cube of the square root of the area. A ball has 0.09.
+_MIN_VOLUME = 1e-6
 
 
 def components(count: int, first: Array, second: Array) -> Array:
@@ -71,6 +73,8 @@ def signed_volumes(mesh: Mesh, vectors: Array, piece_of_face: Array) -> tuple[Ar
     total_vectors = sums(vectors)
     about_origin = np.bincount(piece_of_face, np.einsum("fd,fd->f", corners, vectors))
     volumes = (about_origin - np.sum(centres * total_vectors, axis=1)) / 3
+    # A surface that is doubled back to back has no volume but for rounding.
+    volumes[np.abs(volumes) < _MIN_VOLUME * piece_areas**1.5] = 0
     is_closed = np.linalg.norm(total_vectors, axis=1) < _MAX_CLOSED_MEAN_NORMAL * piece_areas
     return volumes, is_closed
 
@@ -81,7 +85,8 @@ def inward_faces(mesh: Mesh, vectors: Array, piece_of_face: Array) -> Array:
     An open piece, such as a leaf, has no inside. It is turned only if the whole mesh is.
     """
     is_inward = _against_their_neighbours(mesh, vectors)
-    vectors = np.where(is_inward[:, None], -vectors, vectors)
+    if is_inward.any():
+        vectors = np.where(is_inward[:, None], -vectors, vectors)
     volumes, is_closed = signed_volumes(mesh, vectors, piece_of_face)
     is_inside_out = is_closed & (volumes < 0)
     if not is_closed.all():
