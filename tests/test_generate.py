@@ -117,7 +117,7 @@ def test_other_settings_are_refused_and_change_nothing(dataset, banana):
     other = DATASET | {"recipe": replace(DATASET["recipe"], fruit=FruitRecipe(count=(1, 3)))}
     with pytest.raises(PlantPoseError, match=r"count was \(1, 2\), not \(1, 3\)"):
         generate("banana", dataset, 5, **other)
-    with pytest.raises(PlantPoseError, match="another mesh, lattice or look"):
+    with pytest.raises(PlantPoseError, match="another mesh, lattice or appearance"):
         generate(banana.with_lattice((2, 2, 2)), dataset, 5, **DATASET)
     with exclusive(dataset), pytest.raises(PlantPoseError, match="Another job"):
         generate("banana", dataset, 5, **DATASET)

@@ -154,8 +154,11 @@ def test_produce_has_its_real_length():
 
 def test_backdrops_replace_the_walls_and_the_hedge(tmp_path):
     photo = tmp_path / "orchard.jpg"
+    photo.touch()
     for name in ("table", "vine"):
-        recipe = replace(load_recipe(name), surfaces=SurfaceRecipe(backdrops=(str(photo),)))
+        text = f'layouts = ["{name}"]\nsurfaces.backdrops = ["."]'
+        (tmp_path / "recipe.toml").write_text(text)
+        recipe = load_recipe(tmp_path / "recipe.toml")
         scene_spec = sample_scene(recipe, [load_category("lime")], [], np.random.default_rng(0))
         assert [body.material.texture for body in scene_spec.room[1:]] == [photo, photo]
 

@@ -20,7 +20,7 @@ _HDRI_SUFFIXES = (".exr", ".hdr")
 def load_recipe(source: Recipe | Path | str) -> Recipe:
     """A validated recipe, given as itself, a preset's name or a TOML file.
 
-    The user's textures, HDRIs and meshes come back as absolute paths, with each folder replaced
+    The user's pictures, HDRIs and meshes come back as absolute paths, with each folder replaced
     by its files. Relative paths start at the TOML file, or else at the working directory.
     """
     if isinstance(source, Recipe):
@@ -58,6 +58,7 @@ def is_saved_recipe(path: Path) -> bool:
 
 def _with_resolved_files(recipe: Recipe, folder: Path) -> Recipe:
     textures = _resolve(recipe.surfaces.textures, folder, images.SUFFIXES)
+    backdrops = _resolve(recipe.surfaces.backdrops, folder, images.SUFFIXES)
     hdris = _resolve(recipe.light.hdris, folder, _HDRI_SUFFIXES)
     meshes = _resolve(recipe.distractors.meshes, folder, MESH_SUFFIXES)
     environment = recipe.surfaces.environment
@@ -67,7 +68,9 @@ def _with_resolved_files(recipe: Recipe, folder: Path) -> Recipe:
             raise PlantPoseError("The recipe's environment must be one file, not a folder of them.")
     return replace(
         recipe,
-        surfaces=replace(recipe.surfaces, textures=textures, environment=environment),
+        surfaces=replace(
+            recipe.surfaces, textures=textures, backdrops=backdrops, environment=environment
+        ),
         light=replace(recipe.light, hdris=hdris),
         distractors=replace(recipe.distractors, meshes=meshes),
     )
