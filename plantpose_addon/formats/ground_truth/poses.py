@@ -163,7 +163,6 @@ def _read_matrix(path: Path) -> Array:
         lines = [line.partition("#")[0] for line in read_text(path).splitlines()]
         numbers = [float(word) for word in _SEPARATORS.split(" ".join(lines)) if word]
     if len(numbers) not in (12, 16):
-        raise PlantPoseError(
-            f"{path} has {len(numbers)} numbers, but a 4×4 pose has 16. Decimals need a point."
-        )
+        advice = " A comma parts numbers, so decimals need a point." if len(numbers) > 16 else ""
+        raise PlantPoseError(f"{path} has {len(numbers)} numbers, but a 4×4 pose has 16.{advice}")
     return rigid_pose(np.reshape(numbers, (-1, 4)), name=str(path))
