@@ -150,7 +150,7 @@ def one_category(
         if mesh_units is not None or mesh_length_mm is not None:
             raise PlantPoseError(
                 "A base mesh's units or length go with a base mesh, not with a category.",
-                parameters=["mesh", "units", "length_mm"],
+                parameters=["mesh"],
             )
         yield load_category(category)
         return

@@ -17,7 +17,13 @@ from ...core.synthesis.recipe import Quality, Recipe
 from ...formats.bop import scene_name
 from ...formats.categories import load_category
 from ...formats.dataset import Dataset
-from ...formats.dataset.store import STAGING, check_dataset_folder, commit_scene, open_for_writing
+from ...formats.dataset.store import (
+    STAGING,
+    check_dataset_folder,
+    commit_scene,
+    open_for_writing,
+    require_same_dataset,
+)
 from ...formats.files import checked
 from ...formats.imaging.cameras import DEFAULT_CAMERA, CameraSource, load_camera
 from ...formats.recipes import load_recipe
@@ -114,7 +120,10 @@ def generate(
 
     _require_packages(engine, ray)
     folder = Path(out).resolve()
-    check_dataset_folder(folder)
+    if check_dataset_folder(folder) and mesh_files:
+        # The settings can be compared now, and the fruit only after the import.
+        earlier = Dataset(folder)
+        require_same_dataset(folder, dataset_spec, [*earlier.categories.values()], earlier.props)
 
     with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
         for index, path in enumerate(mesh_files):
