@@ -26,16 +26,21 @@ _OVERLAY_SIDE_PX = 160
 def validate(
     task: TrainingTask, folder: Path, *, device: torch.device, log: SummaryWriter, step: int
 ) -> dict[str, float]:
-    """Log and return the median losses and errors, and write the overlays into `folder`."""
+    """Log and return the typical losses and errors, and write the overlays into `folder`."""
     metrics, overlays = _evaluate(task, device)
-    medians = {f"validation/{name}": float(np.median(values)) for name, values in metrics.items()}
-    for name, median in medians.items():
-        log.add_scalar(name, median, step)
+    figures = {f"validation/{name}": _typical(name, values) for name, values in metrics.items()}
+    for name, figure in figures.items():
+        log.add_scalar(name, figure, step)
     if overlays:
         sheet = contact_sheet(overlays[:_SHEET_OVERLAYS], _SHEET_COLUMNS, _OVERLAY_SIDE_PX)
         write_file(folder / OVERLAY_SHEET, jpeg_bytes(sheet))
         log.add_image("validation/overlays", sheet, step, dataformats="HWC")
-    return medians
+    return figures
+
+
+def _typical(name: str, values: list[float]) -> float:
+    """The median, or the mean of F1 scores, since most windows have few fruit and score 0 or 1."""
+    return float(np.mean(values) if name.endswith("_f1") else np.median(values))
 
 
 @torch.no_grad()
