@@ -11,8 +11,9 @@ from ...core.arrays import Array
 from ...core.errors import PlantPoseError
 from ...core.geometry.raster import depth_image
 from .. import bop
+from ..ground_truth.frames import GroundTruthFrame
 from ..ground_truth.object_model import ObjectModel
-from ..ground_truth.truth import GroundTruthFrame, open_ground_truth
+from ..ground_truth.truth import open_ground_truth
 from ..imaging.images import read_values
 from .masks import unpacked_mask
 from .photo_set import FruitLabel, LabelledPhoto, PhotoSet
