@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...core.arrays import Array
 from ...core.errors import PlantPoseError
-from ...core.geometry.raster import depth_image
+from ...core.estimation.mask import Mask
+from ...core.evaluation.drawn_masks import visible_masks
+from ...core.geometry.camera import Camera
 from .. import bop
 from ..ground_truth.frames import GroundTruthFrame
 from ..ground_truth.object_model import ObjectModel
@@ -19,8 +20,6 @@ from .masks import unpacked_mask
 from .photo_set import FruitLabel, LabelledPhoto, PhotoSet
 from .pixels import inspect_photo
 
-# As in BOP, a surface is hidden where the measured depth is more than this in front of it.
-_OCCLUSION_TOLERANCE_M = 0.015
 _UNNAMED = re.compile(r"obj_\d+")
 # YCB's classes are named like `011_banana`.
 _YCB_NUMBER = re.compile(r"^\d{3}_")
@@ -79,10 +78,39 @@ def _photo(frame: GroundTruthFrame, names: Mapping[int, str]) -> LabelledPhoto:
     return LabelledPhoto(path, size, partial(_fruit, frame, names))
 
 
+def true_masks(frame: GroundTruthFrame, camera: Camera | None = None) -> list[Mask | None]:
+    """Each object's visible pixels: from BOP's files, or else drawn, if it has a model.
+
+    `camera` is that of the upright photo. Without it, drawing opens the photo.
+    """
+    if files := _mask_files(frame):
+        return [_read_mask(file) for file in files]
+
+    depth = None
+    if camera is None or frame.files.depth is not None:
+        photo = frame.files.open()
+        camera = photo.camera
+        depth = photo.depth
+    meshes = {
+        instance: mesh.moved(instance.T_camera_model)
+        for instance in frame.objects
+        if (mesh := instance.model.mesh()) is not None
+    }
+    masks = dict(zip(meshes, visible_masks(list(meshes.values()), camera, depth), strict=True))
+    return [masks.get(instance) for instance in frame.objects]
+
+
+def has_mask_files(frame: GroundTruthFrame) -> bool:
+    """Whether the frame's masks can be had without a camera."""
+    return bool(_mask_files(frame))
+
+
 def _mask_files(frame: GroundTruthFrame) -> list[Path]:
     """BOP's visible mask of each object, if the frame has them all."""
-    assert frame.files.photo is not None
-    scene = frame.files.photo.parent.parent
+    image = frame.files.photo or frame.files.depth
+    if image is None:
+        return []
+    scene = image.parent.parent
     _, image_id = frame.ids
     files = [
         scene / bop.mask_name(image_id, index, visible=True) for index in range(len(frame.objects))
@@ -90,36 +118,21 @@ def _mask_files(frame: GroundTruthFrame) -> list[Path]:
     return files if all(map(Path.exists, files)) else []
 
 
+def _read_mask(path: Path) -> Mask:
+    is_set = read_values(path) > 0
+    if is_set.ndim == 3:
+        is_set = is_set[..., 0]
+    height, width = is_set.shape
+    return Mask.from_window(is_set, x=0, y=0, photo_size=(width, height))
+
+
 def _fruit(frame: GroundTruthFrame, names: Mapping[int, str]) -> list[FruitLabel]:
     if not any(instance.model.number in names for instance in frame.objects):
         return []
-    files = _mask_files(frame)
-    masks = (read_values(file) > 0 for file in files) if files else _drawn_masks(frame)
     fruit = []
-    for instance, mask in zip(frame.objects, masks, strict=True):
-        if instance.model.number not in names or not mask.any():
+    for instance, mask in zip(frame.objects, true_masks(frame), strict=True):
+        if instance.model.number not in names or mask is None or mask.box is None:
             continue
-        rows, columns = np.nonzero(mask)[:2]
-        box = np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
-        left, top, right, bottom = box
-        bits = np.packbits(mask[top:bottom, left:right], axis=1)
-        read_mask = partial(unpacked_mask, bits, right - left)
-        fruit.append(FruitLabel(names[instance.model.number], box.astype(float), read_mask))
+        read_mask = partial(unpacked_mask, np.packbits(mask.pixels, axis=1), mask.pixels.shape[1])
+        fruit.append(FruitLabel(names[instance.model.number], mask.box + 0.5, read_mask))
     return fruit
-
-
-def _drawn_masks(frame: GroundTruthFrame) -> list[Array]:
-    """What neither another object nor the measured depth hides of each object."""
-    photo = frame.files.open()
-    camera = photo.camera
-    nearest = np.full((camera.height, camera.width), np.inf)
-    owner = np.full(nearest.shape, -1)
-    for index, instance in enumerate(frame.objects):
-        mesh = instance.model.mesh()
-        if mesh is not None:
-            depth = depth_image(mesh.moved(instance.T_camera_model), camera)
-            owner[depth < nearest] = index
-            nearest = np.minimum(nearest, depth)
-    if photo.depth is not None:
-        owner[(photo.depth > 0) & (photo.depth < nearest - _OCCLUSION_TOLERANCE_M)] = -1
-    return [owner == index for index in range(len(frame.objects))]
