@@ -50,3 +50,62 @@ def proportion(successes: Array) -> dict[str, object]:
 def area_under_curve(errors_mm: Array) -> dict[str, object]:
     """The area under recall, over thresholds up to `AUC_LIMIT_MM`. A miss's error is infinite."""
     return proportion((1 - errors_mm / AUC_LIMIT_MM).clip(0))
+
+
+def paired_averages(differences: Array, groups: Array) -> dict[str, object]:
+    """The mean and the median of differences (N,) between two methods on the same objects.
+
+    Objects with equal `groups` (N,), such as those of one scene, need not be independent. The
+    median's interval is Woodruff's: that of the share below the median, turned into quantiles.
+    """
+    count = len(differences)
+    if count == 0:
+        return {"mean": None, "median": None, "count": 0}
+    mean = float(differences.mean())
+    median = float(np.median(differences))
+    result: dict[str, object] = {"mean": mean, "median": median, "count": count}
+    result |= {"mean_ci": None, "median_ci": None}
+    totals, sizes = _group_totals(differences, groups)
+    if len(sizes) < 2:
+        return result
+
+    t = float(special.stdtrit(len(sizes) - 1, _UPPER_QUANTILE))
+    half_width = t * _jackknife_error(totals, sizes)
+    result["mean_ci"] = [mean - half_width, mean + half_width]
+
+    below = (1 - np.sign(differences - median)) / 2
+    share_error = _jackknife_error(*_group_totals(below, groups))
+    share_half_width = max(t * share_error, _Z / (2 * np.sqrt(count)))
+    rank = int(np.floor(count * (0.5 - share_half_width) - 0.5))
+    if rank >= 0:
+        result["median_ci"] = np.sort(differences)[[rank, -1 - rank]].tolist()
+    return result
+
+
+def paired_proportion(differences: Array, groups: Array) -> dict[str, object]:
+    """The mean of differences (N,) between two methods' scores, each of which is from 0 to 1.
+
+    `groups` are as in `paired_averages`. The interval's width counts one more win for each
+    method, so that a few objects on which the methods agree do not prove them equal.
+    """
+    value = float(differences.mean())
+    result: dict[str, object] = {"value": value, "count": len(differences), "ci": None}
+    totals, sizes = _group_totals(differences, groups)
+    if len(sizes) >= 2:
+        t = float(special.stdtrit(len(sizes) - 1, _UPPER_QUANTILE))
+        half_width = t * _jackknife_error(np.append(totals, [1, -1]), np.append(sizes, [1, 1]))
+        result["ci"] = [max(-1.0, value - half_width), min(1.0, value + half_width)]
+    return result
+
+
+def _group_totals(values: Array, groups: Array) -> tuple[Array, Array]:
+    """Each group's sum, and its number of values."""
+    indices = np.unique(groups, return_inverse=True)[1]
+    return np.bincount(indices, weights=values), np.bincount(indices)
+
+
+def _jackknife_error(totals: Array, sizes: Array) -> float:
+    """The standard error of the mean of all values, from leaving out one group at a time."""
+    mean = totals.sum() / sizes.sum()
+    means_without = (totals.sum() - totals) / (sizes.sum() - sizes)
+    return float(np.sqrt((len(sizes) - 1) * np.mean((means_without - mean) ** 2)))
