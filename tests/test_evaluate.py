@@ -17,6 +17,7 @@ from scipy.spatial.transform import Rotation
 from plantpose_addon.core.errors import PlantPoseError
 from plantpose_addon.core.estimation.estimate import Estimate
 from plantpose_addon.core.evaluation import metrics, statistics
+from plantpose_addon.core.evaluation.bop_errors import BopModel
 from plantpose_addon.core.evaluation.matching import match
 from plantpose_addon.core.geometry.camera import Camera
 from plantpose_addon.core.geometry.raster import depth_image
@@ -90,13 +91,17 @@ def test_the_metrics_equal_their_definitions(fruit, seed):
         camera=CAMERA,
     )
 
+    model = BopModel(true, symmetry)
+    errors["mssd_mm"] = 1000 * model.mssd(T_true, T_predicted)
+    errors["mspd_px"] = model.mspd(T_true, T_predicted, CAMERA)
+
     radius = sampler.radius
     true_samples = sampler.samples(true.vertices)
     predicted_samples = sampler.samples(predicted.vertices)
     true_surface = true_samples.moved(T_true)
     at_true_pose = transform(T_nearest, true.vertices)
     at_predicted_pose = transform(T_predicted, true.vertices)
-    equivalents = [transform(T_nearest @ step, true.vertices) for step in symmetry.transforms]
+    equivalents = [transform(T_true @ step, true.vertices) for step in symmetry.transforms]
     pixels = CAMERA.project(at_predicted_pose)
     true_mask = np.isfinite(depth_image(true.moved(T_true), CAMERA))
     predicted_mask = np.isfinite(depth_image(predicted.moved(T_predicted), CAMERA))
@@ -104,8 +109,8 @@ def test_the_metrics_equal_their_definitions(fruit, seed):
     expected = {
         "rotation_deg": np.degrees(rotation.magnitude()),
         "translation_mm": np.hypot(errors["across_mm"], errors["along_mm"]),
-        "add_mm": 1000 * np.linalg.norm(at_true_pose - at_predicted_pose, axis=1).mean(),
-        "adds_mm": 1000 * naive_distance(true_surface, true_samples.moved(T_predicted), radius),
+        "displacement_mm": 1000 * np.linalg.norm(at_true_pose - at_predicted_pose, axis=1).mean(),
+        "surface_mm": 1000 * naive_distance(true_surface, true_samples.moved(T_predicted), radius),
         "chamfer_mm": 1000
         * naive_chamfer(true_surface, predicted_samples.moved(T_predicted), radius),
         "deformation_mm": 1000
@@ -131,8 +136,11 @@ def test_a_symmetric_equivalent_has_no_error(banana):
     T = from_Rt(t=(0, 0, 0.5))
     T_equivalent = T @ symmetry.transforms[201]
     errors, _ = metrics.errors(mesh, T, mesh, T_equivalent, symmetry=symmetry, camera=CAMERA)
-    for key in ("rotation_deg", "translation_mm", "add_mm", "mssd_mm", "mspd_px"):
+    for key in ("rotation_deg", "translation_mm", "displacement_mm"):
         assert errors[key] < 1e-6
+    model = BopModel(banana.mesh, symmetry)
+    assert model.mssd(T, T_equivalent) < 1e-9
+    assert model.mspd(T, T_equivalent, CAMERA) < 1e-6
 
 
 def test_each_fruit_is_matched_once_and_the_best_score_chooses_first():

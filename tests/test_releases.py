@@ -17,10 +17,18 @@ from PIL import Image
 import plantpose
 from plantpose_addon.formats.ground_truth.alignments import load_alignment
 from plantpose_addon.formats.ground_truth.annotations import Annotations
+from plantpose_addon.formats.results.review import Review
 
 RELEASES = Path(__file__).parent / "releases"
 SMALL_FRAMES = {"camera": "realsense-d435-240p", "quality": "draft"}
 TINY_RUN = {"backbone": "test_resnet", "pretrained": False, "side": 64, "batch_size": 2}
+# The figures that had published names in 0.3.0, but definitions of our own.
+RENAMED = {
+    "add_mm": "displacement_mm",
+    "adds_mm": "surface_mm",
+    "add_auc": "displacement_auc",
+    "adds_auc": "surface_auc",
+}
 
 
 @pytest.fixture
@@ -137,7 +145,20 @@ def test_a_run_resumes(stored):
 def test_predictions_open_and_score_as_they_did(stored, tmp_path):
     methods = [stored / "colour", stored / "with-depth"]
     new = plantpose.evaluate(methods, stored / "dataset", tmp_path / "new")
-    assert_close(new, read_json(stored / "evaluation/metrics.json"), tolerance=1e-3)
+    old = read_json(stored / "evaluation/metrics.json")
+    for name, figures in old["methods"].items():
+        # A banana has no symmetry, so its ADD was the published one already.
+        assert_close(new["methods"][name]["add_mm"], figures["add_mm"], tolerance=1e-3)
+        old["methods"][name] = {RENAMED.get(key, key): value for key, value in figures.items()}
+    assert_close(new, old, tolerance=1e-3)
+
+
+def test_an_evaluations_own_errors_are_not_shown_as_bops(stored):
+    review = Review(stored / "evaluation")
+    old = read_json(stored / "evaluation/review.json")["rows"][0][4]
+    for errors in (review.rows[0].errors, review.estimates(0)[1].errors):
+        assert errors == {RENAMED.get(key, key): value for key, value in old.items()}
+        assert "surface_mm" in errors and "adds_mm" not in errors
 
 
 def test_predictions_are_added_to(stored, tmp_path):

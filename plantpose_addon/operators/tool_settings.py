@@ -143,6 +143,13 @@ class AnnotateSettings(PropertyGroup):
     )
 
 
+def _review_orders() -> list[tuple[str, str, str]]:
+    """The sort keys. A saved file holds its choice's position, so newer errors follow the frame."""
+    items = [(key, label, "") for key, label in ERRORS.items()]
+    items.insert(list(ERRORS).index("iou") + 1, ("frame", "Frame", ""))
+    return items
+
+
 class ReviewSettings(PropertyGroup):
     """The fields of the Evaluate and Review panels."""
 
@@ -161,7 +168,7 @@ class ReviewSettings(PropertyGroup):
     position: IntProperty()
     order: EnumProperty(
         name="Sort",
-        items=[*((key, label, "") for key, label in ERRORS.items()), ("frame", "Frame", "")],
+        items=_review_orders(),
         default="rotation_deg",
         options=NOT_ANIMATED,
         update=_restart_review,

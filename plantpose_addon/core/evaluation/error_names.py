@@ -13,7 +13,12 @@ ERRORS = {
     "mssd_mm": "MSSD (mm)",
     "mspd_px": "MSPD (px)",
     "iou": "Silhouette IoU",
+    "displacement_mm": "Vertex displacement (mm)",
+    "surface_mm": "Surface distance (mm)",
 }
+
+# 0.3.0 gave published names to two errors of its own. These are their keys then and now.
+RENAMED_ERRORS = {"add_mm": "displacement_mm", "adds_mm": "surface_mm"}
 
 # The errors that need no mesh.
 POSE_ERRORS = ("rotation_deg", "translation_mm", "across_mm", "along_mm")

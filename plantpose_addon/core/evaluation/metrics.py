@@ -1,6 +1,5 @@
-"""The errors between a true and a predicted object."""
+"""Our own errors between a true and a predicted object. BOP's are in `bop_errors`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,26 +47,19 @@ def errors(
     if true is None or predicted is None:
         return values, T_nearest
 
-    at_true_pose = transform(T_nearest, true.vertices)
-    at_predicted_pose = transform(T_predicted, true.vertices)
-    displacements = np.sqrt(_squared_norms(at_true_pose - at_predicted_pose))
+    shifts = transform(T_nearest - T_predicted, true.vertices)
     T_predicted_true = invert(T_predicted) @ T_true
-    T_equivalents = T_nearest @ symmetry.transforms
 
-    values["add_mm"] = 1000 * float(displacements.mean())
+    values["displacement_mm"] = 1000 * float(np.linalg.norm(shifts, axis=1).mean())
     values["chamfer_mm"] = 1000 * chamfer(true, predicted, T_predicted_true)
     values["deformation_mm"] = 1000 * chamfer(true, predicted, invert(T_nearest) @ T_true)
-    values["adds_mm"] = 1000 * _distance_between(true, true, T_predicted_true)
-    values["mssd_mm"] = 1000 * _min_max_distance(true.vertices, T_equivalents, at_predicted_pose)
+    values["surface_mm"] = 1000 * _distance_between(true, true, T_predicted_true)
     if camera is None:
         return values, T_nearest
 
     true_vertices = transform(T_true, true.vertices)
     predicted_vertices = transform(T_predicted, predicted.vertices)
     if min(true_vertices[:, 2].min(), predicted_vertices[:, 2].min()) > NEAR:
-        values["mspd_px"] = _min_max_distance(
-            true.vertices, T_equivalents, camera.project(at_predicted_pose), project=camera.project
-        )
         values["iou"] = _silhouette_iou(
             camera, (true.sampler, true_vertices), (predicted.sampler, predicted_vertices)
         )
@@ -101,37 +93,6 @@ def _distance_between(source: SampledMesh, target: SampledMesh, T_target_source:
     """The mean distance from one surface to another, in metres."""
     queries = transform(T_target_source, source.samples.points[:QUERIES])
     return mean_distance(queries, target.samples, target.sampler.radius)
-
-
-def _min_max_distance(
-    vertices: Array,
-    poses: Array,
-    targets: Array,
-    project: Callable[[Array], Array] = lambda points: points,
-) -> float:
-    """The least, over the poses (P, 4, 4), of the farthest that a vertex lies from its target.
-
-    This is BOP's MSSD, or its MSPD if `project` gives pixels. The worst vertex of one pose gives
-    a lower bound for every other pose, so few poses need all the vertices.
-    """
-    lower_bounds = np.zeros(len(poses))
-    best = np.inf
-    index = 0
-    while lower_bounds[index] < best:
-        squared_distances = _squared_norms(project(transform(poses[index], vertices)) - targets)
-        worst = squared_distances.argmax()
-        best = min(best, squared_distances[worst])
-
-        worst_in_each_pose = project(poses[:, :3] @ np.append(vertices[worst], 1))
-        lower_bounds = np.maximum(lower_bounds, _squared_norms(worst_in_each_pose - targets[worst]))
-        lower_bounds[index] = np.inf
-        index = int(lower_bounds.argmin())
-    return float(np.sqrt(best))
-
-
-def _squared_norms(vectors: Array) -> Array:
-    # A matrix product is faster than a sum along so short an axis.
-    return vectors**2 @ np.ones(vectors.shape[1])
 
 
 def _silhouette_iou(camera: Camera, *meshes: tuple[SurfaceSamples, Array]) -> float:

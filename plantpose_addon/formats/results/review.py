@@ -12,6 +12,7 @@ from msgspec import Raw, Struct
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
 from ...core.estimation.estimate import Estimate
+from ...core.evaluation.error_names import RENAMED_ERRORS
 from ...core.geometry.camera import Camera
 from ...core.geometry.lens import Lens
 from ...core.shape.category import Category
@@ -68,12 +69,15 @@ class _FrameRecord(Struct):
 
 
 class _ReviewRecord(Struct):
+    """Without `has_bop_errors`, as in 0.3.0, the keys of `RENAMED_ERRORS` mean our own errors."""
+
     format_version: int
     methods: list[str]
     names: list[str]
     rows: list[ResultRow]
     frames: list[Raw]
     home: str | None = None
+    has_bop_errors: bool = False
 
 
 class Review:
@@ -91,6 +95,9 @@ class Review:
         self.methods = record.methods
         self.frame_names = record.names
         self.rows = record.rows
+        self._has_bop_errors = record.has_bop_errors
+        for row in self.rows:
+            row.errors = self._by_current_keys(row.errors)
         self._frames = record.frames
         self._destination = folder if destination is None else destination
         self._home = record.home
@@ -117,9 +124,15 @@ class Review:
         for item in self._decode(index).items:
             match = None
             if item.truth is not None:
-                match = TruthMatch(item.truth, np.array(item.T_true), item.errors)
+                errors = self._by_current_keys(item.errors)
+                match = TruthMatch(item.truth, np.array(item.T_true), errors)
             scored.append(ScoredEstimate(item.method, item.label, self._estimate(item), match))
         return scored
+
+    def _by_current_keys(self, errors: dict[str, float]) -> dict[str, float]:
+        if self._has_bop_errors:
+            return errors
+        return {RENAMED_ERRORS.get(key, key): value for key, value in errors.items()}
 
     def _find(self, stored_path: str) -> Path:
         return find_file(stored_path, self._destination, self._home)
@@ -189,6 +202,7 @@ class ReviewWriter:
             rows=rows,
             frames=[Raw(frame) for frame in encoded_frames],
             home=home_of(self.folder),
+            has_bop_errors=True,
         )
         write_file(staging / MARKER, json_bytes(record, indent=0))
 

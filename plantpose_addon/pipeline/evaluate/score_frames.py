@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from ...formats.results.review import ReviewWriter
-from ...formats.results.scores import ResultRow
+from ...formats.results.scores import BopPose, ResultRow
 from ..process.child import POLL_SECONDS, Child, core_count
 from ..progress import Progress, Report
 from .inputs import EvaluationInputs
@@ -24,9 +24,10 @@ _FRAMES_PER_REPORT = 50
 
 
 class ScoredFrames(msgspec.Struct):
-    """The rows of some frames, and each of those frames encoded for the review."""
+    """The rows and poses of some frames, and each of those frames encoded for the review."""
 
     rows: list[ResultRow]
+    poses: list[BopPose]
     encoded_frames: list[bytes]
 
 
@@ -58,6 +59,7 @@ def score_frames(
                 time.sleep(POLL_SECONDS)
             result = msgspec.convert(worker.result, _WorkerResult)
             scored.rows += result.scored.rows
+            scored.poses += result.scored.poses
             scored.encoded_frames += result.scored.encoded_frames
             for method, counts in zip(scorer.methods, result.not_refined, strict=True):
                 method.not_refined.update(counts)
@@ -82,12 +84,13 @@ def _range_ends(frame_count: int) -> list[int]:
 
 
 def _score(scorer: Scorer, frames: range, writer: ReviewWriter, report: Report) -> ScoredFrames:
-    scored = ScoredFrames(rows=[], encoded_frames=[])
+    scored = ScoredFrames(rows=[], poses=[], encoded_frames=[])
     for index in frames:
-        estimates, rows = scorer.score(index)
-        scored.rows += rows
+        scores = scorer.score(index)
+        scored.rows += scores.rows
+        scored.poses += scores.poses
         scored.encoded_frames.append(
-            writer.encode_frame(scorer.truth.frames[index].files, estimates)
+            writer.encode_frame(scorer.truth.frames[index].files, scores.estimates)
         )
         if index % _FRAMES_PER_REPORT == 0:
             report(Progress(index - frames.start, len(frames), "Scoring"))

@@ -1,8 +1,9 @@
 """Scoring methods against the ground truth, one frame at a time."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache, lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from ...core.arrays import Array
 from ...core.errors import PlantPoseError
 from ...core.estimation import metric_scale
 from ...core.evaluation import metrics
+from ...core.evaluation.bop_errors import BopModel
 from ...core.evaluation.matching import match
-from ...core.geometry.camera import Camera
 from ...core.geometry.mesh import Mesh
 from ...core.geometry.surface_samples import SurfaceSamples
 from ...core.geometry.transforms import from_Rt, invert, transform
@@ -29,8 +30,9 @@ from ...formats.results.rigid_model import (
     label_of,
     rigid_estimate,
 )
-from ...formats.results.scores import TRUTH, ResultRow, ScoredEstimate, TruthMatch
+from ...formats.results.scores import TRUTH, BopPose, ResultRow, ScoredEstimate, TruthMatch
 from .association import ScoredMethod
+from .bop_scoring import BopFrame
 
 # In metres across the view ray. An object with a mesh uses its bounding box's diagonal.
 _MATCH_DISTANCE_WITHOUT_MESH = 0.2
@@ -39,6 +41,16 @@ _CACHED_MESHES = 256
 
 # An estimate with its mesh in its own frame, if that is known, so that each mesh is made once.
 _WithMesh = tuple[AnyEstimate, Mesh | None]
+
+
+@dataclass(eq=False)
+class FrameScores:
+    """A frame's true objects followed by all its estimates, its rows, and its poses for BOP."""
+
+    frame: int
+    estimates: list[ScoredEstimate]
+    rows: list[ResultRow] = field(default_factory=list)
+    poses: list[BopPose] = field(default_factory=list)
 
 
 class Scorer:
@@ -51,7 +63,7 @@ class Scorer:
         self._T_model_fruit = cache(_align_base_mesh)
         self._mesh_of = lru_cache(_CACHED_MESHES)(ObjectModel.mesh)
         self._sampled = lru_cache(_CACHED_MESHES)(self._sample)
-        self._camera_of = lru_cache(1)(_upright_camera)
+        self._bop_model = lru_cache(_CACHED_MESHES)(self._new_bop_model)
 
     def categories(self) -> list[Category]:
         """Every category of the truth and the estimates, in an order that all processes share."""
@@ -63,29 +75,32 @@ class Scorer:
                 categories += [item.category for item in estimates if is_deformable(item)]
         return [category for category in dict.fromkeys(categories) if category is not None]
 
-    def score(self, frame_index: int) -> tuple[list[ScoredEstimate], list[ResultRow]]:
-        """A frame's true objects followed by all its estimates, and its rows of the tables."""
+    def score(self, frame_index: int) -> FrameScores:
+        """Score every method in one frame. A kind that a method never names is missed."""
         frame = self.truth.frames[frame_index]
         photo = None
         if frame.files.depth and any(method.refine for method in self.methods):
             photo = frame.files.open()
+        bop_frame = BopFrame(frame, self._bop_model)
+        true_kinds = sorted({instance.model.kind for instance in frame.objects})
 
-        scored = [_true_object(instance) for instance in frame.objects]
-        rows = []
+        scores = FrameScores(frame_index, [_true_object(instance) for instance in frame.objects])
         for method_index, method in enumerate(self.methods):
             estimates = method.estimates.get(frame_index, [])
-            for kind in method.scored_kinds:
+            for kind in dict.fromkeys([*method.scored_kinds, *true_kinds]):
                 of_kind = [item for item in estimates if method.kinds[label_of(item)] == kind]
                 of_kind = _within_targets(of_kind, frame, kind)
                 predicted = [self._with_mesh(item, method) for item in of_kind]
                 if method.refine:
                     predicted = [_refined(item, photo, method) for item in predicted]
-                kind_scored, kind_rows = self._score_kind(
-                    frame_index, method_index, kind, predicted
-                )
-                scored += kind_scored
-                rows += kind_rows
-        return scored, rows
+                self._score_kind(scores, bop_frame, method_index, kind, predicted)
+
+            poses = [pose for pose in scores.poses if pose.method == method_index]
+            bop_scores = bop_frame.scores(poses)
+            for row in scores.rows:
+                if row.method == method_index and row.item in bop_scores:
+                    row.bop = bop_scores[row.item]
+        return scores
 
     def _with_mesh(self, estimate: AnyEstimate, method: ScoredMethod) -> _WithMesh:
         """A rigid estimate gets the model that its label means, and a pose of that model."""
@@ -100,20 +115,24 @@ class Scorer:
         return rigid_estimate(RigidModel(rigid.label, model), T_camera_model, estimate.score), mesh
 
     def _score_kind(
-        self, frame_index: int, method_index: int, kind: str | None, predicted: list[_WithMesh]
-    ) -> tuple[list[ScoredEstimate], list[ResultRow]]:
-        """Score one method's estimates of one kind. The misses' rows come last."""
-        frame = self.truth.frames[frame_index]
+        self,
+        scores: FrameScores,
+        bop_frame: BopFrame,
+        method_index: int,
+        kind: str | None,
+        predicted: list[_WithMesh],
+    ) -> None:
+        """Add one method's estimates of one kind to `scores`. The misses' rows come last."""
+        frame = self.truth.frames[scores.frame]
         candidates = [index for index, true in enumerate(frame.objects) if true.model.kind == kind]
         truth_indices = self._match(frame, candidates, predicted)
-        scored = []
-        rows = []
 
-        def add_row(true: GroundTruthInstance, errors: dict[str, float] | None) -> None:
+        def add_row(truth_index: int, errors: dict[str, float] | None) -> None:
+            true = frame.objects[truth_index]
             if not true.is_scored:
                 return
             row = ResultRow(
-                frame=frame_index,
+                frame=scores.frame,
                 method=method_index,
                 outcome="missed" if errors is None else "matched",
                 label=true.model.kind,
@@ -122,22 +141,76 @@ class Scorer:
                 visible=true.visible,
                 distance_mm=1000 * float(np.linalg.norm(true.T_camera_model[:3, 3])),
                 has_mesh=self._mesh_of(true.model) is not None,
+                item=truth_index,
             )
-            rows.append(row)
+            scores.rows.append(row)
 
         for (estimate, mesh), truth_index in zip(predicted, truth_indices, strict=True):
             label = estimate.category.name
             if truth_index is None:
                 truth_match = None
-                rows.append(ResultRow(frame_index, method_index, "false", label, errors={}))
+                row = ResultRow(
+                    frame=scores.frame,
+                    method=method_index,
+                    outcome="false",
+                    label=label if kind is None else kind,
+                    errors={},
+                    item=len(scores.estimates),
+                )
+                scores.rows.append(row)
             else:
-                truth_match = self._measure(frame, truth_index, estimate, mesh)
-                add_row(frame.objects[truth_index], truth_match.errors)
-            scored.append(ScoredEstimate(method_index, label, estimate, truth_match))
+                truth_match = self._measure(frame, bop_frame, truth_index, estimate, mesh)
+                add_row(truth_index, truth_match.errors)
+            scores.estimates.append(ScoredEstimate(method_index, label, estimate, truth_match))
+
+            model = self._model_meant(estimate, kind, frame, truth_index)
+            T = None if model is None else self._pose_of_model(estimate, model)
+            if model is not None and T is not None:
+                top_rows = tuple(T[:3].ravel().tolist())
+                score = float(estimate.score)
+                scores.poses.append(
+                    BopPose(scores.frame, method_index, model.number, score, top_rows)
+                )
         for truth_index in candidates:
             if truth_index not in truth_indices:
-                add_row(frame.objects[truth_index], errors=None)
-        return scored, rows
+                add_row(truth_index, errors=None)
+
+    def _model_meant(
+        self,
+        estimate: AnyEstimate,
+        kind: str | None,
+        frame: GroundTruthFrame,
+        truth_index: int | None,
+    ) -> ObjectModel | None:
+        """The true model that an estimate is of: the one it numbers, matches, or can only mean."""
+        models = self._models_by_kind.get(kind, set())
+        rigid = estimate.category
+        if isinstance(rigid, RigidModel) and rigid.object_model in models:
+            return rigid.object_model
+        if truth_index is not None:
+            return frame.objects[truth_index].model
+        return next(iter(models)) if len(models) == 1 else None
+
+    @cached_property
+    def _models_by_kind(self) -> dict[str | None, set[ObjectModel]]:
+        models = defaultdict[str | None, set[ObjectModel]](set)
+        for frame in self.truth.frames:
+            for instance in frame.objects:
+                models[instance.model.kind].add(instance.model)
+        return models
+
+    def _pose_of_model(self, estimate: AnyEstimate, model: ObjectModel) -> Array | None:
+        """An estimate as a pose of a true model. A scan has a frame of its own."""
+        if not isinstance(estimate.category, Category) or model.category is not None:
+            return estimate.T_camera_fruit
+        scan = self._mesh_of(model)
+        if scan is None:
+            return None
+        return estimate.T_camera_fruit @ invert(self._T_model_fruit(scan, estimate.category))
+
+    def _new_bop_model(self, model: ObjectModel) -> BopModel | None:
+        mesh = self._mesh_of(model)
+        return None if mesh is None else BopModel(mesh, model.symmetry)
 
     def _match(
         self, frame: GroundTruthFrame, candidates: list[int], predicted: list[_WithMesh]
@@ -170,7 +243,12 @@ class Scorer:
         return truth_indices
 
     def _measure(
-        self, frame: GroundTruthFrame, truth_index: int, estimate: AnyEstimate, mesh: Mesh | None
+        self,
+        frame: GroundTruthFrame,
+        bop_frame: BopFrame,
+        truth_index: int,
+        estimate: AnyEstimate,
+        mesh: Mesh | None,
     ) -> TruthMatch:
         """The errors of an estimate with this mesh against one of the frame's objects."""
         model = frame.objects[truth_index].model
@@ -195,8 +273,11 @@ class Scorer:
             self._sampled(mesh, _base_mesh(estimate)),
             estimate.T_camera_fruit,
             symmetry=symmetry,
-            camera=self._camera_of(frame),
+            camera=bop_frame.camera,
         )
+        T_camera_model = self._pose_of_model(estimate, model)
+        if T_camera_model is not None:
+            errors |= bop_frame.errors(truth_index, T_camera_model)
         return TruthMatch(truth_index, T_nearest, errors)
 
     def _sample(self, mesh: Mesh | None, base_mesh: Mesh | None) -> metrics.SampledMesh | None:
@@ -209,13 +290,6 @@ def _true_object(instance: GroundTruthInstance) -> ScoredEstimate:
     model = instance.model
     estimate = rigid_estimate(RigidModel(model.kind, model), instance.T_camera_model)
     return ScoredEstimate(TRUTH, model.kind, estimate)
-
-
-def _upright_camera(frame: GroundTruthFrame) -> Camera | None:
-    """The camera that the poses are in. A dataset may come without its photos."""
-    files = frame.files
-    lens = files.photo_lens() if files.photo is not None and files.photo.exists() else files.lens
-    return None if lens is None else lens.camera
 
 
 def _within_targets(

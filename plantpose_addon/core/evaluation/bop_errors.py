@@ -1,0 +1,161 @@
+"""The pose errors of the BOP benchmark, as its toolkit defines them.
+
+Each compares one rigid model at its true pose and at an estimated one. Poses are (4, 4) in the
+camera's frame, and lengths are in metres.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ..arrays import Array
+from ..geometry.camera import Camera
+from ..geometry.mesh import Mesh
+from ..geometry.raster import NEAR, rasterise
+from ..geometry.transforms import invert, transform
+from ..shape.symmetry import Symmetry
+
+# VSD's misalignment tolerances, as fractions of the diameter.
+VSD_TOLERANCES = np.linspace(0.05, 0.5, 10)
+# A surface is visible unless the measured one lies further than this in front of it.
+_VISIBILITY_TOLERANCE = 0.015
+# The toolkit's renderer samples each pixel this far right of and below its centre.
+_SAMPLE_OFFSET_PX = 0.5
+_TREE_LEAF_SIZE = 32
+
+
+@dataclass(frozen=True, eq=False)
+class BopModel:
+    """A mesh with its symmetry. `stated_diameter` is the one in `models_info.json`, if any."""
+
+    mesh: Mesh
+    symmetry: Symmetry
+    stated_diameter: float | None = None
+
+    @cached_property
+    def diameter(self) -> float:
+        """The largest distance between two vertices."""
+        return self.mesh.diameter() if self.stated_diameter is None else self.stated_diameter
+
+    def gap(self, T_true: Array, T_estimated: Array) -> float:
+        """A quick lower bound of the distance between the two posed meshes."""
+        shift = transform(T_true, self._centre) - transform(T_estimated, self._centre)
+        return float(np.linalg.norm(shift) - np.linalg.norm(self.mesh.extent))
+
+    def add(self, T_true: Array, T_estimated: Array) -> float:
+        """ADD: the mean distance between each vertex's two places. It knows no symmetry."""
+        shifts = transform(T_true - T_estimated, self.mesh.vertices)
+        return float(np.sqrt(_squared_norms(shifts)).mean())
+
+    def adds(self, T_true: Array, T_estimated: Array) -> float:
+        """ADD-S, or ADI: the mean distance from each true vertex to the nearest estimated one."""
+        queries = transform(invert(T_estimated) @ T_true, self.mesh.vertices)
+        distances, _ = self._tree.query(queries)
+        return float(distances.mean())
+
+    def mssd(self, T_true: Array, T_estimated: Array) -> float:
+        """MSSD: the farthest that a vertex is off, at the symmetry where that is least."""
+        vertices = self.mesh.vertices
+        equivalents = T_true @ self.symmetry.transforms
+        return _min_max_distance(vertices, equivalents, transform(T_estimated, vertices))
+
+    def mspd(self, T_true: Array, T_estimated: Array, camera: Camera) -> float:
+        """MSPD: the same in the image, in pixels. It is infinite if a pose reaches the camera."""
+        vertices = self.mesh.vertices
+        estimated = transform(T_estimated, vertices)
+        if min(estimated[:, 2].min(), transform(T_true, vertices)[:, 2].min()) <= NEAR:
+            return np.inf
+        equivalents = T_true @ self.symmetry.transforms
+        pixels = camera.project(estimated)
+        return _min_max_distance(vertices, equivalents, pixels, project=camera.project)
+
+    def view(self, T: Array, camera: Camera, depth: Array) -> "ModelView":
+        """The model at a pose in a scene whose Z (H, W) is measured, with 0 for no reading."""
+        shifted = replace(
+            camera, cx=camera.cx - _SAMPLE_OFFSET_PX, cy=camera.cy - _SAMPLE_OFFSET_PX
+        )
+        raster = rasterise(self.mesh.moved(T), shifted)
+        rows, columns = np.nonzero(raster.mask)
+        z = raster.depth[rows, columns]
+        rows += raster.y
+        columns += raster.x
+
+        x = (columns - camera.cx) / camera.fx
+        y = (rows - camera.cy) / camera.fy
+        distance_per_z = np.sqrt(x**2 + y**2 + 1)
+        measured = depth[rows, columns]
+        is_hidden = (measured > 0) & ((z - measured) * distance_per_z > _VISIBILITY_TOLERANCE)
+        return ModelView(rows * camera.width + columns, z * distance_per_z, ~is_hidden)
+
+    def vsd(self, true: "ModelView", estimated: "ModelView") -> Array:
+        """VSD (10,): the share of the visible pixels that disagree, at each of `VSD_TOLERANCES`."""
+        true_pixels = true.pixels[true.is_visible]
+        if not len(true_pixels) or not len(estimated.pixels):
+            return np.ones(len(VSD_TOLERANCES))
+
+        # Where the true object is visible, the estimate counts as visible too.
+        places = np.searchsorted(estimated.pixels, true_pixels).clip(max=len(estimated.pixels) - 1)
+        is_shared = estimated.pixels[places] == true_pixels
+        shared = places[is_shared]
+        only_estimated = estimated.is_visible.sum() - estimated.is_visible[shared].sum()
+
+        gaps = np.abs(true.distances[true.is_visible][is_shared] - estimated.distances[shared])
+        agreeing = np.searchsorted(np.sort(gaps), VSD_TOLERANCES * self.diameter)
+        return 1 - agreeing / (len(true_pixels) + only_estimated)
+
+    @cached_property
+    def _centre(self) -> Array:
+        return self.mesh.bounds.mean(axis=0)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        # Cells that are not shrunk to their points answer sooner for points off the surface.
+        return KDTree(
+            self.mesh.vertices, leafsize=_TREE_LEAF_SIZE, compact_nodes=False, balanced_tree=False
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ModelView:
+    """The pixels (N,) that a posed model covers, as ascending indices into the flat image.
+
+    `distances` (N,) run from the camera's centre, and `is_visible` (N,) is by the measured depth.
+    """
+
+    pixels: Array
+    distances: Array
+    is_visible: Array
+
+
+def _min_max_distance(
+    vertices: Array,
+    poses: Array,
+    targets: Array,
+    project: Callable[[Array], Array] = lambda points: points,
+) -> float:
+    """The least, over the poses (P, 4, 4), of the farthest that a vertex lies from its target.
+
+    The worst vertex of one pose gives a lower bound for every other pose, so few poses need all
+    the vertices.
+    """
+    lower_bounds = np.zeros(len(poses))
+    best = np.inf
+    index = 0
+    while lower_bounds[index] < best:
+        squared_distances = _squared_norms(project(transform(poses[index], vertices)) - targets)
+        worst = squared_distances.argmax()
+        best = min(best, squared_distances[worst])
+
+        worst_in_each_pose = project(poses[:, :3] @ np.append(vertices[worst], 1))
+        lower_bounds = np.maximum(lower_bounds, _squared_norms(worst_in_each_pose - targets[worst]))
+        lower_bounds[index] = np.inf
+        index = int(lower_bounds.argmin())
+    return float(np.sqrt(best))
+
+
+def _squared_norms(vectors: Array) -> Array:
+    # A matrix product is faster than a sum along so short an axis.
+    return vectors**2 @ np.ones(vectors.shape[1])
