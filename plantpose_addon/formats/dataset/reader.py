@@ -1,10 +1,11 @@
 """Reading a generated dataset."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import operator
+import os
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, SupportsIndex, overload
 
 import numpy as np
 from msgspec import Struct, field
@@ -18,14 +19,21 @@ from ...core.synthesis.dataset_spec import DatasetSpec
 from .. import bop
 from ..categories import load_category
 from ..files import pack, read_document, reading
-from ..imaging.images import read_photo, read_values
 from ..meshes import read_mesh
+from .sample import Instance as Instance
+from .sample import Sample as Sample
+from .sample import is_held_out
+from .sample_arrays import DEFAULT_ARRAYS, ArrayLayout, BatchedSample, DatasetArrays
+from .scene_labels import (
+    ImageLabels,
+    SceneCache,
+    SceneLabels,
+    count_images,
+    read_scene_labels,
+    reading_labels,
+)
 
 MARKER = "plantpose.json"
-
-# The split goes by scene id, so that extending a dataset moves no scene across it.
-_VALIDATION_PERIOD = 20
-_FIRST_VALIDATION_SCENE = 1
 
 
 class Manifest(Struct):
@@ -43,102 +51,11 @@ class Manifest(Struct):
     photos: Literal["jpg", "png"] = "jpg"
 
 
-@dataclass(frozen=True, eq=False)
-class Instance:
-    """The ground truth of one fruit in one image.
-
-    Attributes:
-        index: Its place in the image's list of instances, which names its mask files.
-        obj_id: BOP's object id. Each fruit has its own, which is the same in all views of it.
-        category: The kind of fruit, with its base mesh.
-        T_camera_fruit: The pose (4, 4) in metres. It maps the fruit's frame into the camera's,
-            which has OpenCV's axes.
-        offsets: The lattice offsets (K, 3) that give its shape, in metres in the fruit's frame.
-        ripeness: 0 is unripe, 0.4 ripe and 1 rotten. None for a fruit in the user's materials.
-        info: BOP's boxes and pixel counts, and the visible fraction `visib_fract`.
-    """
-
-    index: int
-    obj_id: int
-    category: Category
-    T_camera_fruit: Array
-    offsets: Array
-    ripeness: float | None
-    info: bop.InfoEntry
-
-    def __repr__(self) -> str:
-        distance = np.linalg.norm(self.T_camera_fruit[:3, 3])
-        return (
-            f"<Instance {self.category.name}, obj_id {self.obj_id}: {distance:.3f} m away, "
-            f"{self.info.visib_fract:.0%} visible>"
-        )
-
-    def shape(self) -> Mesh:
-        """The deformed mesh, in metres in the fruit's frame. `T_camera_fruit` poses it."""
-        return self.category.instance(self.offsets)
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """One image of a dataset with its ground truth. Its pixels are read when they are asked for.
-
-    Attributes:
-        folder: The scene's folder.
-        scene: BOP's scene id.
-        image: BOP's image id within the scene.
-        camera: The intrinsics and the image size, in pixels.
-        depth_scale: Millimetres per unit of the depth file. `depth()` has applied it.
-        target: The obj_id of the fruit that the camera was aimed at, if any.
-        instances: Every fruit whose silhouette reaches into the image, even if it is occluded.
-        suffix: The file type of the colour image, `jpg` or `png`.
-    """
-
-    folder: Path
-    scene: int
-    image: int
-    camera: Camera
-    depth_scale: float
-    target: int | None
-    instances: list[Instance]
-    suffix: str = "jpg"
-
-    def __repr__(self) -> str:
-        return (
-            f"<Sample scene {self.scene}, image {self.image}: "
-            f"{self.camera.width}×{self.camera.height}, {len(self.instances)} fruit>"
-        )
-
-    @property
-    def held_out(self) -> bool:
-        """Whether it is in the validation split, which is scenes 1, 21, 41 and so on."""
-        return self.scene % _VALIDATION_PERIOD == _FIRST_VALIDATION_SCENE
-
-    @property
-    def photo_path(self) -> Path:
-        """The file of the colour image."""
-        return self.folder / bop.photo_name(self.image, self.suffix)
-
-    @property
-    def depth_path(self) -> Path:
-        """The file of the depth image, a 16-bit PNG in steps of `depth_scale`."""
-        return self.folder / bop.depth_name(self.image)
-
-    def photo(self) -> Array:
-        """The colour image, as sRGB bytes (H, W, 3)."""
-        return read_photo(self.photo_path)
-
-    def depth(self) -> Array:
-        """Z (H, W) in metres along the camera's axis, with 0 for no reading."""
-        return read_values(self.depth_path) * (self.depth_scale / 1000)
-
-    def mask(self, instance: Instance, visible: bool = True) -> Array:
-        """An instance's boolean mask (H, W). With `visible=False` it is the amodal mask."""
-        name = bop.mask_name(self.image, instance.index, visible=visible)
-        return read_values(self.folder / name) > 0
-
-
 class Dataset:
-    """A dataset that `generate` or `inpaint` wrote. Iterating gives each `Sample`, scene by scene.
+    """A dataset that `generate` or `inpaint` wrote, as a sequence of each image's `Sample`.
+
+    It has a length, takes indices and slices, and goes into torch's `DataLoader`. The length and
+    the indices cover the scenes that are finished when either is first used.
 
     The files are BOP's, in millimetres. Everything that this class returns is in metres, except
     for the raw `sidecar`.
@@ -158,13 +75,64 @@ class Dataset:
             raise PlantPoseError(f"{folder} is not a PLANTPose dataset: it has no {MARKER}.")
         self.manifest = read_document(self.folder / MARKER, Manifest)
         self.spec = self.manifest.spec
+        self._cache = SceneCache()
 
     def __repr__(self) -> str:
         return f"<Dataset of {', '.join(self.manifest.categories)} in {self.folder}>"
 
+    def __bool__(self) -> bool:
+        """Always true, even without scenes, so that `if dataset` only tells it from None."""
+        return True
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
     def __iter__(self) -> Iterator[Sample]:
         for scene in self.scenes():
             yield from self.samples(scene)
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Sample: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Sample]: ...
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Sample | list[Sample]:
+        indices = range(len(self))
+        if isinstance(index, slice):
+            return [self._sample_at(number) for number in indices[index]]
+        number = operator.index(index)
+        if not -len(indices) <= number < len(indices):
+            raise IndexError(f"{self.folder} has {len(indices)} images, and so no index {number}.")
+        return self._sample_at(indices[number])
+
+    def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[BatchedSample]:
+        """A batch's samples, which torch's `DataLoader` asks for and hands to its `collate_fn`."""
+        layout = self._layout(DEFAULT_ARRAYS)
+        return [BatchedSample(self[index], layout) for index in indices]
+
+    def arrays(
+        self, *names: str, facing: bool = False, max_fruit: int | None = None
+    ) -> DatasetArrays:
+        """The dataset as a sequence of dicts, whose arrays have the same shapes in every image.
+
+        Args:
+            names: The dicts' keys. Of the image there are `scene`, `image`, `K`, `photo`, `depth`,
+                `instance_map`, `nocs`, `base_coordinates`, `normals` and `count`. A row for each
+                fruit is in `category`, `obj_id`, `T_camera_fruit`, `size`, `offsets`,
+                `visible_share`, `visible_box`, `keypoints`, `mask` and `amodal_mask`. Without
+                names, the keys are those that a `DataLoader` gives for the dataset itself.
+            facing: Whether symmetric fruit are turned to the camera, as `Instance.turn` says.
+            max_fruit: The number of rows. The default is the most fruit that the recipe allows.
+        """
+        layout = self._layout(names or DEFAULT_ARRAYS, facing=facing, max_fruit=max_fruit)
+        return DatasetArrays(self, layout)
+
+    def split(self) -> tuple[list[int], list[int]]:
+        """The indices of the training images and of the held-out ones, as `train` splits them."""
+        scenes_held_out = np.array([is_held_out(scene) for scene in self._scene_ids], dtype=bool)
+        held_out = scenes_held_out.repeat(np.diff(self._starts))
+        return np.flatnonzero(~held_out).tolist(), np.flatnonzero(held_out).tolist()
 
     @cached_property
     def categories(self) -> dict[str, Category]:
@@ -191,12 +159,17 @@ class Dataset:
 
     def scenes(self) -> list[int]:
         """The ids of the finished scenes, in order."""
-        folders = (self.folder / bop.SPLIT).glob("*")
-        return sorted(int(folder.name) for folder in folders if folder.name.isdecimal())
+        split = self.folder / bop.SPLIT
+        if not split.is_dir():
+            return []
+        # Making a `Path` of each name would take most of the time that opening a large one needs.
+        with reading(split):
+            names = os.listdir(split)  # noqa: PTH208
+        return sorted(int(name) for name in names if name.isdecimal())
 
     def sidecar(self, scene: int) -> bop.Sidecar:
         """A scene's `scene_plantpose.json`: its layout, and its fruit's offsets in millimetres."""
-        return read_document(self.folder / bop.scene_name(scene) / bop.SIDECAR, bop.Sidecar)
+        return read_document(self._scene_folder(scene) / bop.SIDECAR, bop.Sidecar)
 
     def model(self, obj_id: int) -> Mesh:
         """A fruit's mesh as `models/` stores it, in metres in the fruit's frame."""
@@ -204,44 +177,84 @@ class Dataset:
 
     def samples(self, scene: int) -> list[Sample]:
         """The images of one scene, in order."""
-        folder = self.folder / bop.scene_name(scene)
-        sidecar = self.sidecar(scene)
-        cameras = read_document(folder / "scene_camera.json", dict[int, bop.CameraEntry])
-        poses = read_document(folder / "scene_gt.json", dict[int, list[bop.PoseEntry]])
-        infos = read_document(folder / "scene_gt_info.json", dict[int, list[bop.InfoEntry]])
+        return self._samples(scene, read_scene_labels(self._scene_folder(scene)))
 
+    @cached_property
+    def _scene_ids(self) -> list[int]:
+        return self.scenes()
+
+    @cached_property
+    def _starts(self) -> Array:
+        """The index of each scene's first image, and then the number of all images."""
+        scenes = self._scene_ids
+        # Scenes of whole frames all have the same number of images, so only the first is counted.
+        is_uniform = (
+            scenes
+            and not self.spec.crops
+            and count_images(self._scene_folder(scenes[0])) == self.spec.views
+        )
+        if is_uniform:
+            return np.arange(len(scenes) + 1) * self.spec.views
+        return np.cumsum([0, *(count_images(self._scene_folder(scene)) for scene in scenes)])
+
+    def _scene_folder(self, scene: int) -> Path:
+        return self.folder / bop.scene_name(scene)
+
+    def _layout(
+        self, names: Sequence[str], *, facing: bool = False, max_fruit: int | None = None
+    ) -> ArrayLayout:
+        _, recipe_max_fruit = self.spec.recipe.fruit.count
+        return ArrayLayout(
+            names=tuple(names),
+            categories=tuple(self.manifest.categories),
+            max_control_points=max(kind.space.lattice.count for kind in self.categories.values()),
+            max_fruit=recipe_max_fruit if max_fruit is None else max_fruit,
+            facing=facing,
+        )
+
+    def _sample_at(self, index: int) -> Sample:
+        place = int(np.searchsorted(self._starts, index, side="right")) - 1
+        start, stop = self._starts[place : place + 2]
+        scene = self._scene_ids[place]
+        folder = self._scene_folder(scene)
+        packed = self._cache.scene(folder)
+        if len(packed.images) != stop - start:
+            raise PlantPoseError(
+                f"{folder} lists {len(packed.images)} images and should have {stop - start}. "
+                "Restore that scene or move it out of the dataset, and open the dataset again."
+            )
+        (sample,) = self._samples(scene, packed.unpack(index - start))
+        return sample
+
+    def _samples(self, scene: int, labels: SceneLabels) -> list[Sample]:
+        folder = self._scene_folder(scene)
         samples = []
-        with reading(f"the labels in {folder}, which disagree on an entry", KeyError):
+        with reading_labels(folder):
             # All views of a fruit share one array.
             offsets = {
-                obj_id: np.array(fruit.offsets_mm) / 1000 for obj_id, fruit in sidecar.fruit.items()
+                obj_id: np.array(fruit.offsets_mm) / 1000 for obj_id, fruit in labels.fruit.items()
             }
-            for image, entry in sidecar.images.items():
-                instances = self._instances(poses[image], infos[image], sidecar, offsets)
-                K = np.reshape(cameras[image].cam_K, (3, 3))
+            for view in labels.images:
+                K = np.reshape(view.camera.cam_K, (3, 3))
                 sample = Sample(
                     folder=folder,
                     scene=scene,
-                    image=image,
-                    camera=Camera.from_matrix(K, entry.width, entry.height),
-                    depth_scale=cameras[image].depth_scale,
-                    target=entry.target,
-                    instances=instances,
+                    image=view.image,
+                    camera=Camera.from_matrix(K, view.entry.width, view.entry.height),
+                    depth_scale=view.camera.depth_scale,
+                    target=view.entry.target,
+                    instances=self._instances(view, labels, offsets),
                     suffix=self.manifest.photos,
                 )
                 samples.append(sample)
         return samples
 
     def _instances(
-        self,
-        poses: list[bop.PoseEntry],
-        infos: list[bop.InfoEntry],
-        sidecar: bop.Sidecar,
-        offsets: dict[int, Array],
+        self, view: ImageLabels, labels: SceneLabels, offsets: dict[int, Array]
     ) -> list[Instance]:
         instances = []
-        for index, (pose, info) in enumerate(zip(poses, infos, strict=True)):
-            fruit = sidecar.fruit[pose.obj_id]
+        for index, (pose, info) in enumerate(zip(view.poses, view.infos, strict=True)):
+            fruit = labels.fruit[pose.obj_id]
             category = self.categories[fruit.category]
             instance = Instance(
                 index=index,

@@ -12,7 +12,8 @@ from ...core.errors import PlantPoseError
 from ...core.geometry.camera import Camera, aim
 from ...core.geometry.crop import warp, warp_points
 from ...core.geometry.raster import interpolate, rasterise
-from ...core.geometry.transforms import from_Rt, invert, transform
+from ...core.geometry.transforms import from_Rt
+from ...core.shape.coordinates import base_coordinates
 from ...core.shape.symmetry import facing_rotation, rotated_offsets
 from ...core.synthesis.camera_sampling import CROP_MARGIN
 from ...formats.dataset import Instance, Sample
@@ -176,8 +177,7 @@ def _write_labels(record: Array, item: CropItem, crop_camera: Camera, R_camera_c
     unoccluded = warp(unoccluded_image, sample.camera, crop_camera, R_camera_crop) > 127
     planes[_VISIBLE_PLANE] = planes[_AMODAL_PLANE] * unoccluded
 
-    facing_vertices = transform(invert(T_fruit_facing), category.mesh.vertices)
-    vertex_coordinates = facing_vertices / category.mesh.extent + 0.5
+    vertex_coordinates = base_coordinates(category, T_fruit_facing)
     interpolated = interpolate(vertex_coordinates, posed, crop_camera, raster)
     coordinates = raster.in_frame(interpolated, crop_camera)
     planes[_COORDINATE_PLANES] = np.rint(255 * coordinates.clip(0, 1)).transpose(2, 0, 1)

@@ -8,8 +8,6 @@ from torch.nn import functional
 from ...core.arrays import Array
 from ...core.display.drawing import draw_boxes
 from ...core.estimation import dope
-from ...core.geometry.transforms import transform
-from ...core.shape.symmetry import facing_rotation
 from ..data.source import Batch, srgb_image
 from ..data.training_set import TrainingSet
 from ..data.windows import Window, Windows, WindowSettings
@@ -130,9 +128,7 @@ class DopeTask:
             instance = fruit.instance
             is_visible = instance.info.visib_fract > _MIN_VISIBLE_FRACTION
             if is_visible and fruit.mask.sum() > _MIN_VISIBLE_PIXELS:
-                T_camera_fruit = instance.T_camera_fruit
-                T_camera_fruit = T_camera_fruit @ facing_rotation(instance.category, T_camera_fruit)
-                cuboid = transform(T_camera_fruit, dope.cuboid(instance.shape()))
+                cuboid = instance.keypoints(facing=True)
                 keypoints[fruit.category_index].append(window.project(cuboid))
 
         cells = window.side // dope.STRIDE
