@@ -13,6 +13,7 @@ from ...core.arrays import Array
 from ...core.estimation import dope
 from ...core.geometry.camera import Camera
 from ...core.geometry.transforms import transform
+from ...core.shape.symmetry import facing_rotation
 from ..files import json_bytes, reading, write_unsynced
 from ..imaging.images import png_bytes
 from .reader import Instance, Sample
@@ -74,7 +75,8 @@ def write_yolo(samples: Iterable[Sample], names: Sequence[str], folder: Path) ->
 def write_dope(samples: Iterable[Sample], names: Sequence[str], folder: Path) -> None:
     """Write a PNG and a JSON file for each image.
 
-    A fruit's location is the centre of its own bounding box, in metres.
+    A fruit's location is the centre of its own bounding box, in metres. An axially symmetric fruit
+    is rotated about its axis to face the camera, so that one appearance has one label.
     """
     for sample in samples:
         camera = sample.camera
@@ -106,7 +108,8 @@ def _dope_object(instance: Instance, camera: Camera) -> dict[str, object]:
     from scipy.spatial.transform import Rotation
 
     mesh = instance.shape()
-    T_camera_fruit = instance.T_camera_fruit
+    T_fruit_facing = facing_rotation(instance.category, instance.T_camera_fruit)
+    T_camera_fruit = instance.T_camera_fruit @ T_fruit_facing
     cuboid = transform(T_camera_fruit, dope.cuboid(mesh))
     return {
         "class": instance.category.name,
