@@ -4,6 +4,8 @@ BOP's files are in millimetres. In its keys, `m2c` is model to camera and `w2c` 
 """
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -15,14 +17,23 @@ from ..core.geometry.mesh import Mesh
 from ..core.geometry.transforms import from_Rt, invert
 from ..core.shape.category import Category
 from ..core.synthesis.labels import Label
-from ..core.synthesis.scene_spec import SceneSpec, View
+from ..core.synthesis.scene_spec import Body, Material, SceneSpec, View
+from ..core.texture.vertex_colours import skin_colours
 from .files import FORMAT_VERSION, json_bytes
 from .imaging.images import jpeg_bytes, png_bytes
 from .json_arrays import FlatMatrix, Vector
 from .meshes import ply_bytes
 
 SPLIT = "train_pbr"
+TEST_SPLIT = "test"
 SIDECAR = "scene_plantpose.json"
+MODELS = "models"
+# The toolkit measures its errors on the models in this folder.
+EVAL_MODELS = "models_eval"
+MODELS_INFO = "models_info.json"
+TARGETS = "test_targets_bop19.json"
+
+_MIN_VISIBLE_TARGET = 0.1
 
 # The step of a depth image in millimetres, unless 16 bits of it would not reach far enough.
 FINEST_DEPTH_SCALE = 0.1
@@ -111,14 +122,14 @@ class Sidecar(Struct):
     images: dict[int, ImageEntry]
 
 
-def model_name(obj_id: int) -> str:
+def model_name(obj_id: int, folder: str = MODELS) -> str:
     """The path of an object's model in a dataset."""
-    return f"models/obj_{obj_id:06d}.ply"
+    return f"{folder}/obj_{obj_id:06d}.ply"
 
 
-def scene_name(scene: int) -> str:
+def scene_name(scene: int, split: str = SPLIT) -> str:
     """The path of a scene's folder in a dataset."""
-    return f"{SPLIT}/{scene:06d}"
+    return f"{split}/{scene:06d}"
 
 
 def photo_name(image: int, suffix: str) -> str:
@@ -147,6 +158,23 @@ def model_info(mesh: Mesh, category: Category) -> dict[str, object]:
     if category.is_axial:
         info["symmetries_continuous"] = [{"axis": category.axis, "offset": [0, 0, 0]}]
     return info
+
+
+def label_visibility(label: Label) -> float:
+    """The visible fraction of an instance's whole silhouette, from 0 to 1."""
+    return int(np.count_nonzero(label.visible)) / len(label.silhouette)
+
+
+def targets(scene: int, image: int, instances: Iterable[tuple[int, float]]) -> list[dict[str, int]]:
+    """An image's entries in the list of targets, from each instance's obj_id and visible fraction.
+
+    As in BOP, an instance is a target if at least 10 % of it is visible.
+    """
+    counts = Counter(obj_id for obj_id, visible in instances if visible >= _MIN_VISIBLE_TARGET)
+    return [
+        {"scene_id": scene, "im_id": image, "obj_id": obj_id, "inst_count": count}
+        for obj_id, count in counts.items()
+    ]
 
 
 class SceneFiles:
@@ -251,7 +279,9 @@ class SceneWriter:
                 ripeness=fruit.ripeness,
                 model_info=model_info(body.mesh, fruit.category),
             )
-            self._models[model_name(obj_id)] = ply_bytes(body.mesh.scaled(1000))
+            self._models[model_name(obj_id)] = ply_bytes(
+                body.mesh.scaled(1000), colours=_fruit_colours(body, fruit.category)
+            )
 
     def add_image(self, view: View, photo: Array, depth: Array, labels: list[Label]) -> None:
         """Add the next view. A label's `fruit` is the index of that fruit in the scene."""
@@ -271,6 +301,14 @@ class SceneWriter:
         """The contents of all files, by their paths in the dataset."""
         self._files.add(SIDECAR, json_bytes(self._sidecar, indent=0))
         return self._models | self._files.finish()
+
+
+def _fruit_colours(body: Body, category: Category) -> Array | None:
+    """Each vertex's colour in a fruit's skin, or None if it has the user's own materials."""
+    material = body.material
+    if not isinstance(material, Material) or not isinstance(material.texture, np.ndarray):
+        return None
+    return skin_colours(material.texture, category.skin_coordinates)
 
 
 def _depth_scale(depth: Array) -> float:
@@ -302,7 +340,6 @@ def _pose_entry(label: Label) -> PoseEntry:
 
 def _info_entry(label: Label, depth: Array | None) -> InfoEntry:
     visible_count = int(np.count_nonzero(label.visible))
-    silhouette_count = len(label.silhouette)
     valid_count = 0 if depth is None else int(np.count_nonzero(depth[label.mask]))
     amodal_box: Box = _NO_BOX
     visible_box: Box = _NO_BOX
@@ -314,10 +351,10 @@ def _info_entry(label: Label, depth: Array | None) -> InfoEntry:
     return InfoEntry(
         bbox_obj=amodal_box,
         bbox_visib=visible_box,
-        px_count_all=silhouette_count,
+        px_count_all=len(label.silhouette),
         px_count_valid=valid_count,
         px_count_visib=visible_count,
-        visib_fract=visible_count / silhouette_count,
+        visib_fract=label_visibility(label),
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..core.arrays import Array
 from ..core.errors import PlantPoseError
 from ..core.geometry.mesh import Mesh, joined
 from . import mesh_text, ply
@@ -22,6 +23,7 @@ SCAN_SUFFIXES = (*MESH_SUFFIXES, ".xyz")
 _GLTF_HEADER_BYTES = 2**20
 _STL_HEADER_BYTES = 84
 _STL_TRIANGLE_BYTES = 50
+_COLOUR_PROPERTIES = b"property uchar red\nproperty uchar green\nproperty uchar blue\n"
 # A mesh has lost its shape if it was rounded to steps of this share of its length.
 _MAX_STORED_STEP = 0.02
 
@@ -69,11 +71,18 @@ def read_mesh(path: Path) -> Mesh:
     return mesh
 
 
-def ply_bytes(mesh: Mesh, comment: str = "") -> bytes:
+def is_coloured(path: Path) -> bool:
+    """Whether a PLY file has colours or a texture."""
+    with reading(path):
+        return ply.is_coloured(path.read_bytes())
+
+
+def ply_bytes(mesh: Mesh, comment: str = "", colours: Array | None = None) -> bytes:
     """A mesh as binary PLY with normals, as the BOP toolkit reads it, or a point cloud as PLY.
 
-    Each line of `comment` goes into the header. A mesh that lies too far from its origin for
-    single precision, as one in map coordinates does, is written in doubles.
+    Each line of `comment` goes into the header. `colours` are the vertices' sRGB bytes (N, 3). A
+    mesh that lies too far from its origin for single precision, as one in map coordinates does, is
+    written in doubles.
     """
     import trimesh
 
@@ -88,14 +97,20 @@ def ply_bytes(mesh: Mesh, comment: str = "") -> bytes:
     exported = bytes(trimesh.exchange.ply.export_ply(model, vertex_normal=has_faces))
     header, end_of_header, body = exported.partition(b"end_header\n")
 
+    # The vertices are the body's first block.
+    rows = np.hstack(columns).astype("<f4", order="C")
+    face_block = body[rows.nbytes :]
     if mesh.needs_doubles():
-        # trimesh writes only floats. The vertices are the body's first block.
-        rows = np.hstack(columns)
+        # trimesh writes only floats.
+        rows = np.hstack(columns).astype("<f8", order="C")
         header = header.replace(b"property float ", b"property double ")
-        body = rows.astype("<f8").tobytes() + body[rows.astype("<f4").nbytes :]
+    if colours is not None:
+        rows = np.hstack([rows.view(np.uint8), colours.astype(np.uint8)])
+        vertex_header, face_element, face_header = header.partition(b"element face")
+        header = vertex_header + _COLOUR_PROPERTIES + face_element + face_header
     comments = "".join(f"comment {line}\n" for line in comment.splitlines())
     header = header.replace(b"element ", comments.encode() + b"element ", 1)
-    return header + end_of_header + body
+    return header + end_of_header + rows.tobytes() + face_block
 
 
 def _has_lost_precision(mesh: Mesh) -> bool:

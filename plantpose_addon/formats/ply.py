@@ -29,6 +29,7 @@ _TYPES = {
     "double": "f8",
 }
 _END_OF_HEADER = re.compile(rb"^[ \t]*end_header[ \t]*\r?(\n|\Z)", re.MULTILINE)
+_COLOUR_LINE = re.compile(rb"property\s+\w+\s+(diffuse_)?red\b|comment\s+TextureFile")
 _INDEX_NAMES = ("vertex_indices", "vertex_index")
 _CUT_SHORT = "it holds less than its header says, so it is cut short or damaged."
 
@@ -59,6 +60,12 @@ def plain_ply(content: bytes) -> bytes:
     if not _is_text(content):
         return content
     return re.sub(rb" +\n", b"\n", plain_lines(content))
+
+
+def is_coloured(content: bytes) -> bool:
+    """Whether a file's header lists colours or names a texture."""
+    header = _END_OF_HEADER.split(content, maxsplit=1)[0]
+    return bool(_COLOUR_LINE.search(header))
 
 
 def read_ply(content: bytes) -> Mesh:

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from ..core.errors import PlantPoseError
 from ..formats.dataset import Dataset, Sample
+from ..formats.dataset.bop_test_set import write_bop_test_set
 from ..formats.dataset.exports import WRITERS
 from ..formats.folders import claim_folder
 from .progress import Progress, Report, silent
+
+_FORMATS = (*WRITERS, "bop")
 
 
 def export(dataset: Path | str, format: str, out: Path | str, report: Report = silent) -> None:
@@ -16,13 +19,12 @@ def export(dataset: Path | str, format: str, out: Path | str, report: Report = s
 
     Args:
         dataset: A folder from `generate` or `inpaint`.
-        format: `coco`, `yolo` or `dope`.
+        format: `coco`, `yolo`, `dope`, or `bop` for a test set that the BOP toolkit evaluates on.
         out: A new or empty folder.
         report: A function that gets a `Progress` after each scene.
     """
-    if format not in WRITERS:
-        raise PlantPoseError(f"The format must be one of {', '.join(WRITERS)}, not {format!r}.")
-    write = WRITERS[format]
+    if format not in _FORMATS:
+        raise PlantPoseError(f"The format must be one of {', '.join(_FORMATS)}, not {format!r}.")
     source = Dataset(dataset)
     scenes = source.scenes()
     if not scenes:
@@ -30,9 +32,13 @@ def export(dataset: Path | str, format: str, out: Path | str, report: Report = s
     folder = Path(out)
     claim_folder(folder)
 
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as staging:
-        write(_samples(source, scenes, report), source.manifest.categories, Path(staging))
-        for path in list(Path(staging).iterdir()):
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as name:
+        staging = Path(name)
+        if format == "bop":
+            write_bop_test_set(source, staging, lambda done: report(Progress(done, len(scenes))))
+        else:
+            WRITERS[format](_samples(source, scenes, report), source.manifest.categories, staging)
+        for path in list(staging.iterdir()):
             path.rename(folder / path.name)
 
 

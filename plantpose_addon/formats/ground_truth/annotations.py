@@ -17,6 +17,7 @@ from ...core.geometry.lens import Lens
 from ...core.geometry.mesh import Mesh
 from ...core.shape.category import Category
 from ...core.synthesis.labels import label_scans
+from ...core.texture.vertex_colours import PhotoColours
 from .. import bop
 from ..categories import load_category, same_category, save_category
 from ..dataset.store import stage_scene
@@ -24,7 +25,7 @@ from ..files import FORMAT_VERSION, exclusive, json_bytes, read_document, write_
 from ..folders import Marker, check_folder, claim_folder
 from ..imaging.frame_files import FrameFiles, bop_frames
 from ..json_arrays import Pose, Vector
-from ..meshes import ply_bytes, read_mesh
+from ..meshes import is_coloured, ply_bytes, read_mesh
 from ..moved_files import find_file, home_of, is_there, places
 from ..results.predictions import file_sha256
 from ..staging import staged
@@ -35,8 +36,8 @@ MARKER = "annotations.json"
 
 # The export is a BOP test split with one scene.
 _SCENE_ID = 1
-_SCENE = f"test/{_SCENE_ID:06d}"
-_DATASET_FILES = ("models/models_info.json", "camera.json", "test_targets_bop19.json")
+_SCENE = bop.scene_name(_SCENE_ID, bop.TEST_SPLIT)
+_DATASET_FILES = (f"{bop.MODELS}/{bop.MODELS_INFO}", "camera.json", bop.TARGETS)
 _EXPORTED_IMAGE = re.compile(r"(?:rgb|depth|mask|mask_visib)/\d{6}(?:_\d{6})?\.png")
 # A scan with more faces is decimated on a grid with this many cells along its longest side.
 _MAX_FACES = 100_000
@@ -252,17 +253,32 @@ class Annotations:
         self, root: Path, indices: list[int], on_progress: Callable[[int, int], None] | None
     ) -> None:
         models = {number: self.model(number) for number in range(1, len(self.scans) + 1)}
+        colouring = {
+            number: PhotoColours(model)
+            for number, model in models.items()
+            if not is_coloured(self.folder / bop.model_name(number))
+        }
         scene = bop.SceneFiles(_SCENE, lossless=True)
         targets = []
+        seen: set[int] = set()
         for count, index in enumerate(indices, start=1):
             photo = self.frame_files(index).open()
             labels = label_scans(models, self.poses(index), photo.camera, photo.depth)
             scene.add_image(index, photo.camera, photo.pixels, photo.depth, labels)
             stage_scene(root, scene.take())
-            targets += [_bop_target(index, label.fruit) for label in labels]
+            visible = [(label.fruit, bop.label_visibility(label)) for label in labels]
+            targets += bop.targets(_SCENE_ID, index, visible)
+            for label in labels:
+                if label.fruit in colouring and label.visible.any():
+                    colours = colouring[label.fruit]
+                    colours.add(photo.pixels, photo.camera, label.T_camera_fruit, label.visible)
+                    seen.add(label.fruit)
             if on_progress:
                 on_progress(count, len(indices))
         stage_scene(root, scene.finish())
+        for number in seen:
+            content = ply_bytes(models[number].scaled(1000), colours=colouring[number].colours())
+            write_file(root / bop.model_name(number), content)
 
         models_info = {
             number: bop.model_info(model, self.category_of(number))
@@ -271,6 +287,22 @@ class Annotations:
         documents = (models_info, asdict(photo.camera), targets)
         for name, document in zip(_DATASET_FILES, documents, strict=True):
             write_file(root / name, json_bytes(document))
+        self._write_eval_models(root, models, models_info)
+
+    def _write_eval_models(
+        self, root: Path, models: dict[int, Mesh], models_info: dict[int, dict[str, object]]
+    ) -> None:
+        """Add what `models_eval/` lacks. The user may have resampled the models that it has."""
+        for number, model in models.items():
+            name = bop.model_name(number, bop.EVAL_MODELS)
+            if not (self.folder / name).exists():
+                write_file(root / name, ply_bytes(model.scaled(1000)))
+        info_name = Path(bop.EVAL_MODELS, bop.MODELS_INFO)
+        listed: dict[int, dict[str, object]] = {}
+        if (self.folder / info_name).exists():
+            listed = read_document(self.folder / info_name, dict[int, dict[str, object]])
+        if models_info.keys() - listed.keys():
+            write_file(root / info_name, json_bytes(models_info | listed))
 
     def _check_nothing_is_lost(self) -> None:
         """Refuse an export that would replace a user's file, or delete a photo's only copy."""
@@ -364,7 +396,3 @@ def _frame_entry(files: FrameFiles, folder: Path) -> FrameEntry:
         distortion=files.lens.distortion,
         lens=files.lens,
     )
-
-
-def _bop_target(image: int, number: int) -> dict[str, int]:
-    return {"scene_id": _SCENE_ID, "im_id": image, "obj_id": number, "inst_count": 1}
