@@ -4,9 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Protocol
 
-import numpy as np
 from msgspec import Struct
 
 from ...formats import bop
@@ -14,6 +12,7 @@ from ...formats.dataset import reader
 from ...formats.files import FORMAT_VERSION, json_bytes, read_document, write_file
 from ...formats.ground_truth.frames import GroundTruthFrame
 from ...formats.imaging.frame_files import bop_scenes
+from ...formats.results.scores import BopPose
 from .scoring import Scorer
 
 _FOLDER = "bop"
@@ -22,14 +21,6 @@ _HEADER = "scene_id,im_id,obj_id,score,R,t,time\n"
 _UNKNOWN_TIME = -1
 # The toolkit splits a file's name at `_`, `-` and `.`, and a list of names at `,`.
 _WORD = re.compile(r"[^\W_]+")
-
-
-class BopPose(Protocol):
-    frame: int
-    method: int
-    number: int
-    score: float
-    T: tuple[float, ...]
 
 
 class _Index(Struct):
@@ -67,9 +58,9 @@ def stale_bop_results(folder: Path, staging: Path) -> list[Path]:
 
 def _line(pose: BopPose, frames: Sequence[GroundTruthFrame]) -> str:
     scene_id, image_id = frames[pose.frame].ids
-    T = np.reshape(pose.T, (3, 4))
-    R = " ".join(f"{value:.9f}" for value in T[:, :3].ravel())
-    t_mm = " ".join(f"{value:.6f}" for value in T[:, 3] * 1000)
+    T = pose.matrix()
+    R = " ".join(f"{value:.9f}" for value in T[:3, :3].ravel())
+    t_mm = " ".join(f"{value:.6f}" for value in T[:3, 3] * 1000)
     return f"{scene_id},{image_id},{pose.number},{pose.score},{R},{t_mm},{_UNKNOWN_TIME}\n"
 
 
