@@ -15,6 +15,7 @@ ERRORS = {
     "iou": "Silhouette IoU",
     "displacement_mm": "Vertex displacement (mm)",
     "surface_mm": "Surface distance (mm)",
+    "iou3d": "3D IoU",
 }
 
 # 0.3.0 gave published names to two errors of its own. These are their keys then and now.
@@ -25,5 +26,5 @@ POSE_ERRORS = ("rotation_deg", "translation_mm", "across_mm", "along_mm")
 
 
 def severity(key: str, value: float) -> float:
-    """An error's value, signed so that more is worse. Only the IoU is better when it is large."""
-    return -value if key == "iou" else value
+    """An error's value, signed so that more is worse. Only an IoU is better when it is large."""
+    return -value if key in ("iou", "iou3d") else value

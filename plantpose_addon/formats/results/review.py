@@ -1,5 +1,6 @@
 """`review.json`: every frame of an evaluation, ready to show without rereading its inputs."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -17,7 +18,7 @@ from ...core.geometry.camera import Camera
 from ...core.geometry.lens import Lens
 from ...core.shape.category import Category
 from ..categories import load_category, save_category
-from ..files import FORMAT_VERSION, json_bytes, reading, write_file
+from ..files import FORMAT_VERSION, json_bytes, reading
 from ..ground_truth.object_model import ObjectModel
 from ..imaging.frame_files import FrameFiles
 from ..json_arrays import Pose, Vector
@@ -25,6 +26,7 @@ from ..moved_files import find_file, home_of
 from ..stored_paths import decode_name, encode_name, store_path
 from .rigid_model import AnyEstimate, RigidModel, rigid_estimate
 from .scores import TRUTH, ResultRow, ScoredEstimate, TruthMatch
+from .spool import Spool
 
 MARKER = "review.json"
 
@@ -75,20 +77,28 @@ class _ReviewRecord(Struct):
     methods: list[str]
     names: list[str]
     rows: list[ResultRow]
-    frames: list[Raw]
     home: str | None = None
     has_bop_errors: bool = False
+
+
+class _StoredReview(_ReviewRecord, kw_only=True):
+    frames: list[Raw]
 
 
 class Review:
     """The review in an evaluation's folder. Each frame is decoded when it is asked for.
 
-    While a review is staged, `destination` is the folder that its paths are relative to.
+    While a review is staged, `destination` is the folder that its paths are relative to, and its
+    writer gives the `contents`, so that they are not held twice.
     """
 
-    def __init__(self, folder: Path, destination: Path | None = None) -> None:
-        with reading(folder / MARKER):
-            record = msgspec.json.decode((folder / MARKER).read_bytes(), type=_ReviewRecord)
+    def __init__(
+        self,
+        folder: Path,
+        destination: Path | None = None,
+        contents: tuple[_ReviewRecord, Spool] | None = None,
+    ) -> None:
+        record, frames = _read(folder / MARKER) if contents is None else contents
         if record.format_version > FORMAT_VERSION:
             raise PlantPoseError(f"{folder / MARKER} needs a newer PLANTPose.")
         self.folder = folder
@@ -98,7 +108,7 @@ class Review:
         self._has_bop_errors = record.has_bop_errors
         for row in self.rows:
             row.errors = self._by_current_keys(row.errors)
-        self._frames = record.frames
+        self._frames = frames
         self._destination = folder if destination is None else destination
         self._home = record.home
         self._category = lru_cache(_CACHED_MODELS)(self._load_category)
@@ -171,7 +181,7 @@ class ReviewWriter:
         self._stored_folder = cache(partial(store_path, folder=folder))
 
     def encode_frame(self, files: FrameFiles, estimates: Sequence[ScoredEstimate]) -> bytes:
-        """One frame, as `write` takes it."""
+        """One frame, as `write` takes it: a line of JSON."""
         record = _FrameRecord(
             photo=self._portable(files.photo),
             camera=files.lens.camera if files.lens else None,
@@ -190,9 +200,9 @@ class ReviewWriter:
         methods: list[str],
         frame_names: list[str],
         rows: list[ResultRow],
-        encoded_frames: list[bytes],
-    ) -> None:
-        """Write `review.json` and the categories that it refers to, into a staging folder."""
+        encoded_frames: Spool,
+    ) -> Review:
+        """Write `review.json` and its categories into a staging folder, and open it there."""
         for index, category in enumerate(self._categories):
             save_category(category.without_materials(), staging / f"categories/{index}")
         record = _ReviewRecord(
@@ -200,11 +210,19 @@ class ReviewWriter:
             methods=methods,
             names=frame_names,
             rows=rows,
-            frames=[Raw(frame) for frame in encoded_frames],
             home=home_of(self.folder),
             has_bop_errors=True,
         )
-        write_file(staging / MARKER, json_bytes(record, indent=0))
+        with (staging / MARKER).open("wb") as file:
+            # The frames are the object's last member, and are copied in one at a time.
+            file.write(msgspec.json.encode(record).removesuffix(b"}"))
+            file.write(b',"frames":[\n')
+            for index, frame in enumerate(encoded_frames):
+                file.write(b"," + frame if index else frame)
+            file.write(b"]}\n")
+            file.flush()
+            os.fsync(file.fileno())
+        return Review(staging, destination=self.folder, contents=(record, encoded_frames))
 
     def _portable(self, path: Path | None) -> str | None:
         """A file's stored path. Finding a route is slow, and many files share their folder's."""
@@ -248,6 +266,12 @@ class ReviewWriter:
             offsets=None if offsets is None else offsets.astype(_OFFSETS_DTYPE).tobytes(),
             scale=tuple(scale.tolist()),
         )
+
+
+def _read(path: Path) -> tuple[_ReviewRecord, list[Raw]]:
+    with reading(path):
+        stored = msgspec.json.decode(path.read_bytes(), type=_StoredReview)
+    return stored, stored.frames
 
 
 def _stored_offsets(shape: _ShapeRecord, category: Category) -> Array:

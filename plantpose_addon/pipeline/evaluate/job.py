@@ -1,5 +1,6 @@
 """Evaluating methods against ground truth, into tables, a report and a review for Blender."""
 
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,21 +11,19 @@ from ...core.threads import one_thread
 from ...formats.files import FORMAT_VERSION, exclusive, json_bytes, write_file
 from ...formats.folders import Marker, check_folder, claim_folder
 from ...formats.imaging.cameras import CameraSource, load_lens
-from ...formats.reports import tables
-from ...formats.reports.evaluation_report import report_bytes
-from ...formats.results.review import Review, ReviewWriter
-from ...formats.results.scores import ResultRow
+from ...formats.results.review import ReviewWriter
+from ...formats.results.spool import Spool
 from ...formats.staging import staged
 from ...formats.stored_paths import encode_name
 from ..progress import Progress, Report, silent
-from .figures import gallery
+from .detections import detection_summary
 from .inputs import EvaluationInputs
-from .score_frames import score_frames
+from .reporting import write_report
+from .score_frames import ScoredFrames, score_frames
 from .scoring import Scorer
 from .summary import summarise
 
 MARKER = "metrics.json"
-REPORT = "report.html"
 
 
 class _MethodHeader(msgspec.Struct):
@@ -93,38 +92,30 @@ def evaluate(
     )
     scorer = inputs.open()
     writer = ReviewWriter(folder, scorer.categories())
-    scored = score_frames(inputs, scorer, writer, report)
-    metrics = _metrics(scorer, scored.rows)
-    frame_names = [encode_name(frame.files.name) for frame in scorer.truth.frames]
-    report(Progress(0, 1, "Drawing"))
+    with tempfile.TemporaryFile() as spool_file:
+        encoded_frames = Spool(spool_file)
+        scored = score_frames(inputs, scorer, writer, encoded_frames, report)
+        metrics = _metrics(scorer, scored)
+        report(Progress(0, 1, "Drawing"))
 
-    claim_folder(folder, _OWN)
-    with exclusive(folder), staged(folder, first=MARKER) as staging:
-        write_file(staging / MARKER, json_bytes(metrics))
-        writer.write(
-            staging,
-            methods=list(metrics["methods"]),
-            frame_names=frame_names,
-            rows=scored.rows,
-            encoded_frames=scored.encoded_frames,
-        )
-        _write_tables(staging, metrics, scored.rows, frame_names)
-        cards = gallery(Review(staging, destination=folder))
-        write_file(staging / REPORT, report_bytes(metrics, scored.rows, cards))
+        claim_folder(folder, _OWN)
+        with exclusive(folder), staged(folder, first=MARKER) as staging:
+            review = writer.write(
+                staging,
+                methods=list(metrics["methods"]),
+                frame_names=[encode_name(frame.files.name) for frame in scorer.truth.frames],
+                rows=scored.rows,
+                encoded_frames=encoded_frames,
+            )
+            metrics = write_report(review, metrics)
+            write_file(staging / MARKER, json_bytes(metrics))
     return metrics
 
 
-def _metrics(scorer: Scorer, rows: list[ResultRow]) -> dict[str, Any]:
+def _metrics(scorer: Scorer, scored: ScoredFrames) -> dict[str, Any]:
     summaries = {}
     for index, method in enumerate(scorer.methods):
-        summaries[method.name] = summarise(method, [row for row in rows if row.method == index])
+        summary = summarise(method, [row for row in scored.rows if row.method == index])
+        figures, notes = detection_summary(records[index] for records in scored.detections)
+        summaries[method.name] = summary | figures | {"notes": [*notes, *summary["notes"]]}
     return {"format_version": FORMAT_VERSION, "notes": scorer.truth.notes, "methods": summaries}
-
-
-def _write_tables(
-    folder: Path, metrics: dict[str, Any], rows: list[ResultRow], frame_names: list[str]
-) -> None:
-    summaries = metrics["methods"]
-    write_file(folder / "table.csv", tables.statistics_csv(summaries))
-    write_file(folder / "table.md", tables.markdown(metrics).encode())
-    write_file(folder / "errors.csv", tables.errors_csv(rows, frame_names, list(summaries)))

@@ -14,6 +14,7 @@ from ...core.estimation import metric_scale
 from ...core.evaluation import metrics
 from ...core.evaluation.bop_errors import BopModel
 from ...core.evaluation.matching import match
+from ...core.evaluation.nocs import iou_3d
 from ...core.geometry.mesh import Mesh
 from ...core.geometry.surface_samples import SurfaceSamples
 from ...core.geometry.transforms import from_Rt, invert, transform
@@ -33,6 +34,7 @@ from ...formats.results.rigid_model import (
 from ...formats.results.scores import TRUTH, BopPose, ResultRow, ScoredEstimate, TruthMatch
 from .association import ScoredMethod
 from .bop_scoring import BopFrame
+from .detections import DetectionMatcher
 
 # In metres across the view ray. An object with a mesh uses its bounding box's diagonal.
 _MATCH_DISTANCE_WITHOUT_MESH = 0.2
@@ -45,12 +47,16 @@ _WithMesh = tuple[AnyEstimate, Mesh | None]
 
 @dataclass(eq=False)
 class FrameScores:
-    """A frame's true objects followed by all its estimates, its rows, and its poses for BOP."""
+    """A frame's true objects followed by all its estimates, its rows, and its poses for BOP.
+
+    `detections` has each method's record for AP.
+    """
 
     frame: int
     estimates: list[ScoredEstimate]
     rows: list[ResultRow] = field(default_factory=list)
     poses: list[BopPose] = field(default_factory=list)
+    detections: list[bytes] = field(default_factory=list)
 
 
 class Scorer:
@@ -63,6 +69,7 @@ class Scorer:
         self._T_model_fruit = cache(_align_base_mesh)
         self._mesh_of = lru_cache(_CACHED_MESHES)(ObjectModel.mesh)
         self._sampled = lru_cache(_CACHED_MESHES)(self._sample)
+        self._detections = DetectionMatcher()
         self._bop_model = lru_cache(_CACHED_MESHES)(self._new_bop_model)
 
     def categories(self) -> list[Category]:
@@ -86,11 +93,14 @@ class Scorer:
 
         scores = FrameScores(frame_index, [_true_object(instance) for instance in frame.objects])
         for method_index, method in enumerate(self.methods):
-            estimates = method.estimates.get(frame_index, [])
+            estimates = [
+                (method.kinds[label_of(item)], *self._with_mesh(item, method))
+                for item in method.estimates.get(frame_index, [])
+            ]
+            scores.detections.append(self._detections.match(frame, bop_frame.camera, estimates))
             for kind in dict.fromkeys([*method.scored_kinds, *true_kinds]):
-                of_kind = [item for item in estimates if method.kinds[label_of(item)] == kind]
-                of_kind = _within_targets(of_kind, frame, kind)
-                predicted = [self._with_mesh(item, method) for item in of_kind]
+                of_kind = [(item, mesh) for own, item, mesh in estimates if own == kind]
+                predicted = _within_targets(of_kind, frame, kind)
                 if method.refine:
                     predicted = [_refined(item, photo, method) for item in predicted]
                 self._score_kind(scores, bop_frame, method_index, kind, predicted)
@@ -275,6 +285,10 @@ class Scorer:
             symmetry=symmetry,
             camera=bop_frame.camera,
         )
+        if true_mesh is not None and mesh is not None:
+            errors["iou3d"] = iou_3d(
+                true_mesh.bounds, T_true, mesh.bounds, estimate.T_camera_fruit, symmetry
+            )
         T_camera_model = self._pose_of_model(estimate, model)
         if T_camera_model is not None:
             errors |= bop_frame.errors(truth_index, T_camera_model)
@@ -293,13 +307,13 @@ def _true_object(instance: GroundTruthInstance) -> ScoredEstimate:
 
 
 def _within_targets(
-    estimates: list[AnyEstimate], frame: GroundTruthFrame, kind: str | None
-) -> list[AnyEstimate]:
+    estimates: list[_WithMesh], frame: GroundTruthFrame, kind: str | None
+) -> list[_WithMesh]:
     """Under a list of targets, the best estimates, as many as the frame has targets of the kind."""
     if frame.target_counts is None:
         return estimates
     count = 0 if kind is None else frame.target_counts.get(kind, 0)
-    return sorted(estimates, key=lambda estimate: -estimate.score)[:count]
+    return sorted(estimates, key=lambda item: -item[0].score)[:count]
 
 
 def _refined(predicted: _WithMesh, photo: Photo | None, method: ScoredMethod) -> _WithMesh:

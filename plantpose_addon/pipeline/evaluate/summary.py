@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ...core.evaluation import statistics
+from ...core.evaluation import nocs, statistics
 from ...core.evaluation.error_names import ERRORS
 from ...formats.results.scores import BopScores, ResultRow, true_rows
 from .association import ScoredMethod
 
 # Each recall's key, with its limits in degrees and in millimetres.
-_RECALL_LIMITS = {"recall_5deg_2cm": (5, 20), "recall_10deg_10cm": (10, 100)}
+_RECALL_LIMITS = {
+    "recall_5deg_2cm": (5, 20),
+    "recall_5deg_5cm": (5, 50),
+    "recall_10deg_10cm": (10, 100),
+}
 # Each area under the curve of an error of our own, with that error.
 _AUC_ERRORS = {"displacement_auc": "displacement_mm", "surface_auc": "surface_mm"}
 _MAX_KINDS_IN_NOTE = 8
@@ -56,6 +60,9 @@ def _figures(rows: Sequence[ResultRow]) -> dict[str, Any]:
     if has_mesh.any():
         for key, error_key in _AUC_ERRORS.items():
             figures[key] = statistics.area_under_curve(errors[error_key][has_mesh])
+        ious = np.array([row.errors.get("iou3d", 0) for row in objects if row.has_mesh])
+        for key, limit in nocs.IOU_LIMITS.items():
+            figures[key] = statistics.proportion(ious > limit)
     return figures | _bop_figures([row.bop for row in objects if row.bop is not None])
 
 
