@@ -22,6 +22,7 @@ from plantpose_addon.formats.results.review import Review
 RELEASES = Path(__file__).parent / "releases"
 SMALL_FRAMES = {"camera": "realsense-d435-240p", "quality": "draft"}
 TINY_RUN = {"backbone": "test_resnet", "pretrained": False, "side": 64, "batch_size": 2}
+NOTE_ON_MASKS = "For AP, 2 of its estimates have no mask and are drawn from poses."
 # The figures that had published names in 0.3.0, but definitions of our own.
 RENAMED = {
     "add_mm": "displacement_mm",
@@ -149,6 +150,7 @@ def test_predictions_open_and_score_as_they_did(stored, tmp_path):
     for name, figures in old["methods"].items():
         # A banana has no symmetry, so its ADD was the published one already.
         assert_close(new["methods"][name]["add_mm"], figures["add_mm"], tolerance=1e-3)
+        figures["notes"].insert(0, NOTE_ON_MASKS)
         old["methods"][name] = {RENAMED.get(key, key): value for key, value in figures.items()}
     assert_close(new, old, tolerance=1e-3)
 

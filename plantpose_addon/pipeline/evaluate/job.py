@@ -18,10 +18,12 @@ from ...formats.stored_paths import encode_name
 from ..progress import Progress, Report, silent
 from .detections import detection_summary
 from .inputs import EvaluationInputs
-from .reporting import write_report
+from .reporting import REPORT, write_report
 from .score_frames import ScoredFrames, score_frames
 from .scoring import Scorer
 from .summary import summarise
+
+__all__ = ["MARKER", "REPORT", "evaluate"]
 
 MARKER = "metrics.json"
 
