@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from plantpose_addon.formats.categories import load_category
     from plantpose_addon.formats.dataset import Dataset
     from plantpose_addon.formats.imaging.cameras import load_camera
+    from plantpose_addon.formats.results.given_results import Result
     from plantpose_addon.picking.grasps import rank_grasps
     from plantpose_addon.picking.gripper import Gripper
     from plantpose_addon.pipeline.align import align, learn
@@ -48,6 +49,7 @@ __all__ = [
     "PlantPoseError",
     "Predictor",
     "Progress",
+    "Result",
     "align",
     "check",
     "demo",
@@ -75,6 +77,7 @@ _MODULES = {
     "PlantPoseError": "core.errors",
     "Predictor": "pipeline.predictor",
     "Progress": "pipeline.progress",
+    "Result": "formats.results.given_results",
     "align": "pipeline.align",
     "check": "pipeline.check",
     "demo": "pipeline.demo",

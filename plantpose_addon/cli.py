@@ -257,7 +257,12 @@ def _check(command: _Command) -> None:
 def _export(command: _Command) -> None:
     command.add("dataset", type=Path, metavar="DATASET")
     command.add_out("a new or empty folder")
-    command.add("--format", required=True, choices=["coco", "yolo", "dope"])
+    command.add(
+        "--format",
+        required=True,
+        choices=["coco", "yolo", "dope", "bop"],
+        help="bop is a test set for the BOP toolkit",
+    )
 
 
 def _train(command: _Command) -> None:

@@ -236,8 +236,8 @@ def test_another_photo_of_the_same_name_is_not_scored(with_hashes, tmp_path):
     own = truth / "test/000000/rgb/000000.png"
     other = write_photo(tmp_path / "b/test/000000/rgb/000001.png", seed=5)
     both = write_predictions(tmp_path / "both", [own, other], with_hashes=with_hashes)
-    for results, options in [(both, {"objects": {1: "banana"}}), (both / "results.csv", {})]:
-        figures = score(results, truth, tmp_path / "out", **options)
+    for results in (both, both / "results.csv"):
+        figures = score(results, truth, tmp_path / "out", objects={1: "banana"})
         assert counts(figures) == (1, 1, 0)
         assert "are other photos" in figures["notes"][1]
 

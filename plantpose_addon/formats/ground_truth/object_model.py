@@ -19,7 +19,8 @@ class ObjectModel:
 
     An estimate of one object can match any other of the same `kind`. The mesh is the file `path`,
     or else the category under `offsets` (K, 3), or else unknown. A model that has a category is
-    in that category's frame.
+    in that category's frame. `diameter` is the one that the dataset states, in metres. A method's
+    own shape may be a model too, whose `stated_mesh` takes the place of a file.
     """
 
     number: int
@@ -30,6 +31,8 @@ class ObjectModel:
     offsets: Array | None = None
     symmetry: Symmetry = field(default_factory=Symmetry)
     ripeness: float | None = None
+    diameter: float | None = None
+    stated_mesh: Mesh | None = None
 
     def mesh(self) -> Mesh | None:
         """The mesh in the model's own frame, in metres."""
@@ -58,5 +61,5 @@ class ObjectModel:
     @cached_property
     def _file_mesh(self) -> Mesh | None:
         if self.path is None:
-            return None
+            return self.stated_mesh
         return read_mesh(self.path).scaled(self.metres_per_unit)

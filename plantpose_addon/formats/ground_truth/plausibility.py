@@ -22,6 +22,8 @@ _MIN_DISTANCE_IN_LENGTHS = 0.5
 _UNIT_TOLERANCE = 1.5
 # A model may be this many times shorter than its stated diameter, which can run across its box.
 _MAX_DIAMETER_RATIO = 3
+# A method's fruit may be this many times longer or shorter than their models, in the median.
+_MAX_SIZE_RATIO = 5
 # Published rotations are rounded, and some are scaled by a few percent.
 _DETERMINANT_RANGE = (0.8, 1.25)
 
@@ -30,10 +32,11 @@ _DETERMINANT_RANGE = (0.8, 1.25)
 class Source:
     """A file of poses or a model, with the `unit` that it was read in: `m`, `cm` or `mm`.
 
-    `parameters` are the job's keywords that set the unit, if any do.
+    Results in memory have their method's name for a `path`. `parameters` are the job's keywords
+    that set the unit, if any do.
     """
 
-    path: Path
+    path: Path | str
     unit: str
     parameters: Sequence[str] = ()
 
@@ -115,6 +118,25 @@ def check_against_truth(distance_ratios: Sequence[float], source: Source) -> Non
             raise source.wrong_unit(
                 f"its distances are {ratio:.2g} times the true ones", factor=factor
             )
+
+
+def check_sizes(length_ratios: Sequence[float], source: Source) -> None:
+    """Refuse stated sizes or meshes that are far from those of the models that they stand for."""
+    ratio = float(np.median(length_ratios))
+    if not 1 / _MAX_SIZE_RATIO < ratio < _MAX_SIZE_RATIO:
+        raise source.wrong_unit(
+            f"its sizes are {ratio:.2g} times those of the true models", factor=_ratio(1, ratio)
+        )
+
+
+def check_centimetres(distance_ratios: Sequence[float], source: Source, witness: str) -> None:
+    """Refuse a truth whose objects a `witness`, such as the depth, puts where centimetres would."""
+    ratio = float(np.median(distance_ratios))
+    factor = METRES_PER_UNIT["cm"] / METRES_PER_UNIT[source.unit]
+    if 1 / _UNIT_TOLERANCE < ratio / factor < _UNIT_TOLERANCE:
+        raise source.wrong_unit(
+            f"the distances in {witness} are {ratio:.3g} times its own", factor=factor
+        )
 
 
 def _ratio(usual: float, value: float) -> float:

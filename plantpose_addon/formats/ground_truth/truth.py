@@ -35,12 +35,14 @@ class GroundTruth:
         notes: What the report should say about them, such as what they lack.
         categories: The names of a generated dataset's categories, in its order.
         targets_file: BOP's list of targets, if it chose the frames.
+        source: The folder with the unit of its poses, unless PLANTPose wrote them.
     """
 
     frames: list[GroundTruthFrame]
     notes: list[str]
     categories: Sequence[str] = ()
     targets_file: Path | None = None
+    source: Source | None = None
 
 
 def open_ground_truth(folder: Path | str, camera: CameraSource | None = None) -> GroundTruth:
@@ -204,6 +206,7 @@ class _BopDataset:
             info = self._infos.get(number, _BopModelInfo())
             with reading(self._info_file):
                 symmetry = info.symmetry()
+            diameter = None if info.diameter is None else info.diameter / 1000
             model = ObjectModel(
                 number=number,
                 kind=path.stem if category is None else category.name,
@@ -211,9 +214,9 @@ class _BopDataset:
                 metres_per_unit=1e-3,
                 category=category,
                 symmetry=symmetry,
+                diameter=diameter,
             )
             if model.length is not None:
-                diameter = None if info.diameter is None else info.diameter / 1000
                 plausibility.check_length(model.length, Source(path, "mm"), diameter)
             self._models[number] = model
         return self._models[number]
@@ -228,7 +231,8 @@ def _from_bop(scenes: list[Path], lens: Lens | None) -> GroundTruth:
     notes = []
     if not dataset.has_model_info:
         notes.append("There is no models_info.json, so no symmetry is known.")
-    truth = GroundTruth(frames, notes)
+    source = None if dataset.is_annotations else Source(split, "mm")
+    truth = GroundTruth(frames, notes, source=source)
 
     # Our annotations list every scan, and their frames without one still show false detections.
     targets_file = bop_targets.targets_file(split)

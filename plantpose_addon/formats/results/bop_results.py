@@ -1,4 +1,4 @@
-"""Reading BOP's results CSV, also as spreadsheets save it."""
+"""Reading BOP's results CSV, also as spreadsheets save it, with our optional columns."""
 
 import csv
 from collections.abc import Iterator
@@ -10,10 +10,12 @@ import numpy as np
 from ...core.arrays import Array
 from ...core.geometry.transforms import from_Rt, is_rigid, nearest_rotation
 from ..files import read_text, reading
-from .rigid_model import AnyEstimate, RigidModel, rigid_estimate
+from .rigid_model import AnyEstimate, RigidModel, checked_size, rigid_estimate
 
 # Each column, with how many numbers its cells hold.
 _COLUMNS = {"scene_id": 1, "im_id": 1, "obj_id": 1, "score": 1, "R": 9, "t": 3}
+# A kind's name, one or three lengths in millimetres, and a file's path. Each cell may be empty.
+_OPTIONAL_COLUMNS = ("category", "size", "mesh")
 _ID_COLUMNS = ("scene_id", "im_id", "obj_id")
 # Spreadsheets save with semicolons or tabs in some countries, and then with decimal commas.
 _DELIMITERS = ",;\t"
@@ -27,17 +29,17 @@ def read_bop_results(path: Path) -> dict[tuple[int, int], list[AnyEstimate]]:
     with reading(path, csv.Error):
         columns, rows = _read_table(read_text(path))
         for line_number, row in rows:
-            cells = [row[column] if column < len(row) else "" for column in columns]
+            cells = {name: row[at] if at < len(row) else "" for name, at in columns.items()}
             try:
-                ids, estimate = _parse_row(cells)
+                ids, estimate = _parse_row(cells, path.parent)
             except ValueError as error:
                 raise ValueError(f"in line {line_number}, {error}") from None
             images.setdefault(ids, []).append(estimate)
     return images
 
 
-def _read_table(text: str) -> tuple[list[int], Iterator[tuple[int, list[str]]]]:
-    """The place of each of `_COLUMNS`, and each row of cells with its line's number.
+def _read_table(text: str) -> tuple[dict[str, int], Iterator[tuple[int, list[str]]]]:
+    """The place of each known column, and each row of cells with its line's number.
 
     Lines before the header are skipped. With no header, the columns are in BOP's order.
     """
@@ -56,14 +58,15 @@ def _read_table(text: str) -> tuple[list[int], Iterator[tuple[int, list[str]]]]:
     cells = csv.reader(lines.values(), delimiter=delimiter, skipinitialspace=True)
     rows = zip(lines, cells, strict=False)
     if header_number is None:
-        return list(range(len(_COLUMNS))), rows
+        return {column: place for place, column in enumerate(_COLUMNS)}, rows
 
     _, header = next(rows)
     names = [_plain(name) for name in header]
     for column in _COLUMNS:
         if column.lower() not in names:
             raise ValueError(f"it has no column {column}. BOP's are {','.join(_COLUMNS)},time.")
-    return [names.index(column.lower()) for column in _COLUMNS], rows
+    known = [*_COLUMNS, *(column for column in _OPTIONAL_COLUMNS if column in names)]
+    return {column: names.index(column.lower()) for column in known}, rows
 
 
 def _plain(heading: str) -> str:
@@ -71,15 +74,38 @@ def _plain(heading: str) -> str:
     return "_".join(heading.lower().split())
 
 
-def _parse_row(cells: list[str]) -> tuple[tuple[int, int], AnyEstimate]:
-    """The image's ids and the estimate, from cells in the order of `_COLUMNS`."""
-    scene_id, image_id, obj_id, score, R, t_mm = map(_numbers, _COLUMNS, cells)
+def _parse_row(cells: dict[str, str], folder: Path) -> tuple[tuple[int, int], AnyEstimate]:
+    """The image's ids and the estimate. A mesh's path is relative to `folder`."""
+    scene_id, image_id, obj_id, score, R, t_mm = (_numbers(name, cells[name]) for name in _COLUMNS)
     T = from_Rt(R.reshape(3, 3), t_mm / 1000)
     if not is_rigid(T):
         raise ValueError("R is not a rotation: it mirrors, scales or shears.")
     T[:3, :3] = nearest_rotation(T[:3, :3])
-    estimate = rigid_estimate(RigidModel(int(obj_id.item())), T, score.item())
+    estimate = rigid_estimate(_model(int(obj_id.item()), cells, folder), T, score.item())
     return (int(scene_id.item()), int(image_id.item())), estimate
+
+
+def _model(obj_id: int, cells: dict[str, str], folder: Path) -> RigidModel:
+    category, size, mesh = (cells.get(column, "").strip() for column in _OPTIONAL_COLUMNS)
+    if size and mesh:
+        raise ValueError("give a size or a mesh, not both.")
+    if mesh and not (folder / mesh).is_file():
+        raise ValueError(f"there is no mesh {folder / mesh}.")
+    return RigidModel(
+        label=category if category else obj_id,
+        stated_size=_size(size) if size else None,
+        stated_mesh=folder / mesh if mesh else None,
+    )
+
+
+def _size(cell: str) -> Array:
+    """In metres."""
+    with suppress(ValueError):
+        return checked_size(np.array(cell.replace(",", ".").split(), float)) / 1000
+    raise ValueError(
+        "size must be one positive number, or three with spaces between them, "
+        f"not {cell[:_MAX_CELL_IN_MESSAGE]!r}."
+    )
 
 
 def _numbers(column: str, cell: str) -> Array:

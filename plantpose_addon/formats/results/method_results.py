@@ -1,6 +1,8 @@
 """Reading any method's results: ours, BOP's CSV, or MegaPose's, HappyPose's or DOPE's JSON."""
 
-from dataclasses import dataclass, field
+import filecmp
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +12,11 @@ from scipy.spatial.transform import Rotation
 
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
+from ...core.estimation.estimate import Estimate
 from ...core.geometry.lens import Lens
 from ...core.geometry.transforms import from_Rt
+from ...core.shape.category import Category
+from ..categories import load_category
 from ..files import read_document, reading
 from ..ground_truth.frame_index import ImageKey
 from ..ground_truth.photo_identity import PredictedPhoto
@@ -22,7 +27,7 @@ from ..moved_files import find_file
 from ..own_documents import is_own_document
 from . import predictions
 from .bop_results import read_bop_results
-from .rigid_model import AnyEstimate, RigidModel, rigid_estimate
+from .rigid_model import AnyEstimate, RigidModel, rigid_estimate, scale_to
 
 # Where a folder's JSON results may lie. The first pattern that finds any file counts.
 _JSON_PATTERNS = (
@@ -36,6 +41,8 @@ _METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 # tells which, unless it lies between these two.
 _MAX_DISTANCE_IN_METRES = 5
 _MIN_DISTANCE_IN_CENTIMETRES = 12
+# Our CSV has nine digits of each pose.
+_SAME_POSE_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,24 +122,65 @@ def _from_csv(path: Path) -> MethodResults:
     # BOP's names are `<method>_<dataset>-<split>…`.
     if "-test" in name or "-val" in name:
         name = name.split("_")[0]
-    photos = _photos_of_csv(path)
-    images: dict[ImageKey, list[AnyEstimate]] = {
-        photos.get(ids, ids): estimates for ids, estimates in read_bop_results(path).items()
-    }
+    rows = read_bop_results(path)
+    if _is_own_csv(path):
+        return _from_own_csv(path, name, rows)
+    images: dict[ImageKey, list[AnyEstimate]] = dict(rows.items())
     return MethodResults(name, images, source=Source(path, "mm"))
 
 
-def _photos_of_csv(path: Path) -> dict[tuple[int, int], PredictedPhoto]:
-    """The photo that each pair of ids stands for, if this is our CSV beside its predictions.
+def _is_own_csv(path: Path) -> bool:
+    """Whether this is the CSV of the predictions beside it, or a copy under another name."""
+    if not is_own_document(path.with_name(predictions.MARKER)):
+        return False
+    original = path.with_name(predictions.RESULTS)
+    return path == original or (original.is_file() and filecmp.cmp(path, original, shallow=False))
+
+
+def _from_own_csv(
+    path: Path, name: str, rows: dict[tuple[int, int], list[AnyEstimate]]
+) -> MethodResults:
+    """Our CSV, with what its columns cannot hold: the photos, the categories and the shapes.
 
     An ordinary photo has no ids, so the CSV gives it some, which a real frame may have too.
     """
     folder = path.parent
-    if path.name != predictions.RESULTS or not is_own_document(folder / predictions.MARKER):
-        return {}
-    images = predictions.read_predictions(folder).images
-    photos = [_predicted_photo(folder, image) for image in images]
-    return dict(zip(predictions.csv_ids(images), photos, strict=True))
+    stored = predictions.read_predictions(folder)
+    categories = [
+        load_category(folder / f"categories/{index}") for index in range(len(stored.categories))
+    ]
+    records = dict(zip(predictions.csv_ids(stored.images), stored.images, strict=True))
+    results = MethodResults(name, {}, categories=stored.categories, source=Source(path, "mm"))
+    for ids in {**records, **rows}:
+        record = records.get(ids)
+        image = ids if record is None else _predicted_photo(folder, record)
+        fruit = [] if record is None else record.fruit
+        with reading(folder / predictions.MARKER):
+            results.images[image] = [_own_row(row, categories, fruit) for row in rows.get(ids, [])]
+    return results
+
+
+def _own_row(
+    row: AnyEstimate, categories: list[Category], fruit: Sequence[predictions.FruitRecord]
+) -> AnyEstimate:
+    """A row as an estimate of its category. It has the shape of the fruit that has its pose."""
+    rigid = row.category
+    if not isinstance(rigid, RigidModel) or not isinstance(rigid.label, int):
+        return row
+    if not 0 < rigid.label <= len(categories):
+        return replace(row, category=replace(rigid, label=f"category {rigid.label}"))
+    category = categories[rigid.label - 1]
+    if rigid.stated_mesh is not None:
+        return replace(row, category=replace(rigid, label=category.name))
+
+    base = Estimate(category, row.T_camera_fruit, np.zeros((category.space.lattice.count, 3)))
+    if rigid.stated_size is not None:
+        return replace(base, score=row.score, scale=scale_to(rigid.stated_size, category.mesh))
+    for record in fruit:
+        difference = np.abs(row.T_camera_fruit - np.array(record.T_camera_fruit)).max()
+        if record.category == category.name and difference < _SAME_POSE_TOLERANCE:
+            return replace(predictions.estimate_of(record, category), score=row.score)
+    return replace(base, score=row.score)
 
 
 def _from_json(path: Path, dope_units: str | None) -> MethodResults:

@@ -1,9 +1,11 @@
-"""Estimates of rigid objects, as other methods give them: a label, a pose and a score."""
+"""Estimates of rigid objects, as other methods give them: a label, a pose and maybe a shape."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
@@ -24,11 +26,16 @@ class RigidModel:
 
     A results file holds only the `label`. The ground truth then tells which `object_model` that
     means. DOPE's poses place the centre of the model's bounding box, so its `origin_is_box_centre`.
+
+    A method may state a shape of its own. `stated_size` is the sides (3,) of its box or the longest
+    one (1,), in metres. `stated_mesh` is a mesh in metres, or a file in millimetres.
     """
 
     label: Label
     object_model: ObjectModel | None = None
     origin_is_box_centre: bool = False
+    stated_size: Array | None = None
+    stated_mesh: Mesh | Path | None = None
 
     @property
     def name(self) -> str:
@@ -53,6 +60,20 @@ AnyEstimate = Estimate[Category | RigidModel]
 def rigid_estimate(model: RigidModel, T_camera_model: Array, score: float = 1.0) -> AnyEstimate:
     """The estimate of a rigid object at a pose (4, 4), in metres."""
     return Estimate(model, T_camera_model, _NO_OFFSETS, score)
+
+
+def checked_size(size: ArrayLike) -> Array:
+    """A stated size as an array (1,) or (3,). Raises a `ValueError` if it is none."""
+    sides = np.asarray(size).astype(float).ravel()
+    if len(sides) not in (1, 3) or not (np.isfinite(sides) & (sides > 0)).all():
+        raise ValueError(f"a size must be one or three positive numbers, not {sides.tolist()}.")
+    return sides
+
+
+def scale_to(size: Array, mesh: Mesh) -> Array:
+    """The factors (3,) that give a mesh a stated size."""
+    sides = mesh.extent if len(size) == 3 else np.full(3, mesh.extent.max())
+    return np.divide(size, sides, out=np.ones(3), where=sides > 0)
 
 
 def is_deformable(estimate: AnyEstimate) -> TypeGuard[Estimate]:

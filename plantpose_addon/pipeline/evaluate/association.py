@@ -1,22 +1,26 @@
 """Tying a method's results to the ground truth: its images to frames, its labels to objects."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from ...core.errors import PlantPoseError
+from ...core.geometry.mesh import Mesh
+from ...core.geometry.transforms import from_Rt
 from ...formats.ground_truth.frame_index import FrameIndex, ImageKey
 from ...formats.ground_truth.object_model import ObjectModel
 from ...formats.ground_truth.photo_identity import PredictedPhoto
 from ...formats.ground_truth.truth import GroundTruth
 from ...formats.results.method_results import MethodResults
-from ...formats.results.rigid_model import AnyEstimate, Label, label_of
-from .result_checks import check_poses, evidence_notes
+from ...formats.results.rigid_model import AnyEstimate, Label, RigidModel, label_of, scale_to
+from .labels import Labels
+from .result_checks import check_poses, check_shapes, check_truth_unit, evidence_notes
 
 _MAX_NAMES_IN_MESSAGE = 8
+# Neighbouring frames may state the same meshes.
+_CACHED_MESHES = 64
 
 
 @dataclass(eq=False)
@@ -45,50 +49,78 @@ class ScoredMethod:
         """The kinds that it names, and last None, for the labels that mean no true object."""
         return [*sorted({kind for kind in self.kinds.values() if kind}), None]
 
+    @cached_property
+    def _stated_model(self) -> Callable[[Mesh | Path, str], ObjectModel]:
+        return lru_cache(_CACHED_MESHES)(_model_of)
+
+    def with_model(self, estimate: AnyEstimate) -> AnyEstimate:
+        """A rigid estimate with its model, its scale and the pose of that model's own frame.
+
+        The model is the mesh that the method stated, or else the one that its label means.
+        """
+        rigid = estimate.category
+        if not isinstance(rigid, RigidModel):
+            return estimate
+        model = self.models[rigid.label]
+        if rigid.stated_mesh is not None:
+            model = self._stated_model(rigid.stated_mesh, rigid.name)
+        settled = RigidModel(rigid.label, model, stated_size=rigid.stated_size)
+        estimate = replace(estimate, category=settled)
+        if rigid.stated_size is None and not rigid.origin_is_box_centre:
+            return estimate
+
+        mesh = None if model is None else model.mesh()
+        if mesh is None:
+            return estimate
+        if rigid.stated_size is not None:
+            return replace(estimate, scale=scale_to(rigid.stated_size, mesh))
+        T_centre_model = from_Rt(t=-mesh.bounds.mean(axis=0))
+        return replace(estimate, T_camera_fruit=estimate.T_camera_fruit @ T_centre_model)
+
 
 class Association:
-    """Ties results to one ground truth.
+    """Ties results to one ground truth. `objects` and `ids` are those of `evaluate`."""
 
-    `objects` names the category of true objects whose own names do not, by their numbers.
-    """
-
-    def __init__(self, truth: GroundTruth, objects: Mapping[int, str]) -> None:
+    def __init__(
+        self, truth: GroundTruth, objects: Mapping[int, str], ids: str | None = None
+    ) -> None:
         self._truth = truth
-        self._objects = objects
         self._index = FrameIndex(truth.frames)
-        instances = (instance for frame in truth.frames for instance in frame.objects)
-        self._models = {instance.model.number: instance.model for instance in instances}
-        self._models_by_kind = {model.kind: model for model in self._models.values()}
+        self._labels = Labels(truth, objects, ids)
 
     def associate(self, results: MethodResults) -> ScoredMethod:
         """Raises if none of the images, or none of the labels, is in the ground truth."""
         estimates, notes = self._by_frame(results)
+        notes += self._labels.settle(results.name, estimates)
         labels = {label_of(estimate) for frame in estimates.values() for estimate in frame}
         labels.update(results.categories)
-        by_instance = self._numbers_instances(estimates)
 
-        kinds = {label: self._kind(label, by_instance) for label in labels}
-        models = {label: self._model(label, kinds[label], by_instance) for label in labels}
+        true_kinds = self._labels.true_kinds
+        kinds = {label: self._labels.kind(label) for label in labels}
+        models = {label: self._labels.model(label) for label in labels}
         if not labels:
             # A method that found nothing has missed every object.
-            kinds = {kind: kind for kind in self._models_by_kind}
-        elif self._models_by_kind and not any(kinds.values()):
+            kinds = {kind: kind for kind in true_kinds}
+        elif true_kinds and not any(kinds.values()):
             raise PlantPoseError(
                 f"{results.name} finds {_listed(labels)}, "
-                f"but the truth has {_listed(self._models_by_kind)}. "
+                f"but the truth has {_listed(true_kinds)}. "
                 "Say which true object is which fruit.",
                 parameters=["objects"],
             )
-        if unnamed := set(self._models_by_kind) - set(kinds.values()):
-            notes.append(f"It never names {_listed(unnamed)}, so those objects are not scored.")
+        method = ScoredMethod(
+            name=results.name, estimates=estimates, kinds=kinds, models=models, notes=notes
+        )
+        # No usual unit is smaller than millimetres, so results in those cannot be too large.
+        if results.source is None or results.source.unit == "mm":
+            check_truth_unit(estimates, self._truth, results.name)
         if results.source is not None:
             if strangers := [repr(label) for label in labels if kinds[label] is None]:
                 notes.append(f"No true object goes with its labels {_listed(strangers)}.")
             notes += check_poses(estimates, models, self._truth.frames, results.source)
+            check_shapes(estimates, models, method.with_model, results.source)
         notes += evidence_notes(estimates)
-        return ScoredMethod(
-            name=results.name, estimates=estimates, kinds=kinds, models=models, notes=notes
-        )
+        return method
 
     def _by_frame(self, results: MethodResults) -> tuple[dict[int, list[AnyEstimate]], list[str]]:
         """The estimates by their frame's index, and notes on the images and frames left over."""
@@ -110,6 +142,7 @@ class Association:
             else:
                 estimates.setdefault(index, []).extend(image_estimates)
 
+        self._check_spare_ids(results, unknown)
         if unknown and not estimates:
             raise self._nothing_in_common(results.name, unknown[0])
         if unknown:
@@ -122,6 +155,20 @@ class Association:
         if absent := len(frames) - len(estimates):
             notes.append(f"It has nothing for {absent} frames, whose objects count as missed.")
         return estimates, notes
+
+    def _check_spare_ids(self, results: MethodResults, unknown: list[ImageKey]) -> None:
+        """Refuse a scene 0 that is mostly not a generated dataset's, which has every image's truth.
+
+        Our CSV puts photos there that have no ids of their own, and only its folder tells which.
+        """
+        named_count = sum(_is_in_scene_0(image) for image in results.images)
+        unknown_count = sum(_is_in_scene_0(image) for image in unknown)
+        if self._truth.categories and named_count > unknown_count > named_count / 2:
+            raise PlantPoseError(
+                f"{results.name} has {named_count} images in scene 0, and the truth lacks "
+                f"{unknown_count} of them, so they seem to be other photos. PLANTPose's "
+                "results.csv needs the predictions.json beside it, which says what they are."
+            )
 
     def _may_be_only_frame(self, image: ImageKey) -> bool:
         """One photo goes with one frame whatever its name, unless they can be told apart."""
@@ -144,63 +191,15 @@ class Association:
             cause = f"its first is {first}, and theirs is {self._truth.frames[0].files.name}"
         return PlantPoseError(f"No image of {method} is among {among}: {cause}.")
 
-    def _numbers_instances(self, estimates: dict[int, list[AnyEstimate]]) -> bool:
-        """Whether numeric labels are the true objects' own numbers, rather than categories'.
 
-        Each fruit of a generated dataset has a number of its own, but our CSV numbers categories.
-        """
-        is_generated = any(model.category and not model.path for model in self._models.values())
-        if not is_generated:
-            return True
-        for index, frame_estimates in estimates.items():
-            numbers = {instance.model.number for instance in self._truth.frames[index].objects}
-            if any(label_of(estimate) not in numbers for estimate in frame_estimates):
-                return False
-        return True
-
-    def _kind(self, label: Label, by_instance: bool) -> str | None:
-        """The kind of true object that a label means, by its number or else by its name."""
-        if isinstance(label, int) and not by_instance:
-            names = self._truth.categories
-            return names[label - 1] if 0 < label <= len(names) else None
-
-        number = _number_in(label)
-        if number is not None:
-            return self._models[number].kind if number in self._models else None
-
-        name = str(label)
-        for number, category_name in self._objects.items():
-            if category_name == name and number in self._models:
-                return self._models[number].kind
-        if name in self._models_by_kind:
-            return name
-        # So `banana` means `011_banana`, unless there are other bananas.
-        similar = [kind for kind in self._models_by_kind if _words(name) <= _words(kind)]
-        return similar[0] if len(similar) == 1 else None
-
-    def _model(self, label: Label, kind: str | None, by_instance: bool) -> ObjectModel | None:
-        """The very object that a label numbers, or else the base mesh or the model of its kind."""
-        number = _number_in(label)
-        if by_instance and number in self._models:
-            return self._models[number]
-        if kind not in self._models_by_kind:
-            return None
-        model = self._models_by_kind[kind]
-        if model.category is None:
-            return model
-        return ObjectModel(model.number, model.kind, category=model.category)
+def _model_of(mesh: Mesh | Path, name: str) -> ObjectModel:
+    if isinstance(mesh, Path):
+        return ObjectModel(number=0, kind=name, path=mesh, metres_per_unit=1e-3)
+    return ObjectModel(number=0, kind=name, stated_mesh=mesh)
 
 
-def _number_in(label: Label) -> int | None:
-    """The number in a label such as `5`, `obj_000005` or `ycbv-obj_000005`."""
-    found = re.fullmatch(r"(?:.*obj_)?(\d+)", str(label))
-    return int(found[1]) if found else None
-
-
-def _words(name: str) -> set[str]:
-    """The runs of letters in a name, or the name itself if it has none."""
-    words = set(re.findall(r"[^\W\d_]+", name.casefold()))
-    return words if words else {name}
+def _is_in_scene_0(image: ImageKey) -> bool:
+    return isinstance(image, tuple) and image[0] == 0
 
 
 def _listed(names: Iterable[object]) -> str:

@@ -1,7 +1,8 @@
 """Checking a method's estimates as a whole, before any of them is scored."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -10,10 +11,14 @@ from ...core.geometry.transforms import transform
 from ...formats.ground_truth import plausibility
 from ...formats.ground_truth.frames import GroundTruthFrame
 from ...formats.ground_truth.object_model import ObjectModel
+from ...formats.ground_truth.truth import GroundTruth
 from ...formats.results.rigid_model import AnyEstimate, Label, RigidModel, label_of
 
 # A method's estimates in each frame, by the frame's index.
 _Estimates = Mapping[int, Sequence[AnyEstimate]]
+
+# So many stated shapes tell their unit, without every mesh being read.
+_SHAPES_CHECKED = 25
 
 
 def check_poses(
@@ -44,6 +49,30 @@ def check_poses(
     return []
 
 
+def check_shapes(
+    estimates: _Estimates,
+    models: Mapping[Label, ObjectModel | None],
+    with_model: Callable[[AnyEstimate], AnyEstimate],
+    source: plausibility.Source,
+) -> None:
+    """Refuse stated sizes and meshes that are in the wrong unit."""
+    everything = (estimate for in_frame in estimates.values() for estimate in in_frame)
+    stated = (estimate for estimate in everything if _states_shape(estimate))
+    ratios = []
+    for estimate in islice(stated, _SHAPES_CHECKED):
+        model = models[label_of(estimate)]
+        if model is not None and model.length:
+            ratios.append(float(with_model(estimate).shape().extent.max()) / model.length)
+    if ratios:
+        plausibility.check_sizes(ratios, source)
+
+
+def check_truth_unit(estimates: _Estimates, truth: GroundTruth, method: str) -> None:
+    """Refuse a truth in centimetres, as estimates whose unit is certain show it."""
+    if truth.source is not None and (ratios := _distance_ratios(estimates, truth.frames)):
+        plausibility.check_centimetres(ratios, truth.source, witness=method)
+
+
 def evidence_notes(estimates: _Estimates) -> list[str]:
     """A note on the fruit whose depth, length, table or views could not be used, if any."""
     causes = Counter(
@@ -59,6 +88,13 @@ def evidence_notes(estimates: _Estimates) -> list[str]:
         f"The evidence for the size of {causes.total()} of its fruit failed, and they are scored "
         f"as the photo alone gave them. One cause: {commonest.rstrip('.')}."
     ]
+
+
+def _states_shape(estimate: AnyEstimate) -> bool:
+    rigid = estimate.category
+    if not isinstance(rigid, RigidModel):
+        return False
+    return rigid.stated_size is not None or rigid.stated_mesh is not None
 
 
 def _centre(estimate: AnyEstimate, model: ObjectModel | None) -> Array:
