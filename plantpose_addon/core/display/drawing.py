@@ -43,6 +43,11 @@ _MIN_AXIS_DEPTH = 0.01
 _PIXELS_PER_FONT_PX = 32
 _MIN_FONT_PX = 11
 
+_TAG_SIZE_PX = np.array([28, 22])
+_TAG_FONT_PX = 15
+# A tag moves at most this many of its own sizes to find a free place.
+_MAX_TAG_STEPS = 6
+
 _CHART_BACKGROUND = (36, 36, 36)
 _CHART_TEXT = (200, 200, 200)
 _CHART_FONT_PX = 14
@@ -110,6 +115,35 @@ def draw_label(image: Array, box: Array, text: str, colour: Colour) -> Array:
     pen.rectangle((left, top, left + width, top + height), fill=colour)
     pen.text((left + margin, top + margin), text, fill="white", font_size=font_px)
     return np.asarray(canvas)
+
+
+def draw_numbers(
+    image: Array, numbers: Sequence[tuple[int, Array, Colour]]
+) -> tuple[Array, list[tuple[float, float]]]:
+    """A copy of the image with numbered tags, and the centre of each tag in pixels.
+
+    Each number comes with the pixel (2,) that it is about. Its tag takes the nearest free place
+    inside the image, and a line joins the two.
+    """
+    canvas = Image.fromarray(image)
+    pen = ImageDraw.Draw(canvas)
+    half = _TAG_SIZE_PX / 2
+    steps = np.arange(-_MAX_TAG_STEPS, _MAX_TAG_STEPS + 1)
+    shifts = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2) * (_TAG_SIZE_PX + 1)
+    shifts = shifts[np.argsort(np.linalg.norm(shifts, axis=1), kind="stable")]
+
+    centres = np.empty((0, 2))
+    for _, pixel, colour in numbers:
+        target = pixel.clip(0, canvas.size)
+        places = (target - (0, _TAG_SIZE_PX[1]) + shifts).clip(half, canvas.size - half)
+        overlaps = (np.abs(places[:, None] - centres) < _TAG_SIZE_PX).all(axis=2).any(axis=1)
+        centre = places[overlaps.argmin()]
+        centres = np.vstack([centres, centre])
+        pen.line([*centre, *target], fill=colour, width=2)
+    for (number, _, colour), centre in zip(numbers, centres, strict=True):
+        pen.rectangle([*(centre - half), *(centre + half)], fill="black", outline=colour, width=2)
+        pen.text(tuple(centre), str(number), fill="white", anchor="mm", font_size=_TAG_FONT_PX)
+    return np.asarray(canvas), [(x, y) for x, y in centres.tolist()]
 
 
 def contact_sheet(images: Sequence[Array], columns: int, width: int) -> Array:

@@ -70,7 +70,9 @@ def paired_averages(differences: Array, groups: Array) -> dict[str, object]:
         return result
 
     t = float(special.stdtrit(len(sizes) - 1, _UPPER_QUANTILE))
-    half_width = t * _jackknife_error(totals, sizes)
+    # A few groups can agree by chance, so no interval is narrower than for independent objects.
+    least_half_width = _Z * float(differences.std(ddof=1) / np.sqrt(count))
+    half_width = max(t * _jackknife_error(totals, sizes), least_half_width)
     result["mean_ci"] = [mean - half_width, mean + half_width]
 
     below = (1 - np.sign(differences - median)) / 2

@@ -1,9 +1,7 @@
-"""An evaluation's `report.html`: the table, error curves, breakdowns and the worst frames."""
+"""An evaluation's `report.html`: the tables, error curves, breakdowns and the worst frames."""
 
-import base64
-import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from html import escape
 from itertools import pairwise
 from typing import Any
@@ -11,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from ...core.display.drawing import colour_of
-from ...core.evaluation.error_names import ERRORS, POSE_ERRORS, severity
-from ..results.scores import TRUTH, ResultRow, true_rows
-from . import pages, tables
+from ...core.evaluation.error_names import ERRORS, POSE_ERRORS
+from ..results.scores import ResultRow, true_rows
+from . import pages, paper_tables, tables
+from .figure_names import AVERAGES, NO_VALUE, SHARES
+from .gallery import GalleryCard, gallery_section
+from .markup import Table
 
 # The errors that get a recall curve, each with its largest threshold.
 _CURVE_LIMITS = {"rotation_deg": 60, "translation_mm": 120, "chamfer_mm": 60, "adds_mm": 100}
@@ -23,54 +24,84 @@ _RIPENESS_EDGES = (0, 0.25, 0.5, 0.75, 1)
 _VISIBILITY_EDGES = (0.1, 0.5, 0.75, 0.95, 1)
 _QUARTILES = (0, 0.25, 0.5, 0.75, 1)
 
-# The gallery's sort key that counts a frame's misses and false detections.
-_FAILURES = "failures"
-# Less than any error's severity, so that a frame without that error sorts last.
-_NO_SEVERITY = -2
-_MAX_CAPTION_ROWS = 8
+_SUMMARY_ROWS = 13
+_MAX_KIND_ROWS = 200
 
 # Each method's rows of true objects, by the method's name.
 _RowsByMethod = dict[str, list[ResultRow]]
 
 
-@dataclass(frozen=True, eq=False)
-class GalleryCard:
-    """A frame in the gallery: its name, its picture and its rows."""
+def report_bytes(metrics: dict[str, Any], parts: Sequence[str]) -> bytes:
+    """The whole page: the tables of what `metrics.json` holds, and then these pieces of HTML."""
+    from_paper = [paper_tables.comparison(metrics["methods"]), paper_tables.ablation(metrics)]
+    sections = [
+        *_summary_section(metrics),
+        *_kinds_section(metrics),
+        *_section("Differences between methods", [tables.differences(metrics)]),
+        *_section("In the PLANTPose paper's layout", from_paper),
+        *parts,
+    ]
+    return pages.page("PLANTPose evaluation", sections)
 
-    name: str
-    jpeg: bytes
-    rows: list[ResultRow]
 
-
-def report_bytes(metrics: dict[str, Any], rows: list[ResultRow], cards: list[GalleryCard]) -> bytes:
-    """The whole page, from what `metrics.json` holds, all rows, and the gallery's frames."""
-    methods = list(metrics["methods"])
-    objects = {
-        name: [row for row in true_rows(rows) if row.method == index]
-        for index, name in enumerate(methods)
-    }
+def frame_sections(
+    methods: list[str], rows: Sequence[ResultRow], cards: Sequence[GalleryCard]
+) -> list[str]:
+    """The pieces of HTML for the error curves, the breakdowns and the gallery."""
+    objects: _RowsByMethod = {name: [] for name in methods}
+    for row in true_rows(rows):
+        objects[methods[row.method]].append(row)
     legend = "".join(pages.swatch(name, colour_of(index)) for index, name in enumerate(methods))
-    sort_keys = {_FAILURES: "Misses and false detections"} | ERRORS
-    options = "".join(f'<option value="{key}">{name}</option>' for key, name in sort_keys.items())
-    parts = [
-        pages.table(tables.side_by_side(metrics["methods"])),
+    return [*_errors_section(objects, legend), *gallery_section(cards, methods, legend)]
+
+
+def _summary_section(metrics: dict[str, Any]) -> list[str]:
+    """The figures that matter most, the notes, and all figures folded away."""
+    summaries = metrics["methods"]
+    groups = [tables.side_by_side(summaries, figures) for figures in (SHARES, AVERAGES)]
+    return [
+        pages.table(tables.side_by_side(summaries)[:_SUMMARY_ROWS]),
         pages.bullets([tables.INTERVAL_NOTE, *tables.notes(metrics)]),
+        '<details><summary>All figures</summary><div class="tables">',
+        *(pages.table(group) for group in groups if len(group) > 1),
+        "</div></details>",
+    ]
+
+
+def _kinds_section(metrics: dict[str, Any]) -> list[str]:
+    table = tables.by_kind(metrics["methods"])
+    if table is not None and len(table.rows) > _MAX_KIND_ROWS:
+        caption = f"{table.caption} These are the first rows of table_kinds.csv."
+        table = replace(table, caption=caption, rows=table.rows[:_MAX_KIND_ROWS])
+    return _section("Each kind", [table])
+
+
+def _section(title: str, candidates: Sequence[Table | None]) -> list[str]:
+    """A heading over those of the tables that exist, or nothing if none does."""
+    parts = [pages.captioned_table(table) for table in candidates if table is not None]
+    return [f"<h2>{escape(title)}</h2>", *parts] if parts else []
+
+
+def _errors_section(objects: _RowsByMethod, legend: str) -> list[str]:
+    """Curves of the errors that were measured, and their breakdowns."""
+    curves = [
+        _recall_curves(objects, key, limit)
+        for key, limit in _CURVE_LIMITS.items()
+        if any(key in row.errors for rows in objects.values() for row in rows)
+    ]
+    if not curves:
+        return []
+    return [
         f'<h2>Error curves</h2><p>{legend}</p><div class="tiles">',
-        *(_recall_curves(objects, key, limit) for key, limit in _CURVE_LIMITS.items()),
+        *curves,
         "</div><h2>Where the errors are</h2>"
         "<p>Median rotation and translation error, and misses.</p>",
         '<div class="tables">',
         _breakdown(objects, "Ripeness", lambda row: row.ripeness, _RIPENESS_EDGES),
         _breakdown(objects, "Visible share", lambda row: row.visible, _VISIBILITY_EDGES),
         _breakdown(objects, "Distance (mm)", lambda row: row.distance_mm),
-        f"</div><h2>The {len(cards)} worst frames</h2>",
-        f"<p>{pages.swatch('Truth', colour_of(TRUTH))}{legend}",
-        f'<label>Worst first by <select id="order">{options}</select></label></p>',
-        '<div class="tiles" id="gallery">',
-        *(_card(card, methods) for card in cards),
         "</div>",
     ]
-    return pages.page("PLANTPose evaluation", parts)
 
 
 def _recall_curves(objects: _RowsByMethod, key: str, limit: float) -> str:
@@ -118,36 +149,11 @@ def _quartile_edges(values: list[float]) -> list[float]:
 def _breakdown_cell(rows: list[ResultRow]) -> str:
     """The median errors of the matches, and how many of the objects were missed."""
     if not rows:
-        return "–"
+        return NO_VALUE
     matches = [row.errors for row in rows if row.outcome == "matched"]
-    misses = f"{len(rows) - len(matches)} of {len(rows)}"
+    misses = f"{len(rows) - len(matches):,} of {len(rows):,} missed"
     if not matches:
         return misses
     rotation_deg = np.median([errors["rotation_deg"] for errors in matches])
     translation_mm = np.median([errors["translation_mm"] for errors in matches])
     return f"{rotation_deg:.1f}°, {translation_mm:.1f} mm, {misses}"
-
-
-def _card(card: GalleryCard, methods: list[str]) -> str:
-    lines = [f"<b>{escape(card.name)}</b>"]
-    for row in card.rows[:_MAX_CAPTION_ROWS]:
-        result: str = row.outcome
-        if row.outcome == "matched":
-            result = f"{row.errors['rotation_deg']:.1f}°, {row.errors['translation_mm']:.0f} mm"
-        text = f"{methods[row.method]}, {row.label}: {result}"
-        lines.append(pages.swatch(text, colour_of(row.method)))
-    return (
-        f'<figure data-badness="{escape(json.dumps(_sort_values(card.rows)))}">'
-        f'<img alt="{escape(card.name)}" '
-        f'src="data:image/jpeg;base64,{base64.b64encode(card.jpeg).decode()}">'
-        f"<figcaption>{'<br>'.join(lines)}</figcaption></figure>"
-    )
-
-
-def _sort_values(rows: list[ResultRow]) -> dict[str, float]:
-    """How bad a frame is by each of the keys that the page's script sorts the gallery by."""
-    values: dict[str, float] = {_FAILURES: len([row for row in rows if row.outcome != "matched"])}
-    for key in ERRORS:
-        severities = [severity(key, row.errors[key]) for row in rows if key in row.errors]
-        values[key] = max(severities, default=_NO_SEVERITY)
-    return values

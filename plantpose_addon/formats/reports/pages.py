@@ -8,6 +8,7 @@ from string import Template
 import numpy as np
 
 from ...core.arrays import Array
+from .markup import Table
 
 # A line of a chart: its name, its colour, its x values (N,) and its y values (N,).
 Line = tuple[str, tuple[int, int, int], Array, Array]
@@ -40,6 +41,30 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     for row in rows[1:]:
         body += f"<tr>{_elements('th', row[:1])}{_elements('td', row[1:])}</tr>"
     return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def captioned_table(content: Table) -> str:
+    """A table after its caption, with its spans and its bold cells."""
+
+    def line(row: int) -> str:
+        cells = []
+        for column, text in enumerate(content.rows[row]):
+            is_name = column < content.name_columns
+            tag = "th" if is_name or row == 0 else "td"
+            style = ' class="name"' if is_name else ""
+            shown = f"<b>{escape(text)}</b>" if (row, column) in content.bold else escape(text)
+            cells.append(f"<{tag}{style}>{shown}</{tag}>")
+        return f"<tr>{''.join(cells)}</tr>"
+
+    spans = "".join(
+        f'<th colspan="{width}">{escape(text)}</th>' for text, width in content.merged_spans()
+    )
+    head = f'<tr class="spans">{spans}</tr>{line(0)}' if spans else line(0)
+    body = "".join(line(row) for row in range(1, len(content.rows)))
+    return (
+        f'<p class="caption">{escape(content.caption)}</p>'
+        f'<div class="wide"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
+    )
 
 
 def bullets(texts: Sequence[str]) -> str:
