@@ -21,6 +21,7 @@ from ..formats.categories import MATERIALS, load_category, load_skins, save_cate
 from ..formats.files import reading
 from ..formats.folders import check_folder, claim_folder
 from ..formats.meshes import MESH_SUFFIXES, SCAN_SUFFIXES
+from ..formats.staging import staged
 from .process.child import Child
 from .process.extras import require_blender
 from .progress import Report
@@ -67,7 +68,7 @@ def import_category(
     check_folder(Path(out))
     with Child(
         convert_mesh,
-        mesh=Path(mesh).resolve(),
+        mesh=_mesh_file(mesh),
         out=out,
         name=name if name else default_name(mesh),
         units=units,
@@ -81,7 +82,7 @@ def import_category(
 
 def default_name(mesh: Path | str) -> str:
     """The name that a mesh file's category gets."""
-    return Path(mesh).resolve().stem
+    return _mesh_file(mesh).stem
 
 
 def check_import(
@@ -96,7 +97,9 @@ def check_import(
     for mesh in meshes:
         with reading(mesh):
             Path(mesh).stat()
-        suffix = Path(mesh).resolve().suffix.lower()
+        if Path(mesh).is_dir():
+            raise PlantPoseError(f"{mesh} is a folder. Give the mesh file in it.")
+        suffix = _mesh_file(mesh).suffix.lower()
         if suffix not in MESH_SUFFIXES:
             cause = "it is a point cloud, and " if suffix in SCAN_SUFFIXES else ""
             raise PlantPoseError(
@@ -175,7 +178,7 @@ def import_props(recipe: Recipe, folder: Path) -> list[Category]:
     for index, mesh in enumerate(recipe.distractors.meshes):
         check_import([mesh])
         out = folder / str(index)
-        with Child(convert_distractor, mesh=Path(mesh).resolve(), out=out) as child:
+        with Child(convert_distractor, mesh=_mesh_file(mesh), out=out) as child:
             child.wait()
         props.append(load_category(out))
     if recipe.surfaces.environment:
@@ -257,6 +260,16 @@ def convert_environment(*, mesh: str, out: str, report: Report) -> None:
         save_category(category, Path(out))
 
 
+def _mesh_file(mesh: Path | str) -> Path:
+    """A mesh file's absolute path. A link is followed to where the file's textures lie.
+
+    A link into a cache or an annex, whose files have lost their suffixes, stays as it is.
+    """
+    path = Path(mesh)
+    target = path.resolve()
+    return target if target.suffix.lower() in MESH_SUFFIXES else path.parent.resolve() / path.name
+
+
 def _save_mesh(
     data: Any,
     origin: Array,
@@ -282,10 +295,12 @@ def _save_mesh(
     # Building the lattice refuses a flat mesh before anything is saved.
     Lattice(category.traits.lattice, category.mesh.bounds)
     claim_folder(folder)
-    if keep_materials:
-        _save_with_materials(category, data, folder)
-    else:
-        save_category(category, folder)
+    # Half a category would stand in the way of the next try.
+    with staged(folder) as staging:
+        if keep_materials:
+            _save_with_materials(category, data, staging)
+        else:
+            save_category(category, staging)
 
 
 def _save_with_materials(category: Category, data: Any, folder: Path) -> None:

@@ -54,6 +54,10 @@ _DIGEST_DECIMALS = 5
 _PLY_HEADER_BYTES = 4096
 _PLY_TEXTURE_ROUGHNESS = 0.5
 
+# Blender cannot read a PLY file whose vertices have a list among their properties.
+_PLY_VERTEX_LIST = re.compile(
+    rb"element\s+vertex\b(?:(?!\nelement\s).)*\nproperty\s+list", re.DOTALL
+)
 _T_Z_UP_Y_UP = from_Rt(rotation_about([np.pi / 2, 0, 0]))
 
 
@@ -261,12 +265,16 @@ def _import_obj(path: Path) -> Array:
 def _import_ply(path: Path) -> Array:
     """Blender reads the faces, colours and UVs, but the positions are ours if they are far out."""
     mesh = meshes.read_scan(path)
+    origin = mesh.far_origin()
+    content = ply.plain_ply(path.read_bytes())
+    if _PLY_VERTEX_LIST.search(content.partition(b"end_header")[0]):
+        _show_alone(mesh.moved(from_Rt(t=-origin)))
+        return origin
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch, path.name)
-        copy.write_bytes(ply.plain_ply(path.read_bytes()))
+        copy.write_bytes(content)
         _import_with_blender(copy, source=path)
     _add_ply_texture(path)
-    origin = mesh.far_origin()
     if origin.any() and len(mesh.faces):
         (obj,) = _shown_objects()
         write_positions(obj.data, mesh.vertices - origin)

@@ -15,6 +15,7 @@ from ..folders import Marker, check_folder, claim_folder
 from ..json_arrays import Pose, Vector
 from ..meshes import ply_bytes
 from ..moved_files import find_file, find_moved, is_there
+from ..staging import staged
 from ..stored_paths import decode_name, encode_name, restore_path, store_path
 
 MARKER = "alignment.json"
@@ -106,11 +107,12 @@ def save_alignment(
         scan_to_mesh_mm=alignment.scan_to_mesh * 1000,
         mesh_to_scan_mm=alignment.mesh_to_scan * 1000,
     )
-    write_file(folder / MARKER, json_bytes(record))
-    write_file(folder / _FITTED, ply_bytes(alignment.fitted()))
-    if isinstance(scan, Mesh):
-        write_file(folder / _SCAN_COPY, ply_bytes(scan))
-    save_category(alignment.category.without_materials(), folder / _CATEGORY)
+    with staged(folder, first=MARKER) as staging:
+        write_file(staging / MARKER, json_bytes(record))
+        write_file(staging / _FITTED, ply_bytes(alignment.fitted()))
+        if isinstance(scan, Mesh):
+            write_file(staging / _SCAN_COPY, ply_bytes(scan))
+        save_category(alignment.category.without_materials(), staging / _CATEGORY)
 
 
 def load_alignment(folder: Path) -> tuple[Alignment, Path]:

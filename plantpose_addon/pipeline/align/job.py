@@ -57,6 +57,8 @@ def align(
     path = None if isinstance(scan, Mesh) else Path(scan)
     source = scan if isinstance(scan, Mesh) else Path(scan)
     folder = None if out is None else Path(out)
+    if path is not None and path.is_dir():
+        raise PlantPoseError(f"{path} is a folder. Give one scan's file.")
     if folder is not None:
         alignments.check_alignment_folder(folder, source)
     geometry = source if isinstance(source, Mesh) else load_scan(source)

@@ -93,6 +93,8 @@ def pick(
     with one_category(
         category, mesh=mesh, mesh_units=mesh_units, mesh_length_mm=mesh_length_mm
     ) as fruit:
+        if mesh is not None and fruit.note:
+            report(Progress(0, trials, notice=f"Base mesh: {fruit.note}"))
         predictor = Predictor.for_category(fruit.name, model, detector, min_score=_MIN_SCORE)
         robot = Robot(Gripper.for_category(fruit), arm=Path(arm) if arm else SIA5, flange=flange)
         # A faulty arm is refused before anything is written.
