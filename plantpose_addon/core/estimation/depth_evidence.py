@@ -21,6 +21,7 @@ from .metric_scale import (
     fitted_factor,
     likely_slip,
 )
+from .ray_length import holds_ray_lengths
 from .registration import depth_shift_px
 from .residuals import depth_sigma
 from .size_range import SizeRange
@@ -136,12 +137,18 @@ class DepthEvidence:
     def survey(self, estimate: Estimate) -> tuple[float, UnusableEvidence | None]:
         """The rough factor, and what is wrong with the depth's relief at the fruit, if anything.
 
-        Raises `UnusableEvidence` if the depth is shifted against the photo, or has no readings.
+        Raises `UnusableEvidence` if the depth is shifted against the photo, is not Z, or has no
+        readings.
         """
         if self._shift_px:
             raise UnusableEvidence(
                 f"the depth is not aligned to the photo: its edges lie about {self._shift_px:.0f} "
                 "pixels from the photo's. Give depth that is registered to the colour camera"
+            )
+        if self._holds_ray_lengths:
+            raise UnusableEvidence(
+                "the depth holds the distance from the camera along each pixel's ray, "
+                "which bends flat surfaces. Give Z, the distance along the camera's axis"
             )
         patch = self._patch(estimate)
         factor = self._rough_factor(estimate, patch)
@@ -150,6 +157,10 @@ class DepthEvidence:
     @cached_property
     def _shift_px(self) -> float:
         return depth_shift_px(self.image, self.depth)
+
+    @cached_property
+    def _holds_ray_lengths(self) -> bool:
+        return holds_ray_lengths(self.depth, self.camera)
 
     def _patch(self, estimate: Estimate) -> _Patch:
         (masked,) = with_rendered_masks([estimate], self.camera)

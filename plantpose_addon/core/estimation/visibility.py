@@ -86,6 +86,26 @@ def is_cut_off(estimate: Estimate, camera: Camera, detected_box: Array | None = 
     return estimate.visible_share is not None and estimate.visible_share < _WHOLE_SHARE
 
 
+def regrown_from_tip(estimate: Estimate, camera: Camera, ratio: float) -> Estimate:
+    """A fruit that was fitted to its own tip, moved to where that tip really is.
+
+    The tip's true distance is `ratio` times the estimate's. The fruit keeps its size, and its end
+    that is farthest from the frame's edge keeps its pixel, so the rest reaches out of the frame.
+    """
+    vertices = estimate.mesh().vertices
+    pixels = camera.project(vertices)
+    gaps = np.hstack([pixels, np.subtract(camera.size, pixels)])
+    nearest_edge = gaps.min(axis=0).argmin()
+    inner_end = vertices[gaps[:, nearest_edge].argmax()]
+    T_move = from_Rt(t=(ratio - 1) * inner_end)
+    T_flipped = estimate.T_camera_flipped
+    return replace(
+        estimate,
+        T_camera_fruit=T_move @ estimate.T_camera_fruit,
+        T_camera_flipped=None if T_flipped is None else T_move @ T_flipped,
+    )
+
+
 def _gap_to_edge(box: Array, camera: Camera) -> float:
     """How far a box lies inside the frame, as a share of its longer side."""
     gaps = np.concatenate([box[:2] + 0.5, np.subtract(camera.size, 0.5) - box[2:]])

@@ -16,6 +16,8 @@ from ...core.estimation.metric_scale import (
     UnusableEvidence,
 )
 from ...core.estimation.size_range import usual_factor
+from ...core.estimation.visibility import regrown_from_tip
+from ...core.shape.canonical_frame import is_elongated
 from ...formats.imaging.photos import Photo
 from .base import Hypothesis
 
@@ -23,6 +25,8 @@ from .base import Hypothesis
 _MAX_VARIETY_RATIO = 5
 # The part of a fruit that the frame leaves is never taken for a smaller share of it than this.
 _MIN_TIP_RATIO = 0.15
+# Over this share, what shows is most of the fruit, and the photo places it about as well.
+_MAX_TIP_RATIO = 0.6
 
 
 class _WrongSize(UnusableEvidence):
@@ -86,8 +90,14 @@ class Sizer:
 
         estimates = [hypothesis.estimate for hypothesis in hypotheses]
         outcomes = self._with_shared_fault(estimates, outcomes)
+        has_wrong_scale = any(
+            isinstance(outcome, _WrongSize) and not estimate.is_cut_off
+            for estimate, outcome in zip(estimates, outcomes, strict=True)
+        )
         return [
-            outcome if isinstance(outcome, Estimate) else self._failed(estimate, outcome)
+            outcome
+            if isinstance(outcome, Estimate)
+            else self._failed(estimate, outcome, has_wrong_scale=has_wrong_scale)
             for estimate, outcome in zip(estimates, outcomes, strict=True)
         ]
 
@@ -160,9 +170,15 @@ class Sizer:
                 checked[index] = self._wrong_size(median, subject="the photo's median fruit")
         return checked
 
-    def _failed(self, estimate: Estimate, fault: UnusableEvidence) -> Estimate:
-        """The fruit at its usual size, with the real cause in its note."""
+    def _failed(
+        self, estimate: Estimate, fault: UnusableEvidence, *, has_wrong_scale: bool
+    ) -> Estimate:
+        """The fruit at its usual size, with the real cause in its note.
+
+        `has_wrong_scale` says that the evidence gives a whole fruit of the photo a wrong size.
+        """
         assert self.evidence is not None
+        usual = self._at_usual_size(estimate)
         reason = fault.message
         is_a_tip = isinstance(fault, _WrongSize) and _MIN_TIP_RATIO < fault.ratio < 1
         if estimate.is_cut_off and (is_a_tip or isinstance(fault, Misfit)):
@@ -170,8 +186,21 @@ class Sizer:
                 "it is cut off by the frame's edge, "
                 f"and the part that shows does not fit the {self.evidence.source}"
             )
-        note = f"Its size is the usual one, because {reason}."
-        return replace(self._at_usual_size(estimate), note=note)
+            if not has_wrong_scale and (placed := self._at_its_tip(usual)):
+                usual = placed
+                reason += ". It is placed roughly, at that part's depth"
+        return replace(usual, note=f"Its size is the usual one, because {reason}.")
+
+    def _at_its_tip(self, estimate: Estimate) -> Estimate | None:
+        """A cut-off fruit of the usual size at the depth of its tip, if it was fitted to that."""
+        if not isinstance(self.evidence, DepthEvidence):
+            return None
+        ratio = self.evidence.rough_factor(estimate)
+        is_long = is_elongated(estimate.category.mesh.extent)
+        if not is_long or not _MIN_TIP_RATIO < ratio < _MAX_TIP_RATIO:
+            return None
+        placed = regrown_from_tip(estimate, self.evidence.camera, ratio)
+        return placed if placed.mesh().vertices[:, 2].min() > 0 else None
 
     def _at_usual_size(self, estimate: Estimate) -> Estimate:
         if self.usual_length is None:
