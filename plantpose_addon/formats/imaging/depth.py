@@ -126,7 +126,8 @@ def _read_npy(path: Path) -> Array:
     with reading(path, Exception):
         mapped = np.load(path, mmap_mode="r", allow_pickle=False)
         _require_pixel_count(mapped.size)
-        return np.array(mapped)
+        # A network's output may keep an axis for the batch or the channel.
+        return np.array(mapped.squeeze() if mapped.ndim > 2 else mapped)
 
 
 def _read_exr(path: Path) -> Array:

@@ -1,7 +1,8 @@
 """Finding the RGB or RGB-D frames in a folder: BOP, YCB-Video, or photos with depth beside them."""
 
+import glob
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -49,6 +50,9 @@ _YCB_META_PATTERNS = ("[!.]*-meta.mat", "[!.]*/[!.]*-meta.mat", "data/*/[!.]*-me
 
 _MISSING_PHOTO_GREY = 90
 _SORTED_NUMBER_DIGITS = 20
+
+# Gets the error of a frame that is left out because a file of its own is damaged.
+OnDamaged = Callable[[PlantPoseError], None]
 
 
 @dataclass(frozen=True)
@@ -107,9 +111,16 @@ class _BopDatasetCamera(Struct):
 
 
 def open_frames(
-    folder: Path, camera: CameraSource | None = None, depth_scale: float | None = None
+    folder: Path,
+    camera: CameraSource | None = None,
+    depth_scale: float | None = None,
+    *,
+    on_damaged: OnDamaged | None = None,
 ) -> list[FrameFiles]:
-    """A folder's frames, in order. `camera` and `depth_scale` serve those that have none."""
+    """A folder's frames, in order. `camera` and `depth_scale` serve those that have none.
+
+    Without `on_damaged`, a YCB-Video frame's damaged `-meta.mat` is raised.
+    """
     if not folder.is_dir():
         raise PlantPoseError(f"Cannot read {folder}: no such folder.")
     lens = None if camera is None else load_lens(camera)
@@ -120,8 +131,8 @@ def open_frames(
             frames += bop_frames(scene, image_ids=None, lens=lens).values()
     elif meta_files := ycb_metas(folder):
         for meta_file in meta_files:
-            meta = read_ycb_meta(meta_file)
-            frames.append(ycb_frame(meta_file, meta.camera, meta.depth_scale))
+            if frame := _read_ycb_frame(meta_file, on_damaged):
+                frames.append(frame)
     else:
         frames = _plain_frames(folder, lens)
     if not frames:
@@ -131,11 +142,14 @@ def open_frames(
     ]
 
 
-def frames_of(files: Sequence[Path], lens: Lens | None) -> list[FrameFiles]:
+def frames_of(
+    files: Sequence[Path], lens: Lens | None, *, on_damaged: OnDamaged | None = None
+) -> list[FrameFiles]:
     """The frames of single photos or videos, with the camera and depth that lie around them.
 
     A photo from a BOP or YCB-Video scene has that scene's camera and depth scale, and any other
-    has the `camera_beside` it. `lens` takes the place of either camera.
+    has the `camera_beside` it. `lens` takes the place of either camera. `on_damaged` is as for
+    `open_frames`.
     """
 
     @cache
@@ -154,16 +168,17 @@ def frames_of(files: Sequence[Path], lens: Lens | None) -> list[FrameFiles]:
     frames = []
     for file in files:
         meta_file = file.with_name(f"{file.stem.removesuffix('-color')}-meta.mat")
+        frame: FrameFiles | None
         if file.name in scene_frames(file.parent):
             frame = scene_frames(file.parent)[file.name]
         elif file.stem.endswith("-color") and is_file(meta_file):
-            meta = read_ycb_meta(meta_file)
-            frame = ycb_frame(meta_file, meta.camera, meta.depth_scale)
+            frame = _read_ycb_frame(meta_file, on_damaged)
         else:
             frame = FrameFiles(
                 file.stem, file, lens or folder_lens(file.parent), depth_beside(file)
             )
-        frames.append(replace(frame, name=file.stem, photo=file, lens=lens or frame.lens))
+        if frame is not None:
+            frames.append(replace(frame, name=file.stem, photo=file, lens=lens or frame.lens))
     return frames
 
 
@@ -261,9 +276,9 @@ def ycb_frame(meta: Path, camera: Camera, depth_scale: float) -> FrameFiles:
     stem = meta.name.removesuffix("-meta.mat")
     return FrameFiles(
         name=f"{meta.parent.name}/{stem}",
-        photo=next(meta.parent.glob(f"{stem}-color.*"), None),
+        photo=_file_with_stem(meta.parent, f"{stem}-color"),
         lens=Lens(camera),
-        depth=next(meta.parent.glob(f"{stem}-depth.*"), None),
+        depth=_file_with_stem(meta.parent, f"{stem}-depth"),
         depth_scale=depth_scale,
     )
 
@@ -286,6 +301,23 @@ def _plain_frames(folder: Path, lens: Lens | None) -> list[FrameFiles]:
     return []
 
 
+def _read_ycb_frame(meta_file: Path, on_damaged: OnDamaged | None) -> FrameFiles | None:
+    try:
+        meta = read_ycb_meta(meta_file)
+    except PlantPoseError as error:
+        if on_damaged is None:
+            raise
+        on_damaged(error)
+        return None
+    return ycb_frame(meta_file, meta.camera, meta.depth_scale)
+
+
+def _file_with_stem(folder: Path, stem: str) -> Path | None:
+    """The file of this stem. The usual suffixes spare listing a sequence once for each frame."""
+    usual = _first_file(folder / f"{stem}{suffix}" for suffix in (".png", ".jpg"))
+    return usual or min(folder.glob(f"{glob.escape(stem)}.*"), default=None)
+
+
 def _is_record3d(metadata: Path) -> bool:
     with reading(metadata):
         require_size(metadata)
@@ -297,7 +329,10 @@ def _is_bop_scene(folder: Path) -> bool:
 
 
 def _files_by_image_id(folder: Path) -> dict[int, Path]:
-    return {int(path.stem): path for path in folder.glob("*.*") if path.stem.isdecimal()}
+    """A folder's numbered files. An image goes before a namesake, and a PNG before a JPEG."""
+    files = [path for path in folder.glob("*.*") if path.stem.isdecimal()]
+    files.sort(key=lambda path: (path.suffix.lower() in images.SUFFIXES, path.name))
+    return {int(path.stem): path for path in files}
 
 
 def _with_image_camera(

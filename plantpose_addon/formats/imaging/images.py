@@ -31,8 +31,14 @@ _DECODER_ERRORS = (Image.DecompressionBombError, SyntaxError, EOFError, RuntimeE
 _MAX_PIXELS = MAX_SIDE**2
 # The decoders of these formats turn the image upright by themselves.
 _DECODED_UPRIGHT = ("TIFF", "HEIF")
+# The further pictures in a phone's JPEG or HEIF file are only previews and maps of the first.
+_PAGED_FORMATS = ("TIFF", "WEBP", "PNG", "GIF")
 # EXIF data that follows a PNG's pixels lies within this many bytes of the file's end.
 _PNG_TAIL_BYTES = 2**16
+_STRIP_ROWS = 512
+_HAS_16_BITS = "has_16_bits"
+# The brightest byte of a 16-bit image that holds a sensor's 12 bits unscaled.
+_MAX_UNSCALED_BYTE = 15
 
 # The EXIF orientation for each number of anticlockwise quarter turns.
 _QUARTER_TURNS = (1, 8, 3, 6)
@@ -58,6 +64,10 @@ def open_image(path: Path) -> Iterator[Image.Image]:
             raise ValueError(
                 f"it is {image.width}×{image.height}, and the limit is {MAX_SIDE} pixels a side."
             )
+        # Pillow keeps only the high bytes of 16-bit colours, and forgets so once it has decoded.
+        if image.format in ("PNG", "TIFF"):
+            modes = [str(tile.args) for tile in getattr(image, "tile", ())]
+            image.info[_HAS_16_BITS] = any(";16" in mode for mode in modes)
         yield image
 
 
@@ -70,15 +80,19 @@ def read_photo(path: Path) -> Array:
 def upright_pixels(image: Image.Image) -> Array:
     """A Pillow image's pixels, as `read_photo` gives a file's."""
     orientation = UPRIGHT if image.format in _DECODED_UPRIGHT else orientation_of(image)
-    is_16_bit = image.mode.startswith("I")
-    if is_16_bit:
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image = _with_8_bits(image)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     if image.mode != "RGB":
         image = image.convert("RGB")
-    return np.ascontiguousarray(turn_image(np.asarray(image), orientation))
+    pixels = np.empty((*turned_size(image.size, orientation)[::-1], 3), np.uint8)
+    stored = stored_image(pixels, orientation)
+    # Converted at once, a large photo would be held twice more.
+    for top in range(0, image.height, _STRIP_ROWS):
+        bottom = min(top + _STRIP_ROWS, image.height)
+        stored[top:bottom] = image.crop((0, top, image.width, bottom))
+    return pixels
 
 
 def orientation_of(image: Image.Image) -> int:
@@ -114,6 +128,12 @@ def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
         if image.format in _DECODED_UPRIGHT:
             return image.size, orientation
         return turned_size(image.size, orientation), orientation
+
+
+def page_count(path: Path) -> int:
+    """How many pages or frames an image file has. `read_photo` gives only the first."""
+    with open_image(path) as image:
+        return getattr(image, "n_frames", 1) if image.format in _PAGED_FORMATS else 1
 
 
 def video_frames(path: Path) -> Iterator[Array]:
@@ -154,10 +174,11 @@ def png_bytes(pixels: Array) -> bytes:
     return buffer.getvalue()
 
 
-def jpeg_bytes(pixels: Array, quality: int = 97) -> bytes:
-    """RGB bytes (H, W, 3) as a JPEG file, without chroma subsampling."""
+def jpeg_bytes(pixels: Array | Image.Image, quality: int = 97) -> bytes:
+    """An RGB image or its bytes (H, W, 3) as a JPEG file, without chroma subsampling."""
     buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=quality, subsampling=0)
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    image.save(buffer, "JPEG", quality=quality, subsampling=0)
     return buffer.getvalue()
 
 
@@ -172,6 +193,25 @@ def _own_size_limit() -> Iterator[None]:
         # Another thread may have had it raised on entry, and restores it by itself.
         if limit != _MAX_PIXELS:
             Image.MAX_IMAGE_PIXELS = limit
+
+
+def _with_8_bits(image: Image.Image) -> Image.Image:
+    """The image with a byte for each channel. Raises `ValueError` if its white is not known."""
+    has_16_bits = image.info.get(_HAS_16_BITS, False)
+    if image.mode == "F":
+        raise ValueError("its pixels are floats, whose white is unknown. Save it with 8 bits.")
+    if image.mode.startswith("I"):
+        values = np.asarray(image)
+        if values.min() < 0 or values.max() > np.iinfo(np.uint16).max:
+            raise ValueError("its pixels have over 16 bits. Save it with 8 bits.")
+        image = Image.fromarray((values >> 8).astype(np.uint8))
+        has_16_bits = True
+    if has_16_bits and np.max(np.reshape(image.getextrema(), (-1, 2))[:3]) <= _MAX_UNSCALED_BYTE:
+        raise ValueError(
+            "it uses at most 12 of its 16 bits, so it is all but black. "
+            "If it is a photo and not depth, scale it to the full range."
+        )
+    return image
 
 
 def _identify(file: BinaryIO) -> Image.Image:

@@ -20,6 +20,7 @@ from .identity import ImageKey
 from .inputs import video_of
 from .outcome import Outcome, evidence_failure
 from .output import Found, PredictionWriter
+from .oversights import colourless, further_pages
 from .search import is_video
 
 _MIN_VIEWS = 2
@@ -151,7 +152,13 @@ class Batch:
             table=self.table,
             on_skipped_box=self.outcome.unused.append,
         )
-        return _Prediction(key, photo, Found(estimates, time.perf_counter() - started, skipped))
+        seconds = time.perf_counter() - started
+        if key.frame is None:
+            self.outcome.unused += further_pages(key.path)
+        # A video's first frame speaks for the others.
+        if not estimates and boxes is None and not key.frame:
+            self.outcome.unused += colourless(photo)
+        return _Prediction(key, photo, Found(estimates, seconds, skipped))
 
     def _usable_views(self, poses: dict[Path, Array]) -> list[_Input]:
         views = []

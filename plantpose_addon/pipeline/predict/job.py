@@ -15,6 +15,7 @@ from .boxes import BoxesByPhoto, GivenBoxes
 from .inputs import gather_frames, poses_of
 from .outcome import Outcome
 from .output import open_output
+from .oversights import lost_rims
 from .search import listed
 
 __all__ = ["Outcome", "predict"]
@@ -101,6 +102,8 @@ def predict(
     outcome.unused += _unused_keys(boxes_by_photo.unused_keys, parameter="boxes")
     outcome.unused += _unused_keys(unused_views, parameter="views")
     outcome.unused += _unused_camera(camera, frames)
+    if boxes is None:
+        outcome.unused += lost_rims(frames)
     if detector is not None and (boxes is not None or finds_boxes):
         outcome.unused.append(_no_effect("detector", "the fruit are not found by a detector"))
     if min_score != MIN_SCORE and boxes is not None:

@@ -1,16 +1,20 @@
 """The folder that `predict` writes: the records, and each photo's meshes, overlay and grasps."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
+from PIL import Image
 
 from ...core.display.drawing import BLUE, MAGENTA, Colour, draw_fruit, draw_label
 from ...core.errors import PlantPoseError
 from ...core.estimation.estimate import Estimate
+from ...core.geometry.camera import MIN_SIDE
 from ...formats.categories import save_category
 from ...formats.files import FORMAT_VERSION, exclusive
 from ...formats.folders import STAGING, Marker, check_folder, claim_folder
@@ -39,6 +43,8 @@ from .identity import EarlierRecords, ImageKey
 
 _OWN = Marker(MARKER, Predictions)
 _FAILURE_LABEL = "size evidence failed"
+# An overlay is only looked at, so that of a larger photo is scaled down to this many pixels.
+_MAX_OVERLAY_SIDE = 4096
 # File systems allow 255 bytes, and numbers and suffixes are added to a stem.
 _MAX_STEM_BYTES = 200
 # Backslashes, and the surrogates that stand for the bytes of a name that is not UTF-8.
@@ -105,7 +111,7 @@ class PredictionWriter:
             self._has_categories = True
 
         earlier = self._earlier_record(key) or self._earlier.take_by_pixels(key, photo.pixels)
-        name = earlier.name if earlier else self._new_name(key)
+        name = earlier.name if earlier else self._new_name(key, len(found.estimates))
         record = self._with_source(_image_record(name, key, photo, found), key.path)
         self._store.add(record, self._files(name, photo, found.estimates))
         return record
@@ -150,7 +156,7 @@ class PredictionWriter:
             source_folder=store_path(path.parent, self._folder),
         )
 
-    def _new_name(self, key: ImageKey) -> str:
+    def _new_name(self, key: ImageKey, fruit_count: int) -> str:
         """The file's stem, with a number after it if another photo has that name already."""
         stem = _UNUSABLE_CHARACTER.sub("_", key.path.stem)
         stem = stem.encode()[:_MAX_STEM_BYTES].decode(errors="ignore")
@@ -158,16 +164,21 @@ class PredictionWriter:
             stem += f"-{key.frame:06d}"
         name = stem
         # Every scene of a dataset has the same stems, so the count goes on where it stopped.
-        while name.casefold() in self._taken_names:
+        while name.casefold() in self._taken_names or self._is_occupied(name, fruit_count):
             self._last_numbers[stem] = self._last_numbers.get(stem, 1) + 1
             name = f"{stem}-{self._last_numbers[stem]}"
         self._taken_names.add(name.casefold())
         return name
 
+    def _is_occupied(self, name: str, fruit_count: int) -> bool:
+        """Whether a file that the user put into the folder has one of a new image's names."""
+        files = files_of(name, fruit_count, with_grasps=True)
+        return any((self._folder / file).exists() for file in files)
+
     def _files(self, name: str, photo: Photo, estimates: list[Estimate]) -> dict[str, bytes]:
         files = {mesh_file(name, rank): _ply(fruit) for rank, fruit in enumerate(estimates)}
         files[overlay_file(name)] = _overlay_jpeg(photo, estimates)
-        files[photo_file(name)] = images.jpeg_bytes(photo.pixels)
+        files[photo_file(name)] = images.jpeg_bytes(photo.image)
         if self._with_grasps:
             files[grasps_file(name)] = grasps_json(estimates, photo)
         return files
@@ -225,10 +236,16 @@ def _ply(estimate: Estimate) -> bytes:
 
 def _overlay_jpeg(photo: Photo, estimates: list[Estimate]) -> bytes:
     overlay = photo.pixels
+    camera = photo.camera
+    reduction = math.ceil(max(camera.size) / _MAX_OVERLAY_SIDE)
+    if reduction > 1:
+        width, height = (max(MIN_SIDE, side // reduction) for side in camera.size)
+        camera = camera.resized(width, height)
+        overlay = np.asarray(photo.image.resize(camera.size, Image.Resampling.BOX))
     for estimate in estimates:
         overlay = draw_fruit(
             image=overlay,
-            camera=photo.camera,
+            camera=camera,
             mesh=estimate.shape(),
             T_camera_fruit=estimate.T_camera_fruit,
             colour=_colour(estimate),
@@ -236,7 +253,7 @@ def _overlay_jpeg(photo: Photo, estimates: list[Estimate]) -> bytes:
     # The labels come last, so that no fruit covers one.
     for estimate in estimates:
         if label := _label(estimate):
-            box = photo.camera.box(estimate.mesh().vertices)
+            box = camera.box(estimate.mesh().vertices)
             overlay = draw_label(overlay, box, label, _colour(estimate))
     return images.jpeg_bytes(overlay)
 

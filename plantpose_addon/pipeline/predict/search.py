@@ -13,6 +13,7 @@ from msgspec import Struct
 from ...core.errors import PlantPoseError
 from ...core.geometry.lens import Lens
 from ...formats.files import read_document, reading
+from ...formats.folders import refuse_file
 from ...formats.imaging import images
 from ...formats.imaging.frame_files import (
     FrameFiles,
@@ -38,6 +39,8 @@ _OWN_MARKERS = (
     "training.json",
 )
 _PREDICTIONS_MARKER = "predictions.json"
+# Where the results have their pictures.
+_PICTURE_FOLDERS = ("overlays", "photos")
 # A word in a name that tells of depth or masks, such as those of `mask_visib` and `a-label.png`.
 _WORD = r"(?:depths?|masks?|labels?|segs?|segmentations?)"
 _DEPTH_OR_MASK_FOLDER = re.compile(rf"(?<![a-z]){_WORD}(?![a-z])|^(?:depth|mask)_?(?:map|image)s?$")
@@ -99,6 +102,7 @@ def find_inputs(paths: Sequence[Path], lens: Lens | None, out: Path) -> Inputs:
 
     `lens` is the user's camera, and `out` the folder for the results, which is not searched.
     """
+    refuse_file(out)
     search = _Search(lens, out)
     for path in paths:
         search.add(absolute(path))
@@ -130,6 +134,7 @@ class _Search:
         self.inputs = Inputs()
         self._lens = lens
         self._out = out.resolve()
+        self._written_folders = {self._out / name for name in _PICTURE_FOLDERS}
         self._seen_folders: set[Path] = set()
         self._seen_files: set[Path] = set()
         self._found_count = 0
@@ -189,13 +194,16 @@ class _Search:
                 self._add_folder(folder)
 
     def _add_dataset(self, folder: Path, files: list[Path], subfolders: list[Path]) -> None:
-        frames = open_frames(folder, self._lens)
+        frames = open_frames(folder, self._lens, on_damaged=self.inputs.failures.append)
         self._add_frames(frames)
         photos = [frame.photo for frame in frames if frame.photo]
         used = {parent for photo in photos for parent in photo.parents}
         others = [path for path in subfolders if path not in used and _holds_other_photos(path)]
-        if folder not in {photo.parent for photo in photos}:
+        photo_folders = {photo.parent for photo in photos}
+        if folder not in photo_folders:
             others += [file for file in files if _is_media(file) and file.stem != "contact_sheet"]
+        beside = {path for parent in photo_folders for path in photos_in(parent)}
+        others += [path for path in sorted(beside - set(photos)) if not _is_depth_or_mask(path)]
         self.inputs.left_out["Not among the dataset's frames, so give them by name"] += others
 
     def _add_files(self, folder: Path, files: list[Path]) -> None:
@@ -218,7 +226,8 @@ class _Search:
     def _add_loose_files(self, files: list[Path]) -> None:
         """Add files of one folder. A bad camera file beside them fails them all."""
         with reading(files[0].parent):
-            self._add_frames(frames_of(files, self._lens))
+            frames = frames_of(files, self._lens, on_damaged=self.inputs.failures.append)
+        self._add_frames(frames)
 
     def _add_frames(self, frames: list[FrameFiles]) -> None:
         for frame in frames:
@@ -227,7 +236,10 @@ class _Search:
                 continue
             self._found_count += 1
             place = real_place(frame.photo)
-            if place not in self._seen_files:
+            if place.parent in self._written_folders:
+                message = f"{frame.photo} lies among the results. Give a photo from elsewhere."
+                self.inputs.failures.append(PlantPoseError(message, parameters=["out"]))
+            elif place not in self._seen_files:
                 self._seen_files.add(place)
                 self.inputs.frames[frame.photo] = frame
 
