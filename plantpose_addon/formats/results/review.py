@@ -16,6 +16,7 @@ from ...core.estimation.estimate import Estimate
 from ...core.evaluation.error_names import RENAMED_ERRORS
 from ...core.geometry.camera import Camera
 from ...core.geometry.lens import Lens
+from ...core.geometry.mesh import Mesh
 from ...core.shape.category import Category
 from ..categories import load_category, save_category
 from ..files import FORMAT_VERSION, json_bytes, reading
@@ -31,16 +32,23 @@ from .spool import Spool
 MARKER = "review.json"
 
 _OFFSETS_DTYPE = "<f4"
+_VERTICES_DTYPE = "<f4"
+_FACES_DTYPE = "<i4"
 _CACHED_MODELS = 16
 
 
 class _ShapeRecord(Struct, omit_defaults=True):
-    """A model file, or a category's index with `offsets` (K, 3) in metres. `scale` comes last."""
+    """A model file, or a category's index with `offsets` (K, 3) in metres. `scale` comes last.
+
+    A mesh that a method stated is stored itself, as `vertices` (N, 3) in metres and `faces` (F, 3).
+    """
 
     path: str | None = None
     category: int | None = None
     offsets: bytes | None = None
     scale: Vector = (1.0, 1.0, 1.0)
+    vertices: bytes | None = None
+    faces: bytes | None = None
 
 
 class _ItemRecord(Struct, omit_defaults=True):
@@ -156,7 +164,7 @@ class Review:
         T = np.array(item.T)
         estimate: AnyEstimate
         if shape.category is None:
-            object_model = self._object_model(shape.path) if shape.path else None
+            object_model = self._object_model(shape.path) if shape.path else _stated_model(item)
             estimate = rigid_estimate(RigidModel(item.label, object_model), T, item.score)
         else:
             category = self._category(shape.category)
@@ -256,6 +264,12 @@ class ReviewWriter:
             return _ShapeRecord(path=self._portable(model.path), scale=tuple(scale.tolist()))
         if model is not None and model.category is not None:
             return self._category_shape(model.category, model.offsets, estimate.scale)
+        if model is not None and model.stated_mesh is not None:
+            return _ShapeRecord(
+                scale=tuple(estimate.scale.tolist()),
+                vertices=model.stated_mesh.vertices.astype(_VERTICES_DTYPE).tobytes(),
+                faces=model.stated_mesh.faces.astype(_FACES_DTYPE).tobytes(),
+            )
         return _ShapeRecord()
 
     def _category_shape(
@@ -272,6 +286,15 @@ def _read(path: Path) -> tuple[_ReviewRecord, list[Raw]]:
     with reading(path):
         stored = msgspec.json.decode(path.read_bytes(), type=_StoredReview)
     return stored, stored.frames
+
+
+def _stated_model(item: _ItemRecord) -> ObjectModel | None:
+    if item.shape.vertices is None or item.shape.faces is None:
+        return None
+    vertices = np.frombuffer(item.shape.vertices, _VERTICES_DTYPE).reshape(-1, 3)
+    faces = np.frombuffer(item.shape.faces, _FACES_DTYPE).reshape(-1, 3)
+    mesh = Mesh(vertices.astype(float), faces.astype(int))
+    return ObjectModel(number=0, kind=item.label, stated_mesh=mesh)
 
 
 def _stored_offsets(shape: _ShapeRecord, category: Category) -> Array:

@@ -1,7 +1,7 @@
 """Evaluating methods against ground truth, into tables, a report and a review for Blender."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,9 @@ from ...formats.results.spool import Spool
 from ...formats.staging import staged
 from ...formats.stored_paths import encode_name
 from ..progress import Progress, Report, silent
+from .bop_export import stale_bop_results, write_bop_results
 from .detections import detection_summary
-from .inputs import EvaluationInputs
+from .inputs import EvaluationInputs, Methods, method_sources
 from .reporting import REPORT, write_report
 from .score_frames import ScoredFrames, score_frames
 from .scoring import Scorer
@@ -47,11 +48,12 @@ _OWN = Marker(MARKER, _MetricsHeader)
 
 @one_thread
 def evaluate(
-    predictions: Path | str | Sequence[Path | str],
+    predictions: Methods,
     truth: Path | str | None,
     out: Path | str,
     *,
     objects: Mapping[int, str] | None = None,
+    ids: str | None = None,
     camera: CameraSource | None = None,
     dope_units: str | None = None,
     refine: bool = False,
@@ -61,13 +63,16 @@ def evaluate(
 
     Args:
         predictions: Each method's results: a folder from `predict`, BOP's CSV, or MegaPose's or
-            DOPE's JSON. A string `NAME=PATH` names the method.
-        truth: A dataset of ours, exported annotations, or a BOP or YCB-Video folder. With None,
-            our own predictions are only made ready for viewing.
+            DOPE's JSON. A string `NAME=PATH` names the method. A mapping gives each method's name
+            with its path, or with its `Result`s for each image, by `(scene, image)` or the
+            photo's path.
+        truth: A dataset of ours, exported annotations, or a BOP, YCB-Video or PEAR folder. With
+            None, our own predictions are only made ready for viewing.
         out: A new or empty folder, or that of an earlier evaluation, which is replaced once
             this one is whole.
         objects: The category of each true object whose name does not tell it, by the object's
             number, as in `{10: "banana"}`.
+        ids: What an `obj_id` in a CSV numbers in a generated dataset: `objects` or `categories`.
         camera: A `Camera`, a camera file or a preset's name, for a BOP dataset that has none.
         dope_units: `m`, `cm` or `mm`, for DOPE's JSON. By default its distances tell the units.
         refine: Also score each method after rescaling its estimates along the ray to fit the depth.
@@ -80,17 +85,16 @@ def evaluate(
     folder = Path(out)
     check_folder(folder, _OWN)
     report(Progress(0, 1, "Reading"))
-    if isinstance(predictions, Path | str):
-        predictions = [predictions]
     if objects is None:
         objects = {}
     inputs = EvaluationInputs(
-        predictions=[str(source) for source in predictions],
+        predictions=method_sources(predictions),
         truth=None if truth is None else str(truth),
         objects={int(number): name for number, name in objects.items()},
         lens=None if camera is None else load_lens(camera),
         dope_units=dope_units,
         refine=refine,
+        ids=ids,
     )
     scorer = inputs.open()
     writer = ReviewWriter(folder, scorer.categories())
@@ -111,6 +115,10 @@ def evaluate(
             )
             metrics = write_report(review, metrics)
             write_file(staging / MARKER, json_bytes(metrics))
+            write_bop_results(staging, scorer, inputs.truth, scored.poses)
+            stale = stale_bop_results(folder, staging)
+    for path in stale:
+        path.unlink()
     return metrics
 
 
@@ -119,5 +127,8 @@ def _metrics(scorer: Scorer, scored: ScoredFrames) -> dict[str, Any]:
     for index, method in enumerate(scorer.methods):
         summary = summarise(method, [row for row in scored.rows if row.method == index])
         figures, notes = detection_summary(records[index] for records in scored.detections)
+        for kind, of_kind in figures.pop("ap_by_kind", {}).items():
+            if kind in summary["kinds"]:
+                summary["kinds"][kind] |= of_kind
         summaries[method.name] = summary | figures | {"notes": [*notes, *summary["notes"]]}
     return {"format_version": FORMAT_VERSION, "notes": scorer.truth.notes, "methods": summaries}

@@ -17,7 +17,7 @@ from ...core.evaluation.matching import match
 from ...core.evaluation.nocs import iou_3d
 from ...core.geometry.mesh import Mesh
 from ...core.geometry.surface_samples import SurfaceSamples
-from ...core.geometry.transforms import from_Rt, invert, transform
+from ...core.geometry.transforms import invert, transform
 from ...core.shape.category import Category
 from ...core.shape.symmetry import Symmetry
 from ...formats.ground_truth.frames import GroundTruthFrame, GroundTruthInstance
@@ -65,7 +65,7 @@ class Scorer:
     def __init__(self, truth: GroundTruth, methods: Sequence[ScoredMethod]) -> None:
         self.truth = truth
         self.methods = methods
-        self._surface_samples = cache(SurfaceSamples)
+        self._surface_samples = lru_cache(_CACHED_MESHES)(SurfaceSamples)
         self._T_model_fruit = cache(_align_base_mesh)
         self._mesh_of = lru_cache(_CACHED_MESHES)(ObjectModel.mesh)
         self._sampled = lru_cache(_CACHED_MESHES)(self._sample)
@@ -113,16 +113,15 @@ class Scorer:
         return scores
 
     def _with_mesh(self, estimate: AnyEstimate, method: ScoredMethod) -> _WithMesh:
-        """A rigid estimate gets the model that its label means, and a pose of that model."""
+        """A rigid estimate gets its model, and a pose of that model."""
+        estimate = method.with_model(estimate)
         rigid = estimate.category
         if isinstance(rigid, Category):
             return estimate, estimate.shape()
-        model = method.models[rigid.label]
-        mesh = None if model is None else self._mesh_of(model)
-        T_camera_model = estimate.T_camera_fruit
-        if rigid.origin_is_box_centre and mesh is not None:
-            T_camera_model = T_camera_model @ from_Rt(t=-mesh.bounds.mean(axis=0))
-        return rigid_estimate(RigidModel(rigid.label, model), T_camera_model, estimate.score), mesh
+        mesh = None if rigid.object_model is None else self._mesh_of(rigid.object_model)
+        if mesh is not None and np.any(estimate.scale != 1):
+            mesh = mesh.scaled(estimate.scale)
+        return estimate, mesh
 
     def _score_kind(
         self,
@@ -220,7 +219,7 @@ class Scorer:
 
     def _new_bop_model(self, model: ObjectModel) -> BopModel | None:
         mesh = self._mesh_of(model)
-        return None if mesh is None else BopModel(mesh, model.symmetry)
+        return None if mesh is None else BopModel(mesh, model.symmetry, model.diameter)
 
     def _match(
         self, frame: GroundTruthFrame, candidates: list[int], predicted: list[_WithMesh]
