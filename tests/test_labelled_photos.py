@@ -121,10 +121,11 @@ def test_compressed_run_lengths_give_the_stated_areas():
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
 def test_labels_of_the_stored_pixels_turn_with_the_photo(orientation, tmp_path):
     save_photo(tmp_path / "a.png", orientation=orientation)
-    save_coco(tmp_path / "a.json", ["a.png"], segmentation=[[20, 10, 49, 10, 20, 29]])
+    save_coco(tmp_path / "a.json", ["a.png"], segmentation=[[20, 10, 50, 10, 20, 29]])
     (photo,) = read_coco(tmp_path / "a.json").photos
-    stored = Image.new("L", (96, 64))
-    ImageDraw.Draw(stored).polygon([20, 10, 49, 10, 20, 29], fill=1)
+    y, x = np.mgrid[:64, :96] + 0.5
+    is_inside = (x > 20) & (y > 10) & ((x - 20) / 30 + (y - 10) / 19 < 1)
+    stored = Image.fromarray(is_inside.astype(np.uint8))
     stored.getexif()[ExifTags.Base.Orientation] = orientation
     expected = np.asarray(ImageOps.exif_transpose(stored)) > 0
     assert photo.size == read_reduced(photo.path, 96).size == (64, 96)

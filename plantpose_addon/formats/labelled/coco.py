@@ -41,6 +41,8 @@ class _Annotation(Struct):
     bbox: list[float] | None = None
     segmentation: _RunLengths | list[list[float]] | None = None
     iscrowd: int | bool | None = 0
+    ignore: int | bool | None = 0
+    area: float | None = None
 
 
 class _Category(Struct):
@@ -100,7 +102,8 @@ def read_coco(path: Path) -> PhotoSet:
     shown = {fruit.name for photo in photos for fruit in photo.fruit}
     used_names = [name for name in dict.fromkeys(names.values()) if name in shown]
     content: Content = "boxes" if document.annotations else "no fruit"
-    return PhotoSet(path, content, used_names, photos, skipped, claimed)
+    classes = {str(number): name for number, name in names.items()}
+    return PhotoSet(path, content, used_names, photos, skipped, claimed, classes=classes)
 
 
 def _relative_path(image: _Image) -> str:
@@ -180,7 +183,14 @@ def _label(
         read_mask = partial(run_length_mask, _counts(segmentation, size), size[1], box)
     elif polygons:
         read_mask = partial(polygon_mask, polygons, box)
-    return FruitLabel(names[annotation.category_id], box, read_mask, bool(annotation.iscrowd))
+    return FruitLabel(
+        name=names[annotation.category_id],
+        box=box,
+        read_mask=read_mask,
+        is_crowd=bool(annotation.iscrowd),
+        is_ignored=bool(annotation.ignore),
+        area=annotation.area,
+    )
 
 
 def _counts(mask: _RunLengths, size: tuple[int, int]) -> Array:
@@ -188,7 +198,7 @@ def _counts(mask: _RunLengths, size: tuple[int, int]) -> Array:
     counts = unpacked_counts(mask.counts) if isinstance(mask.counts, str) else mask.counts
     if mask.size != (height, width) or sum(counts) != width * height or min(counts) < 0:
         raise ValueError(f"a mask's run lengths do not fill {width}×{height} pixels.")
-    return np.array(counts)
+    return np.array(counts, np.int32)
 
 
 def _upright(label: FruitLabel, size: tuple[int, int], orientation: int) -> FruitLabel:

@@ -9,12 +9,12 @@ from ...core.errors import PlantPoseError
 from ..dataset import reader
 from ..ground_truth import annotations
 from ..imaging.frame_files import bop_scenes
-from .coco import is_coco, read_coco
+from .coco import is_coco
+from .label_files import label_reader
 from .listing import entries, is_photo, photos_under
 from .named_folders import CUT_OUT_FOLDER, plain_name, read_named_folder
 from .photo_set import PhotoSet, Split, split_named
 from .posed import read_posed
-from .yolo import is_yolo, read_yolo
 
 _PAPERWORK = ("license", "licence", "readme", "citation")
 _NO_PHOTO_FOLDERS = ("depth", "depths", "mask", "masks")
@@ -154,14 +154,10 @@ class _Search:
             self._walk(path, (*names, path.name), split_named(path.name) or split)
 
     def _read_label_file(self, path: Path, split: Split | None) -> bool:
-        suffix = path.suffix.lower()
         if path.resolve() in self._visited:
             return True
-        if suffix == ".json" and is_coco(path):
-            read = read_coco
-        elif suffix in (".yaml", ".yml") and is_yolo(path):
-            read = read_yolo
-        else:
+        read = label_reader(path)
+        if read is None:
             return False
         self._visited.add(path.resolve())
         self._on_read(path)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from ...core.arrays import Array
+from ...core.geometry.silhouette import fill_silhouette
 
 # COCO packs a count into characters from "0" on, each with five bits and a bit for "more".
 _FIRST_CHARACTER = ord("0")
@@ -47,13 +47,19 @@ def run_length_mask(counts: Array, height: int, box: Array) -> Array:
 
 
 def polygon_mask(polygons: Sequence[Array], box: Array) -> Array:
-    """The box's part of the union of polygons (N, 2), whose pixel centres lie on halves."""
+    """The box's part of the union of polygons (N, 2), whose pixel centres lie on halves.
+
+    As in COCO, a pixel belongs if its centre does.
+    """
     left, top, right, bottom = _whole_pixels(box)
-    canvas = Image.new("1", (right - left, bottom - top))
+    height, width = bottom - top, right - left
+    mask = np.zeros((height, width), bool)
     for polygon in polygons:
-        corners = np.floor(polygon - (left, top))
-        ImageDraw.Draw(canvas).polygon(corners.ravel().tolist(), fill=1)
-    return np.asarray(canvas.convert("L")) > 0
+        x, y = (polygon - (left, top) - 0.5).T
+        corners = np.arange(len(polygon))
+        edges = np.column_stack([corners, np.roll(corners, -1)])
+        mask |= fill_silhouette(x, y, edges, np.ones(len(edges)), height=height, width=width)
+    return mask
 
 
 def unpacked_mask(bits: Array, width: int) -> Array:

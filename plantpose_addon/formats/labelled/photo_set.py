@@ -1,6 +1,6 @@
 """The records that every reader of labelled photos gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -34,12 +34,16 @@ class FruitLabel:
         read_mask: If it has a visible mask, a function that gives booleans (h, w) which span
             the box.
         is_crowd: The box holds several objects, which have no labels of their own.
+        is_ignored: The labels ask that it be neither found nor missed in a score.
+        area: Its area in square pixels, if the labels state one.
     """
 
     name: str
     box: Array
     read_mask: Callable[[], Array] | None = None
     is_crowd: bool = False
+    is_ignored: bool = False
+    area: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +73,7 @@ class PhotoSet:
         skipped: A sentence for each photo that cannot.
         claimed: The files and folders that it accounts for.
         object_ids: The ids of its objects, if it has poses and does not record their kinds.
+        classes: The name of each class that a label file declares, by its id as text.
     """
 
     source: Path
@@ -78,6 +83,7 @@ class PhotoSet:
     skipped: list[str] = field(default_factory=list)
     claimed: set[Path] = field(default_factory=set)
     object_ids: Sequence[int] = ()
+    classes: Mapping[str, str] = field(default_factory=dict)
 
 
 def split_named(name: str) -> Split | None:

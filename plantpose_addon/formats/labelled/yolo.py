@@ -15,6 +15,7 @@ from .masks import box_in_photo, polygon_mask
 from .photo_set import FruitLabel, LabelledPhoto, PhotoSet, Split
 from .pixels import inspect_photo
 
+_SPLITS: tuple[Split, ...] = ("train", "val", "test")
 _BOX_NUMBERS = 4
 _MIN_POLYGON_NUMBERS = 6
 # Coordinates are shares of the photo's size, and rounding may take them a little beyond it.
@@ -39,7 +40,9 @@ def is_yolo(path: Path) -> bool:
         if path.stem == "data":
             raise
         return False
-    return isinstance(document, dict) and "names" in document and "train" in document
+    if not isinstance(document, dict):
+        return False
+    return "names" in document and any(split in document for split in _SPLITS)
 
 
 def read_yolo(path: Path) -> PhotoSet:
@@ -53,8 +56,7 @@ def read_yolo(path: Path) -> PhotoSet:
     photos = []
     skipped = []
     claimed = {path}
-    splits: tuple[Split, ...] = ("train", "val", "test")
-    for split in splits:
+    for split in _SPLITS:
         entries = getattr(description, split) or []
         for entry in [entries] if isinstance(entries, str) else entries:
             source = _locate(path, description.path, entry)
@@ -81,7 +83,8 @@ def read_yolo(path: Path) -> PhotoSet:
                 photos.append(LabelledPhoto(file, size, partial(list, fruit), split))
     shown = {fruit.name for photo in photos for fruit in photo.fruit}
     used_names = [name for name in dict.fromkeys(names.values()) if name in shown]
-    return PhotoSet(path, "boxes", used_names, photos, skipped, claimed)
+    classes = {str(number): name for number, name in names.items()}
+    return PhotoSet(path, "boxes", used_names, photos, skipped, claimed, classes=classes)
 
 
 def _read_yaml(path: Path) -> object:
