@@ -4,16 +4,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ... import presets
 from ...core.errors import PlantPoseError
+from ...formats.categories import load_category
 from ...formats.ground_truth.frame_index import FrameIndex, ImageKey
 from ...formats.ground_truth.frames import GroundTruthFrame
+from ...formats.ground_truth.object_model import ObjectModel
 from ...formats.ground_truth.photo_identity import PredictedPhoto
 from ...formats.imaging.frame_files import FrameFiles
 from ...formats.labelled.label_files import read_label_files
 from ...formats.labelled.named_folders import plain_name
 from ...formats.labelled.photo_set import LabelledPhoto, PhotoSet
 from ...formats.results.method_results import MethodResults
-from ...formats.results.rigid_model import label_of
+from ...formats.results.rigid_model import Label, is_deformable, label_of
+from .association import ScoredMethod
 
 _MAX_NAMES_IN_NOTE = 8
 _MAX_SKIPPED_NOTES = 5
@@ -22,11 +26,14 @@ _PLURAL_ENDINGS = ("", "s", "es")
 
 @dataclass(frozen=True, eq=False)
 class LabelledMethod:
-    """One method's results, the image that it has of each photo, and its notes for the report."""
+    """One method's results, with the image that it has of each photo.
 
+    `scored` has its name, its notes for the report, and the models that its poses are drawn with.
+    """
+
+    scored: ScoredMethod
     results: MethodResults
     images: dict[LabelledPhoto, ImageKey]
-    notes: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +90,10 @@ def open_labelled_truth(
     kinds = _kinds(sets, set().union(*names), objects)
     shown = {kinds[label.name] for label in labels}
     for method, own_names in zip(methods, names, strict=True):
-        _check_kinds(method, own_names, shown)
+        _check_kinds(method.scored, own_names, shown)
         if absent := len(photos) - len(method.images):
-            method.notes.append(f"It has nothing for {absent:,} photos, whose objects are missed.")
+            note = f"It has nothing for {absent:,} photos, whose objects count as missed."
+            method.scored.notes.append(note)
     return LabelledTruth(photos, methods, kinds, has_masks=not without_mask, notes=notes)
 
 
@@ -130,7 +138,21 @@ def _with_photos(
         notes.append(f"{len(unknown):,} of its images have no labels and are not scored.")
     if repeats := len(places) - len(unknown) - len(images):
         notes.append(f"{repeats:,} of its images repeat a photo, of which the last is scored.")
-    return LabelledMethod(results, images, notes)
+    models = _shipped_models(results)
+    if drawn := [str(label) for label, model in models.items() if model is not None]:
+        notes.append(f"Without a mesh, its {_listed(drawn)} are drawn in PLANTPose's own shapes.")
+    scored = ScoredMethod(results.name, estimates={}, kinds={}, models=models, notes=notes)
+    return LabelledMethod(scored, results, images)
+
+
+def _shipped_models(results: MethodResults) -> dict[Label, ObjectModel | None]:
+    """For each label of a rigid estimate, the base mesh of the shipped fruit of that name."""
+    estimates = (estimate for image in results.images.values() for estimate in image)
+    labels = {label_of(estimate) for estimate in estimates if not is_deformable(estimate)}
+    models: dict[Label, ObjectModel | None] = dict.fromkeys(labels)
+    for name in presets.files("fruit").keys() & labels:
+        models[name] = ObjectModel(number=0, kind=name, category=load_category(name))
+    return models
 
 
 def _skipped_notes(sets: Sequence[PhotoSet]) -> list[str]:
@@ -171,11 +193,11 @@ def _kinds(sets: Sequence[PhotoSet], names: set[str], objects: Mapping[int, str]
     return kinds
 
 
-def _check_kinds(method: LabelledMethod, names: set[str], shown: set[str]) -> None:
+def _check_kinds(method: ScoredMethod, names: set[str], shown: set[str]) -> None:
     """Refuse a method that has no kind in common with the labels, and note those that it lacks."""
     if names and shown and names.isdisjoint(shown):
         raise PlantPoseError(
-            f"{method.results.name} finds {_listed(names)}, but the labels show {_listed(shown)}. "
+            f"{method.name} finds {_listed(names)}, but the labels show {_listed(shown)}. "
             "Say which class is which fruit, by its id.",
             parameters=["objects"],
         )

@@ -19,6 +19,7 @@ from ...formats.results import review
 from ...formats.staging import staged
 from ...formats.stored_paths import encode_name
 from ..progress import Progress, Report
+from .bop_export import stale_bop_results
 from .detections import detection_summary
 from .inputs import EvaluationInputs
 from .label_gallery import photo_card
@@ -98,8 +99,10 @@ def evaluate_labels(
             write_file(staging / marker.name, json_bytes(metrics))
             write_file(staging / "errors.csv", tables.csv_bytes(lines))
             write_summary(staging, metrics, gallery_parts(cards, names))
-        # An earlier evaluation's review would pass for this one's.
-        (folder / review.MARKER).unlink(missing_ok=True)
+            # An earlier evaluation's poses would pass for this one's.
+            stale = [folder / review.MARKER, *stale_bop_results(folder, staging)]
+        for path in stale:
+            path.unlink(missing_ok=True)
     return metrics
 
 
@@ -113,7 +116,7 @@ def _summary(method: LabelledMethod, tally: _Tally) -> dict[str, Any]:
             kind: _counted(counts) | by_kind.get(kind, {})
             for kind, counts in sorted(tally.kinds.items())
         },
-        "notes": [*method.notes, *notes],
+        "notes": [*method.scored.notes, *notes],
     }
 
 

@@ -20,14 +20,13 @@ from ...core.evaluation.average_precision import (
 from ...core.evaluation.drawn_masks import distorted_mask, resized_mask
 from ...core.geometry.camera import Camera
 from ...core.geometry.lens import Lens
-from ...core.geometry.mesh import Mesh
 from ...formats.ground_truth.frame_index import ImageKey
 from ...formats.ground_truth.photo_identity import PredictedPhoto, look_alike
 from ...formats.imaging.cameras import load_lens
 from ...formats.imaging.frame_files import FrameFiles, camera_beside
 from ...formats.labelled.photo_set import FruitLabel, LabelledPhoto
 from ...formats.moved_files import is_there
-from ...formats.results.rigid_model import AnyEstimate, label_of, shape_if_known
+from ...formats.results.rigid_model import label_of, shape_if_known
 from .detections import estimate_masks, frame_record, match_kind
 from .label_inputs import LabelledMethod, LabelledTruth
 
@@ -92,16 +91,18 @@ class LabelScorer:
         self, method: LabelledMethod, photo: LabelledPhoto, truths: dict[str, list[TrueObject]]
     ) -> PhotoMatches:
         image = method.images.get(photo)
-        estimates = [] if image is None else method.results.images[image]
+        given = [] if image is None else method.results.images[image]
+        estimates = [method.scored.with_model(estimate) for estimate in given]
         detections = defaultdict(list)
         if image is not None and estimates:
             lens = self._lens_of(method, image, photo)
-            masks = estimate_masks([(item, _shape(item)) for item in estimates], lens.camera)
+            shapes = [(estimate, shape_if_known(estimate)) for estimate in estimates]
+            masks = estimate_masks(shapes, lens.camera)
             for estimate, mask in zip(estimates, masks, strict=True):
                 if mask is None:
                     raise PlantPoseError(
                         f"{method.results.name} gives only a pose of {label_of(estimate)}, and "
-                        "labels have no model to draw it with. Give a truth that has poses.",
+                        "labels have no model to draw it with. Give its mesh, or true poses.",
                         parameters=["truth"],
                     )
                 in_photo = resized_mask(distorted_mask(mask, lens), photo.size)
@@ -173,11 +174,6 @@ def _difference(first: FrameFiles, second: FrameFiles) -> float:
     image = first.open(depth=False).image
     other = second.open(depth=False).image.resize(image.size, Image.Resampling.BOX)
     return float(np.abs(np.asarray(image, np.int16) - np.asarray(other)).mean())
-
-
-def _shape(estimate: AnyEstimate) -> Mesh | None:
-    """Its mesh in its own frame, if that is known."""
-    return shape_if_known(estimate)
 
 
 def _true_object(label: FruitLabel, size: tuple[int, int]) -> TrueObject:
