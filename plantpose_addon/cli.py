@@ -368,14 +368,19 @@ def _evaluate(command: _Command) -> None:
         type=Path,
         required=True,
         metavar="DATASET",
-        help="ours, annotations, BOP or YCB-Video",
+        help="ours, annotations, BOP, YCB-Video, PEAR, or photos with COCO or YOLO labels",
     )
     command.add(
         "--object",
         dest="objects",
         action="append",
         metavar="ID=NAME",
-        help="a true object's category, as in 10=banana",
+        help="the category that an object's number means, as in 10=banana",
+    )
+    command.add(
+        "--ids",
+        choices=["objects", "categories"],
+        help="what a CSV's obj_id numbers in a generated dataset (default: objects)",
     )
     command.add("--camera", metavar="FILE", help="for a BOP dataset that has none")
     command.add(

@@ -141,7 +141,7 @@ def test_a_rerun_replaces_the_report_only_once_it_is_whole(results, tmp_path, mo
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(job, "report_bytes", fill_the_disk)
+        patch.setattr(job, "write_report", fill_the_disk)
         evaluate(results, truth, out)
     assert contents(out) == before
     assert counts(score(results, truth, out)) == (1, 1, 0)
@@ -382,8 +382,8 @@ def test_failed_evidence_is_counted_marked_and_never_grasped(addon, tmp_path):
     sound = write_predictions(tmp_path / "sound", photos)
     failed = write_predictions(tmp_path / "failed", photos, note="the depth is in another unit")
     methods = evaluate([sound, failed], annotations.folder, tmp_path / "out")["methods"]
-    assert methods["sound"]["notes"] == []
-    assert "1 of its fruit failed" in methods["failed"]["notes"][0]
+    (extra_note,) = set(methods["failed"]["notes"]) ^ set(methods["sound"]["notes"])
+    assert extra_note in methods["failed"]["notes"] and "1 of its fruit failed" in extra_note
     assert "another unit" in captions(Review(tmp_path / "out"), 0)[-1][0]
 
     addon.ops.plantpose.open_review(filepath=str(tmp_path / "out/report.html"))

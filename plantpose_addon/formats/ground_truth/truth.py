@@ -1,4 +1,4 @@
-"""Ground truth of any kind as one: our datasets and annotations, BOP, and YCB-Video."""
+"""Ground truth of any kind as one: our datasets and annotations, BOP, YCB-Video and PEAR."""
 
 import os
 from collections.abc import Sequence
@@ -10,8 +10,9 @@ from msgspec import Struct
 
 from ...core.errors import PlantPoseError
 from ...core.geometry.lens import Lens
+from ...core.geometry.transforms import transform
 from ...core.shape.symmetry import Symmetry
-from .. import bop
+from .. import bop, pear
 from ..dataset import reader
 from ..files import read_document, reading
 from ..imaging.cameras import CameraSource, load_lens
@@ -26,6 +27,10 @@ from .plausibility import Source
 
 __all__ = ["GroundTruth", "GroundTruthFrame", "open_ground_truth"]
 
+# In metres. Centimetres that are read as millimetres put most scenes nearer than this.
+_DOUBTFUL_DISTANCE = 0.3
+_FRAMES_CHECKED_BY_DEPTH = 5
+
 
 @dataclass(frozen=True, eq=False)
 class GroundTruth:
@@ -35,14 +40,14 @@ class GroundTruth:
         notes: What the report should say about them, such as what they lack.
         categories: The names of a generated dataset's categories, in its order.
         targets_file: BOP's list of targets, if it chose the frames.
-        source: The folder with the unit of its poses, unless PLANTPose wrote them.
+        doubtful_unit: Its folder and unit, if its objects are so near that the unit may be wrong.
     """
 
     frames: list[GroundTruthFrame]
     notes: list[str]
     categories: Sequence[str] = ()
     targets_file: Path | None = None
-    source: Source | None = None
+    doubtful_unit: Source | None = None
 
 
 def open_ground_truth(folder: Path | str, camera: CameraSource | None = None) -> GroundTruth:
@@ -50,6 +55,8 @@ def open_ground_truth(folder: Path | str, camera: CameraSource | None = None) ->
     folder = Path(folder)
     if (folder / reader.MARKER).exists():
         truth = _from_dataset(reader.Dataset(folder))
+    elif pear.is_pear(folder):
+        truth = _from_pear(pear.pear_scenes(folder))
     elif scenes := bop_scenes(folder):
         truth = _from_bop(scenes, None if camera is None else load_lens(camera))
     elif metas := ycb_metas(folder):
@@ -58,8 +65,8 @@ def open_ground_truth(folder: Path | str, camera: CameraSource | None = None) ->
         raise PlantPoseError(f"Export the annotations in {folder} first.")
     else:
         raise PlantPoseError(
-            f"{folder} holds no ground truth: no dataset, annotations, BOP scenes "
-            "or YCB-Video frames."
+            f"{folder} holds no ground truth: no dataset, annotations, BOP scenes, "
+            "YCB-Video frames or PEAR scenes."
         )
     if not truth.frames:
         raise PlantPoseError(f"{folder} has no frames.")
@@ -231,14 +238,39 @@ def _from_bop(scenes: list[Path], lens: Lens | None) -> GroundTruth:
     notes = []
     if not dataset.has_model_info:
         notes.append("There is no models_info.json, so no symmetry is known.")
-    source = None if dataset.is_annotations else Source(split, "mm")
-    truth = GroundTruth(frames, notes, source=source)
+    truth = GroundTruth(frames, notes)
+    if not dataset.is_annotations and _is_near(frames):
+        source = Source(split, "mm")
+        if ratios := _depth_ratios(frames):
+            plausibility.check_centimetres(ratios, source, witness="its depth images")
+        truth = replace(truth, doubtful_unit=source)
 
     # Our annotations list every scan, and their frames without one still show false detections.
     targets_file = bop_targets.targets_file(split)
     if targets_file.exists() and not dataset.is_annotations:
         return _only_targets(truth, targets_file)
     return truth
+
+
+def _is_near(frames: list[GroundTruthFrame]) -> bool:
+    depths = [item.T_camera_model[2, 3] for frame in frames for item in frame.objects]
+    return bool(depths) and bool(np.median(depths) < _DOUBTFUL_DISTANCE)
+
+
+def _depth_ratios(frames: list[GroundTruthFrame]) -> list[float]:
+    """In a few frames, the measured depth at each object's centre over that centre's own."""
+    usable = [frame for frame in frames if frame.objects and frame.files.depth and frame.files.lens]
+    ratios = []
+    for frame in usable[:: max(1, len(usable) // _FRAMES_CHECKED_BY_DEPTH)]:
+        photo = frame.files.open()
+        for item in frame.objects:
+            centre = transform(item.T_camera_model, item.model.centre)
+            if photo.depth is None or centre[2] <= 0:
+                continue
+            x, y = np.rint(photo.camera.project(centre[None])[0]).astype(int)
+            if 0 <= x < photo.camera.width and 0 <= y < photo.camera.height and photo.depth[y, x]:
+                ratios.append(float(photo.depth[y, x] / centre[2]))
+    return ratios
 
 
 def _only_targets(truth: GroundTruth, path: Path) -> GroundTruth:
@@ -271,6 +303,30 @@ def _with_targets(frame: GroundTruthFrame, counts: dict[int, int]) -> GroundTrut
     ]
     by_kind = {item.model.kind: counts[item.model.number] for item in objects if item.is_target}
     return replace(frame, objects=objects, target_counts=by_kind)
+
+
+def _from_pear(scenes: list[pear.PearScene]) -> GroundTruth:
+    """Each scene has one scan, which gets the scene's number."""
+    frames = []
+    for scene in scenes:
+        model = ObjectModel(
+            number=scene.number,
+            kind=scene.category.casefold(),
+            path=scene.mesh,
+            metres_per_unit=pear.MESH_METRES_PER_UNIT,
+        )
+        if model.length is not None:
+            plausibility.check_length(model.length, Source(scene.mesh, "mm"))
+        in_scene = []
+        for frame in scene.frames:
+            instance = GroundTruthInstance(model, pear.read_matrix(frame.pose, side=4))
+            in_scene.append(GroundTruthFrame(frame.files, (scene.number, frame.number), [instance]))
+        frames += _checked(in_scene, Source(scene.frames[0].pose.parent, "m"))
+    note = (
+        "PEAR states no symmetries, and annotates one object in each frame. "
+        "Any other that a method finds counts as a false detection."
+    )
+    return GroundTruth(frames, notes=[note])
 
 
 def _from_ycb(metas: list[Path]) -> GroundTruth:

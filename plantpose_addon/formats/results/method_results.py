@@ -1,7 +1,7 @@
 """Reading any method's results: ours, BOP's CSV, or MegaPose's, HappyPose's or DOPE's JSON."""
 
 import filecmp
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from ..moved_files import find_file
 from ..own_documents import is_own_document
 from . import predictions
 from .bop_results import read_bop_results
+from .packed_predictions import read_packed
 from .rigid_model import AnyEstimate, RigidModel, rigid_estimate, scale_to
 
 # Where a folder's JSON results may lie. The first pattern that finds any file counts.
@@ -54,7 +55,7 @@ class MethodResults:
     """
 
     name: str
-    images: dict[ImageKey, list[AnyEstimate]]
+    images: Mapping[ImageKey, Sequence[AnyEstimate]]
     categories: list[str] = field(default_factory=list)
     source: Source | None = None
 
@@ -99,12 +100,11 @@ def stored_photo(folder: Path, image: predictions.ImageRecord) -> FrameFiles:
 
 
 def _from_predictions(folder: Path) -> MethodResults:
-    stored = predictions.read_predictions(folder)
-    estimates = predictions.read_estimates(folder, stored, stored.images)
-    results = MethodResults(folder.absolute().name, images={}, categories=stored.categories)
-    for image, image_estimates in zip(stored.images, estimates, strict=True):
-        results.images[_predicted_photo(folder, image)] = list(image_estimates)
-    return results
+    categories, packed = read_packed(folder)
+    images: dict[ImageKey, Sequence[AnyEstimate]] = {
+        _predicted_photo(folder, image): estimates for image, estimates in packed
+    }
+    return MethodResults(folder.absolute().name, images, categories)
 
 
 def _predicted_photo(folder: Path, image: predictions.ImageRecord) -> PredictedPhoto:
@@ -145,24 +145,20 @@ def _from_own_csv(
     An ordinary photo has no ids, so the CSV gives it some, which a real frame may have too.
     """
     folder = path.parent
-    stored = predictions.read_predictions(folder)
-    categories = [
-        load_category(folder / f"categories/{index}") for index in range(len(stored.categories))
-    ]
-    records = dict(zip(predictions.csv_ids(stored.images), stored.images, strict=True))
-    results = MethodResults(name, {}, categories=stored.categories, source=Source(path, "mm"))
-    for ids in {**records, **rows}:
-        record = records.get(ids)
-        image = ids if record is None else _predicted_photo(folder, record)
-        fruit = [] if record is None else record.fruit
-        with reading(folder / predictions.MARKER):
-            results.images[image] = [_own_row(row, categories, fruit) for row in rows.get(ids, [])]
-    return results
+    names, packed = read_packed(folder)
+    categories = [load_category(folder / f"categories/{index}") for index in range(len(names))]
+    all_ids = predictions.csv_ids([record for record, _ in packed])
+    images: dict[ImageKey, list[AnyEstimate]] = {}
+    for ids, (record, estimates) in zip(all_ids, packed, strict=True):
+        fruit = list(estimates)
+        found = [_own_row(row, categories, fruit) for row in rows.pop(ids, [])]
+        images[_predicted_photo(folder, record)] = found
+    for ids, added in rows.items():
+        images[ids] = [_own_row(row, categories, fruit=[]) for row in added]
+    return MethodResults(name, images, categories=names, source=Source(path, "mm"))
 
 
-def _own_row(
-    row: AnyEstimate, categories: list[Category], fruit: Sequence[predictions.FruitRecord]
-) -> AnyEstimate:
+def _own_row(row: AnyEstimate, categories: list[Category], fruit: list[Estimate]) -> AnyEstimate:
     """A row as an estimate of its category. It has the shape of the fruit that has its pose."""
     rigid = row.category
     if not isinstance(rigid, RigidModel) or not isinstance(rigid.label, int):
@@ -176,10 +172,10 @@ def _own_row(
     base = Estimate(category, row.T_camera_fruit, np.zeros((category.space.lattice.count, 3)))
     if rigid.stated_size is not None:
         return replace(base, score=row.score, scale=scale_to(rigid.stated_size, category.mesh))
-    for record in fruit:
-        difference = np.abs(row.T_camera_fruit - np.array(record.T_camera_fruit)).max()
-        if record.category == category.name and difference < _SAME_POSE_TOLERANCE:
-            return replace(predictions.estimate_of(record, category), score=row.score)
+    for stored in fruit:
+        difference = np.abs(row.T_camera_fruit - stored.T_camera_fruit).max()
+        if stored.category.name == category.name and difference < _SAME_POSE_TOLERANCE:
+            return replace(stored, category=category, score=row.score)
     return replace(base, score=row.score)
 
 

@@ -1,7 +1,7 @@
 """Tying a method's results to the ground truth: its images to frames, its labels to objects."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -37,7 +37,7 @@ class ScoredMethod:
     """
 
     name: str
-    estimates: dict[int, list[AnyEstimate]]
+    estimates: dict[int, Sequence[AnyEstimate]]
     kinds: dict[Label, str | None]
     models: dict[Label, ObjectModel | None]
     notes: list[str]
@@ -91,9 +91,11 @@ class Association:
     def associate(self, results: MethodResults) -> ScoredMethod:
         """Raises if none of the images, or none of the labels, is in the ground truth."""
         estimates, notes = self._by_frame(results)
-        notes += self._labels.settle(results.name, estimates)
-        labels = {label_of(estimate) for frame in estimates.values() for estimate in frame}
-        labels.update(results.categories)
+        labels: set[Label] = set(results.categories)
+        # A folder of ours holds nothing but its categories.
+        if results.source is not None:
+            notes += self._labels.settle(results.name, estimates)
+            labels.update(label_of(item) for frame in estimates.values() for item in frame)
 
         true_kinds = self._labels.true_kinds
         kinds = {label: self._labels.kind(label) for label in labels}
@@ -111,8 +113,8 @@ class Association:
         method = ScoredMethod(
             name=results.name, estimates=estimates, kinds=kinds, models=models, notes=notes
         )
-        # No usual unit is smaller than millimetres, so results in those cannot be too large.
-        if results.source is None or results.source.unit == "mm":
+        # Results that are read in centimetres may themselves be ten times too far.
+        if results.source is None or results.source.unit != "cm":
             check_truth_unit(estimates, self._truth, results.name)
         if results.source is not None:
             if strangers := [repr(label) for label in labels if kinds[label] is None]:
@@ -122,11 +124,13 @@ class Association:
         notes += evidence_notes(estimates)
         return method
 
-    def _by_frame(self, results: MethodResults) -> tuple[dict[int, list[AnyEstimate]], list[str]]:
+    def _by_frame(
+        self, results: MethodResults
+    ) -> tuple[dict[int, Sequence[AnyEstimate]], list[str]]:
         """The estimates by their frame's index, and notes on the images and frames left over."""
         frames = self._truth.frames
         notes = []
-        estimates: dict[int, list[AnyEstimate]] = {}
+        estimates: dict[int, Sequence[AnyEstimate]] = {}
         unknown: list[ImageKey] = []
         repeats = 0
         for image, image_estimates in results.images.items():
@@ -140,7 +144,7 @@ class Association:
                 repeats += index in estimates
                 estimates[index] = image_estimates
             else:
-                estimates.setdefault(index, []).extend(image_estimates)
+                estimates[index] = [*estimates.get(index, []), *image_estimates]
 
         self._check_spare_ids(results, unknown)
         if unknown and not estimates:

@@ -5,7 +5,7 @@ A row's meaning follows from the row, the truth and the options. Other rows neve
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -40,12 +40,13 @@ class Labels:
     def true_kinds(self) -> list[str]:
         return list(self._models_by_kind)
 
-    def settle(self, method: str, estimates: Mapping[int, list[AnyEstimate]]) -> list[str]:
+    def settle(self, method: str, estimates: dict[int, Sequence[AnyEstimate]]) -> list[str]:
         """Relabel, in place, the estimates whose meaning depends on their frame. Returns notes."""
         row_count = 0
         category_like_count = 0
         own_fruit_count = 0
-        for index, in_frame in estimates.items():
+        for index in estimates:
+            in_frame = estimates[index] = list(estimates[index])
             frame = self._truth.frames[index]
             for place, estimate in enumerate(in_frame):
                 rigid = estimate.category

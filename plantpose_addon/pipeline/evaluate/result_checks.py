@@ -69,8 +69,8 @@ def check_shapes(
 
 def check_truth_unit(estimates: _Estimates, truth: GroundTruth, method: str) -> None:
     """Refuse a truth in centimetres, as estimates whose unit is certain show it."""
-    if truth.source is not None and (ratios := _distance_ratios(estimates, truth.frames)):
-        plausibility.check_centimetres(ratios, truth.source, witness=method)
+    if truth.doubtful_unit is not None and (ratios := _distance_ratios(estimates, truth.frames)):
+        plausibility.check_centimetres(ratios, truth.doubtful_unit, witness=method)
 
 
 def evidence_notes(estimates: _Estimates) -> list[str]:
