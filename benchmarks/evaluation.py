@@ -1,22 +1,30 @@
 """Evaluating 10,000 predictions, beside a plain SciPy loop, and stepping through them.
 
-    python benchmarks/evaluation.py FOLDER [--frames 10000]
+    python benchmarks/evaluation.py FOLDER [--frames 10000] [--memory]
 
 Four rendered scenes are linked over and over into a dataset with one banana in each frame. Every
 prediction has its own pose and shape. The loop computes the same errors from data already
 loaded, with a k-d tree for each search, and is timed on the first 500.
+
+`--memory` measures only the command's peak memory. Run again, it grows the dataset to `--frames`.
 """
 
 import argparse
+import multiprocessing
+import os
 import resource
+import subprocess
+import sys
 import time
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from plantpose_addon.core.estimation.estimate import Estimate
+from plantpose_addon.core.estimation.mask import Mask
 from plantpose_addon.core.geometry.pnp import perturb_pose
 from plantpose_addon.core.geometry.pointcloud import sample_surface
 from plantpose_addon.core.geometry.raster import rasterise
@@ -24,7 +32,7 @@ from plantpose_addon.core.geometry.surface_samples import QUERIES, TARGETS
 from plantpose_addon.core.synthesis.recipe import Recipe
 from plantpose_addon.formats.categories import save_category
 from plantpose_addon.formats.dataset import Dataset
-from plantpose_addon.formats.files import FORMAT_VERSION
+from plantpose_addon.formats.files import FORMAT_VERSION, json_bytes
 from plantpose_addon.formats.results import predictions
 from plantpose_addon.formats.results.review import Review
 from plantpose_addon.pipeline.evaluate import evaluate
@@ -47,19 +55,37 @@ REVIEW_STRIDE = 23
 
 def prepare(folder, frames):
     """Write the dataset `truth` and its noisy copy `predicted`."""
-    recipe = Recipe(quality="draft")
-    generate("banana", folder / "truth", RENDERED_SCENES, views=VIEWS, recipe=recipe)
-    for scene in range(RENDERED_SCENES, frames // VIEWS):
-        (folder / f"truth/train_pbr/{scene:06d}").symlink_to(f"{scene % RENDERED_SCENES:06d}")
+    truth = folder / "truth"
+    if not truth.exists():
+        generate("banana", truth, RENDERED_SCENES, views=VIEWS, recipe=Recipe(quality="draft"))
+    for scene in range(len(Dataset(truth).scenes()), frames // VIEWS):
+        (truth / f"train_pbr/{scene:06d}").symlink_to(f"{scene % RENDERED_SCENES:06d}")
 
+    dataset = Dataset(truth)
+    save_category(dataset.categories["banana"], folder / "predicted/categories/0")
+    document = predictions.Predictions(
+        format_version=FORMAT_VERSION,
+        method="dense",
+        model_sha256="",
+        categories=["banana"],
+        images=[msgspec.Raw(json_bytes(image, indent=0)) for image in noisy_images(dataset)],
+    )
+    (folder / "predicted" / predictions.MARKER).write_bytes(msgspec.json.encode(document))
+
+
+def noisy_images(dataset):
     rng = np.random.default_rng(0)
-    images = []
-    for sample in Dataset(folder / "truth"):
+    masks = {}
+    for sample in dataset:
         (true,) = sample.instances
         T = perturb_pose(true.T_camera_fruit, rng.normal(0, POSE_SIGMAS))
         offsets = true.offsets + rng.normal(0, OFFSET_SIGMA, true.offsets.shape)
-        estimate = Estimate(true.category, T, offsets)
-        image = predictions.ImageRecord(
+        view = sample.scene % RENDERED_SCENES, sample.image
+        if view not in masks:
+            size = sample.camera.size
+            masks[view] = Mask.from_window(sample.mask(true), x=0, y=0, photo_size=size)
+        estimate = Estimate(true.category, T, offsets, mask=masks[view])
+        yield predictions.ImageRecord(
             name="a",
             source=str(sample.photo_path.absolute()),
             frame=None,
@@ -70,16 +96,6 @@ def prepare(folder, frames):
             seconds=0,
             fruit=[predictions.fruit_record(estimate, sample.camera, mesh="")],
         )
-        images.append(image)
-    save_category(true.category, folder / "predicted/categories/0")
-    document = predictions.Predictions(
-        format_version=FORMAT_VERSION,
-        method="dense",
-        model_sha256="",
-        categories=["banana"],
-        images=images,
-    )
-    predictions.write_predictions(folder / "predicted", document)
 
 
 def posed(T, points):
@@ -175,12 +191,29 @@ def time_review_steps(folder):
     )
 
 
+def measure_memory(folder, frames):
+    """A child starts with its parent's peak, so the files are made in another process."""
+    maker = multiprocessing.get_context("spawn").Process(target=prepare, args=(folder, frames))
+    maker.start()
+    maker.join()
+    command = [sys.executable, "-m", "plantpose_addon", "evaluate", folder / "predicted"]
+    command += ["--truth", folder / "truth", "--out", folder / "out"]
+    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    if status:
+        sys.exit("The evaluation failed.")
+    print(f"{frames:,} images: {usage.ru_maxrss / 1000:.0f} MB, {usage.ru_utime:.0f} CPU seconds")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--frames", type=int, default=10_000)
+    parser.add_argument("--memory", action="store_true")
     arguments = parser.parse_args()
     folder = arguments.folder
+    if arguments.memory:
+        measure_memory(folder, arguments.frames)
+        return
     if not (folder / "predicted").exists():
         prepare(folder, arguments.frames)
     count = time_evaluation(folder)

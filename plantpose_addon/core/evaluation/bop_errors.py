@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from ..arrays import Array
@@ -24,7 +26,7 @@ VSD_TOLERANCES = np.linspace(0.05, 0.5, 10)
 _VISIBILITY_TOLERANCE = 0.015
 # The toolkit's renderer samples each pixel this far right of and below its centre.
 _SAMPLE_OFFSET_PX = 0.5
-_TREE_LEAF_SIZE = 32
+_TREE_LEAF_SIZE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,7 @@ class BopModel:
     def gap(self, T_true: Array, T_estimated: Array) -> float:
         """A quick lower bound of the distance between the two posed meshes."""
         shift = transform(T_true, self._centre) - transform(T_estimated, self._centre)
-        return float(np.linalg.norm(shift) - np.linalg.norm(self.mesh.extent))
+        return float(np.linalg.norm(shift) - self._diagonal)
 
     def add(self, T_true: Array, T_estimated: Array) -> float:
         """ADD: the mean distance between each vertex's two places. It knows no symmetry."""
@@ -77,38 +79,53 @@ class BopModel:
         shifted = replace(
             camera, cx=camera.cx - _SAMPLE_OFFSET_PX, cy=camera.cy - _SAMPLE_OFFSET_PX
         )
-        raster = rasterise(self.mesh.moved(T), shifted)
-        rows, columns = np.nonzero(raster.mask)
-        z = raster.depth[rows, columns]
-        rows += raster.y
-        columns += raster.x
+        posed = self.mesh.moved(T)
+        is_outside = posed.vertices[:, 2].min() > NEAR
+        raster = rasterise(posed, shifted, front_only=is_outside and self._is_solid)
+        height, width = raster.depth.shape
+        x = (raster.x + np.arange(width) - camera.cx) / camera.fx
+        y = (raster.y + np.arange(height) - camera.cy) / camera.fy
+        distance_per_z = np.sqrt(x**2 + (y**2 + 1)[:, None])
 
-        x = (columns - camera.cx) / camera.fx
-        y = (rows - camera.cy) / camera.fy
-        distance_per_z = np.sqrt(x**2 + y**2 + 1)
-        measured = depth[rows, columns]
-        is_hidden = (measured > 0) & ((z - measured) * distance_per_z > _VISIBILITY_TOLERANCE)
-        return ModelView(rows * camera.width + columns, z * distance_per_z, ~is_hidden)
+        distances = raster.depth * distance_per_z
+        measured = raster.window_of(depth) * distance_per_z
+        is_open = (measured == 0) | (distances <= measured + _VISIBILITY_TOLERANCE)
+        return ModelView(raster.x, raster.y, distances, is_visible=is_open & raster.mask)
 
     def vsd(self, true: "ModelView", estimated: "ModelView") -> Array:
         """VSD (10,): the share of the visible pixels that disagree, at each of `VSD_TOLERANCES`."""
-        true_pixels = true.pixels[true.is_visible]
-        if not len(true_pixels) or not len(estimated.pixels):
+        in_true = true.part_under(estimated)
+        in_estimated = estimated.part_under(true)
+        # Where the true object is visible, the estimate counts as visible too.
+        is_shared = true.is_visible[in_true] & np.isfinite(estimated.distances[in_estimated])
+        if not is_shared.any():
             return np.ones(len(VSD_TOLERANCES))
 
-        # Where the true object is visible, the estimate counts as visible too.
-        places = np.searchsorted(estimated.pixels, true_pixels).clip(max=len(estimated.pixels) - 1)
-        is_shared = estimated.pixels[places] == true_pixels
-        shared = places[is_shared]
-        only_estimated = estimated.is_visible.sum() - estimated.is_visible[shared].sum()
-
-        gaps = np.abs(true.distances[true.is_visible][is_shared] - estimated.distances[shared])
-        agreeing = np.searchsorted(np.sort(gaps), VSD_TOLERANCES * self.diameter)
-        return 1 - agreeing / (len(true_pixels) + only_estimated)
+        gaps = true.distances[in_true][is_shared] - estimated.distances[in_estimated][is_shared]
+        gaps = np.abs(gaps) / self.diameter
+        agreeing = np.array([np.count_nonzero(gaps < tolerance) for tolerance in VSD_TOLERANCES])
+        either = np.count_nonzero(true.is_visible) + np.count_nonzero(estimated.is_visible)
+        both = np.count_nonzero(estimated.is_visible[in_estimated] & is_shared)
+        return 1 - agreeing / (either - both)
 
     @cached_property
     def _centre(self) -> Array:
         return self.mesh.bounds.mean(axis=0)
+
+    @cached_property
+    def _diagonal(self) -> float:
+        return float(np.linalg.norm(self.mesh.extent))
+
+    @cached_property
+    def _is_solid(self) -> bool:
+        """Whether the mesh is one closed surface that faces out, so that no back face shows."""
+        count = len(self.mesh.vertices)
+        tails, heads = self.mesh.directed_edges().T
+        edges = csr_array((np.ones(len(tails)), (tails, heads)), shape=(count, count))
+        if (edges != edges.T).nnz or connected_components(edges, return_labels=False) > 1:
+            return False
+        first, second, third = self.mesh.vertices[self.mesh.faces.T]
+        return bool(np.sum(first * np.cross(second, third)) > 0)
 
     @cached_property
     def _tree(self) -> KDTree:
@@ -120,14 +137,23 @@ class BopModel:
 
 @dataclass(frozen=True, eq=False)
 class ModelView:
-    """The pixels (N,) that a posed model covers, as ascending indices into the flat image.
+    """The window of an image that a posed model covers, with its top left pixel at (x, y).
 
-    `distances` (N,) run from the camera's centre, and `is_visible` (N,) is by the measured depth.
+    `distances` (h, w) run from the camera's centre, and are infinite off the model. `is_visible`
+    (h, w) is by the measured depth.
     """
 
-    pixels: Array
+    x: int
+    y: int
     distances: Array
     is_visible: Array
+
+    def part_under(self, other: "ModelView") -> tuple[slice, slice]:
+        """The rows and columns of this window that the other one covers."""
+        start = np.array([other.y - self.y, other.x - self.x])
+        top, left = start.clip(0)
+        bottom, right = (start + other.distances.shape).clip(0)
+        return slice(top, bottom), slice(left, right)
 
 
 def _min_max_distance(

@@ -53,25 +53,29 @@ class Raster:
         return image
 
 
-def rasterise(mesh: Mesh, camera: Camera, overscan: int = 0) -> Raster:
+def rasterise(mesh: Mesh, camera: Camera, overscan: int = 0, *, front_only: bool = False) -> Raster:
     """Draws a mesh given in the camera's frame, on a canvas `overscan` images wider on each side.
 
-    Triangles that reach behind the camera are left out.
+    Triangles that reach behind the camera are left out. So are those that face away, with
+    `front_only`, which halves the work for a closed mesh that is seen from outside.
     """
     z = mesh.vertices[:, 2].clip(NEAR)
     pixels = camera.project(np.column_stack([mesh.vertices[:, :2], z]))
-    # The corners' pixels and inverse depths, each (3, F).
-    x = pixels[:, 0][mesh.faces.T]
-    y = pixels[:, 1][mesh.faces.T]
-    w = (1 / z)[mesh.faces.T]
+    # The corners' pixels and inverse depths, each (3, F). `take` keeps each row contiguous.
+    corners = np.ascontiguousarray(mesh.faces.T)
+    x = pixels[:, 0].take(corners)
+    y = pixels[:, 1].take(corners)
+    w = (1 / z).take(corners)
     areas = signed_areas(x, y)
-    is_drawn = (w.max(axis=0) < 1 / NEAR) & (np.abs(areas) > _MIN_AREA_PX)
+    extents = -areas if front_only else np.abs(areas)
+    drawn = np.flatnonzero((w.max(axis=0) < 1 / NEAR) & (extents > _MIN_AREA_PX))
+    x, y, w, areas = (values.take(drawn, axis=-1) for values in (x, y, w, areas))
 
     # One span for each row of each face, and then one fragment for each pixel of each span.
     span_faces, span_rows = _integers_between(
-        y.min(axis=0), y.max(axis=0), size=camera.height, overscan=overscan, keep=is_drawn
+        y.min(axis=0), y.max(axis=0), size=camera.height, overscan=overscan
     )
-    left, right = _span_ends(x[:, span_faces], y[:, span_faces], span_rows)
+    left, right = _span_ends(x, y, span_faces, span_rows)
     spans, columns = _integers_between(left, right, size=camera.width, overscan=overscan)
     if not len(spans):
         return Raster(x=0, y=0, depth=np.full((1, 1), np.inf), face=np.full((1, 1), _NO_FACE))
@@ -79,7 +83,6 @@ def rasterise(mesh: Mesh, camera: Camera, overscan: int = 0) -> Raster:
     rows = span_rows[spans]
 
     # Inverse depth is linear in the image, so Cramer's rule gives its slopes on each face.
-    areas = np.where(is_drawn, areas, 1)
     slope_x = signed_areas(w, y) / areas
     slope_y = signed_areas(x, w) / areas
     inverse_depths = (
@@ -87,7 +90,7 @@ def rasterise(mesh: Mesh, camera: Camera, overscan: int = 0) -> Raster:
         + slope_x[faces] * (columns - x[0][faces])
         + slope_y[faces] * (rows - y[0][faces])
     )
-    return _z_buffer(rows, columns, faces, inverse_depths)
+    return _z_buffer(rows, columns, drawn[faces], inverse_depths)
 
 
 def depth_image(mesh: Mesh, camera: Camera) -> Array:
@@ -132,33 +135,32 @@ def _z_buffer(rows: Array, columns: Array, faces: Array, inverse_depths: Array) 
     )
 
 
-def _integers_between(
-    low: Array, high: Array, *, size: int, overscan: int, keep: Array | None = None
-) -> tuple[Array, Array]:
-    """Every integer on the canvas in each closed interval, as the intervals' indices and values.
-
-    If `keep` is given, the intervals where it is false are skipped.
-    """
+def _integers_between(low: Array, high: Array, *, size: int, overscan: int) -> tuple[Array, Array]:
+    """Each closed interval's integers on the canvas, as the intervals' indices and the values."""
     canvas_start = -overscan * size
     canvas_stop = (overscan + 1) * size
     starts = np.ceil(low).clip(canvas_start, canvas_stop).astype(int)
     stops = np.floor(high + 1).clip(canvas_start, canvas_stop).astype(int)
     counts = (stops - starts).clip(0)
-    if keep is not None:
-        counts = np.where(keep, counts, 0)
     intervals = np.repeat(np.arange(len(counts)), counts)
     counts_before = np.cumsum(counts) - counts
     return intervals, np.arange(len(intervals)) + (starts - counts_before)[intervals]
 
 
-def _span_ends(x: Array, y: Array, rows: Array) -> tuple[Array, Array]:
-    """Where triangles with corners x and y (3, N) start and end on their rows (N,)."""
-    next_x = np.roll(x, 1, axis=0)
-    next_y = np.roll(y, 1, axis=0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        along_edge = (rows - y) / (next_y - y)
-        crossings = x + along_edge * (next_x - x)
-    crosses_row = (along_edge >= 0) & (along_edge <= 1)
-    left = np.where(crosses_row, crossings, np.inf).min(axis=0)
-    right = np.where(crosses_row, crossings, -np.inf).max(axis=0)
+def _span_ends(x: Array, y: Array, faces: Array, rows: Array) -> tuple[Array, Array]:
+    """Where triangles `faces` (N,), of those with corners x and y (3, F), meet their rows (N,)."""
+    left = np.full(len(rows), np.inf)
+    right = np.full(len(rows), -np.inf)
+    for corner in range(3):
+        start_x = x[corner]
+        start_y = y[corner]
+        run = x[corner - 1] - start_x
+        rise = y[corner - 1] - start_y
+        with np.errstate(divide="ignore", invalid="ignore"):
+            along_edge = (rows - start_y[faces]) / rise[faces]
+            # This is 0 where the edge crosses the row, and elsewhere NaN, which `fmin` ignores.
+            blanks = 0 / ((along_edge >= 0) & (along_edge <= 1))
+            crossings = start_x[faces] + along_edge * run[faces] + blanks
+        np.fmin(left, crossings, out=left)
+        np.fmax(right, crossings, out=right)
     return left - _SPAN_PADDING_PX, right + _SPAN_PADDING_PX
