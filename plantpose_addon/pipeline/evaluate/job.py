@@ -19,6 +19,7 @@ from ..progress import Progress, Report, silent
 from .bop_export import stale_bop_results, write_bop_results
 from .detections import detection_summary
 from .inputs import EvaluationInputs, Methods, method_sources
+from .label_job import evaluate_labels, holds_only_labels
 from .reporting import REPORT, write_report
 from .score_frames import ScoredFrames, score_frames
 from .scoring import Scorer
@@ -66,8 +67,9 @@ def evaluate(
             DOPE's JSON. A string `NAME=PATH` names the method. A mapping gives each method's name
             with its path, or with its `Result`s for each image, by `(scene, image)` or the
             photo's path.
-        truth: A dataset of ours, exported annotations, or a BOP, YCB-Video or PEAR folder. With
-            None, our own predictions are only made ready for viewing.
+        truth: A dataset of ours, exported annotations, or a BOP, YCB-Video or PEAR folder. Photos
+            with COCO or YOLO labels give only the figures of detection. With None, our own
+            predictions are only made ready for viewing.
         out: A new or empty folder, or that of an earlier evaluation, which is replaced once
             this one is whole.
         objects: The category of each true object whose name does not tell it, by the object's
@@ -96,6 +98,9 @@ def evaluate(
         refine=refine,
         ids=ids,
     )
+    if truth is not None and holds_only_labels(Path(truth)):
+        return evaluate_labels(inputs, folder, marker=_OWN, report=report)
+
     scorer = inputs.open()
     writer = ReviewWriter(folder, scorer.categories())
     with tempfile.TemporaryFile() as spool_file:
