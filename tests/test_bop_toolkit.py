@@ -1,5 +1,6 @@
 """What the BOP toolkit and DOPE need of the files that we write for them."""
 
+import csv
 import json
 import shutil
 from dataclasses import replace
@@ -10,21 +11,23 @@ import trimesh
 from conftest import SMALL, contents, drawn_banana
 from scipy.spatial.transform import Rotation
 
+from plantpose import Result, evaluate, export, predict
 from plantpose_addon.core.errors import PlantPoseError
 from plantpose_addon.core.geometry.camera import Camera
 from plantpose_addon.core.geometry.raster import depth_image
-from plantpose_addon.core.geometry.transforms import from_Rt, rotation_about
+from plantpose_addon.core.geometry.transforms import from_Rt, invert, rotation_about
+from plantpose_addon.core.synthesis.labels import label_scans
 from plantpose_addon.core.texture.vertex_colours import PhotoColours
 from plantpose_addon.formats import bop
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.formats.dataset.exports import write_dope
+from plantpose_addon.formats.dataset.store import stage_scene
 from plantpose_addon.formats.ground_truth.annotations import Annotations
 from plantpose_addon.formats.imaging.cameras import load_lens
 from plantpose_addon.formats.imaging.frame_files import frames_of
 from plantpose_addon.formats.imaging.images import png_bytes, read_photo
 from plantpose_addon.formats.meshes import is_coloured, ply_bytes, read_mesh
-from plantpose_addon.pipeline.export import export
 
 BLUE = (10, 20, 200)
 
@@ -174,3 +177,59 @@ def test_dopes_label_of_an_axial_fruit_does_not_depend_on_its_spin(dataset, tmp_
     camera_position = -R.T @ T[:3, 3]
     assert camera_position[0] > 0
     assert camera_position[1] == pytest.approx(0, abs=1e-9)
+
+
+def rows_of(path):
+    """Each row's scene, image and obj_id, with its pose in metres."""
+    rows = {}
+    for row in csv.DictReader(path.read_text().splitlines()):
+        R, t_mm = (np.array(row[key].split(), float) for key in ("R", "t"))
+        ids = tuple(int(row[key]) for key in ("scene_id", "im_id", "obj_id"))
+        rows[ids] = from_Rt(R.reshape(3, 3), t_mm / 1000)
+    return rows
+
+
+def test_results_get_the_datasets_ids_and_score_the_same_on_its_export(dataset, tmp_path):
+    shift = from_Rt(t=(0.01, 0, 0.02))
+    results, expected = {}, {}
+    for sample in Dataset(dataset):
+        for fruit in sample.instances:
+            T = shift @ fruit.T_camera_fruit
+            results.setdefault((sample.scene, sample.image), []).append(Result("banana", T))
+            expected[sample.scene, sample.image, fruit.obj_id] = T
+    out = tmp_path / "scores"
+    first = evaluate({"my_net v1.2": results, "MY net-v1_2": results}, dataset, out)
+
+    names = ["my-net-v1-2_dataset-test.csv", "MY-net-v1-2-2_dataset-test.csv"]
+    assert list(read_json(out / "bop/files.json")["files"].values()) == names
+    rows = rows_of(out / "bop" / names[0])
+    assert rows.keys() == expected.keys()
+    assert all(np.allclose(rows[ids], T, atol=1e-8) for ids, T in expected.items())
+
+    export(dataset, "bop", tmp_path / "my_set")
+    own_copy = shutil.copy(out / "bop" / names[0], out / "bop/copy_myset-test.csv")
+    second = evaluate({"again": own_copy}, tmp_path / "my_set/test", out)
+    recall = first["methods"]["my_net v1.2"]["bop_ar"]["value"]
+    assert 0.2 < recall < 0.95
+    assert second["methods"]["again"]["bop_ar"]["value"] == pytest.approx(recall)
+    kept = {path.name for path in (out / "bop").iterdir()}
+    assert kept == {"files.json", "copy_myset-test.csv", "again_myset-test.csv"}
+
+
+def test_results_on_a_scan_are_poses_of_that_scan(banana, tmp_path):
+    camera = Camera.centred(300.0, 256, 192)
+    T_camera_fruit = from_Rt(rotation_about(np.array([0.4, 0.2, 0.5])), (0, 0, 0.5))
+    T_model_fruit = from_Rt(rotation_about(np.array([0, 2.0, 1.0])), (0.03, -0.02, 0))
+    T_camera_model = T_camera_fruit @ invert(T_model_fruit)
+    scene = bop.SceneFiles("val_kinect/000003", lossless=True)
+    model = banana.mesh.moved(T_model_fruit)
+    labels = label_scans({7: model}, {7: T_camera_model}, camera, None)
+    scene.add_image(5, camera, drawn_banana(banana, T_camera_fruit, camera), None, labels)
+    truth = tmp_path / "lab"
+    stage_scene(truth, scene.finish() | {bop.model_name(7): ply_bytes(model.scaled(1000))})
+
+    predict(truth / "val_kinect", tmp_path / "ours")
+    evaluate(tmp_path / "ours", truth / "val_kinect", tmp_path / "scores", objects={7: "banana"})
+    T = rows_of(tmp_path / "scores/bop/ours_lab-val-kinect.csv")[3, 5, 7]
+    predicted = read_json(tmp_path / "ours/predictions.json")["images"][0]["fruit"][0]
+    assert np.allclose(T @ T_model_fruit, predicted["T_camera_fruit"], atol=0.01)

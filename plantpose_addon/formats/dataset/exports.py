@@ -10,10 +10,7 @@ import numpy as np
 import yaml
 
 from ...core.arrays import Array
-from ...core.estimation import dope
 from ...core.geometry.camera import Camera
-from ...core.geometry.transforms import transform
-from ...core.shape.symmetry import facing_rotation
 from ..files import json_bytes, reading, write_unsynced
 from ..imaging.images import png_bytes
 from .reader import Instance, Sample
@@ -107,16 +104,14 @@ def _yolo_line(instance: Instance, camera: Camera, names: Sequence[str]) -> str:
 def _dope_object(instance: Instance, camera: Camera) -> dict[str, object]:
     from scipy.spatial.transform import Rotation
 
-    mesh = instance.shape()
-    T_fruit_facing = facing_rotation(instance.category, instance.T_camera_fruit)
-    T_camera_fruit = instance.T_camera_fruit @ T_fruit_facing
-    cuboid = transform(T_camera_fruit, dope.cuboid(mesh))
+    T_camera_fruit = instance.pose(facing=True)
+    cuboid = instance.keypoints(facing=True)
     return {
         "class": instance.category.name,
         "visibility": instance.info.visib_fract,
         "location": cuboid[_CUBOID_CENTRE],
         "quaternion_xyzw": Rotation.from_matrix(T_camera_fruit[:3, :3]).as_quat(),
-        "cuboid_dimensions": mesh.extent,
+        "cuboid_dimensions": instance.shape().extent,
         "projected_cuboid": camera.project(cuboid),
     }
 
