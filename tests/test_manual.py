@@ -2,10 +2,11 @@
 
 import re
 import shlex
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
-from conftest import needs, run_examples
+from conftest import needs
 
 from plantpose_addon.cli import parser
 
@@ -13,11 +14,39 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@needs("bpy")
-def test_the_python_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = run_examples(ROOT / "docs/python.md")
+def examples(*, with_torch):
+    """The blocks of the Python page that import torch, or all the others."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.S)
+    return [block for block in blocks if ("import torch" in block) == with_torch]
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory):
+    """The folder in which the examples without torch ran, and the names that they defined."""
+    pytest.importorskip("bpy")
+    folder = tmp_path_factory.mktemp("manual")
+    names = {}
+    with chdir(folder):
+        for block in examples(with_torch=False):
+            exec(block, names)
+    return folder, names
+
+
+def test_the_python_examples_run(session):
+    _, names = session
     assert names["figures"]["matched"] and names["grasp"].quality > 0
+
+
+@needs("torch")
+def test_the_training_example_learns_and_is_scored(session):
+    folder, earlier_names = session
+    names = dict(earlier_names)
+    (block,) = examples(with_torch=True)
+    with chdir(folder):
+        exec(block, names)
+    mine = names["mine"]
+    assert mine["matched"] == mine["objects"] > 0
+    assert mine["rotation_deg"]["median"] < 20
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
