@@ -3,6 +3,7 @@
 import re
 import shlex
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -38,7 +39,12 @@ def test_the_python_examples_run(session):
 
 
 @needs("torch")
-def test_the_training_example_learns_and_is_scored(session):
+def test_the_training_example_learns_and_is_scored(session, request):
+    import torch
+
+    # Torch's threads mostly wait for one another on a busy machine.
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     folder, earlier_names = session
     names = dict(earlier_names)
     (block,) = examples(with_torch=True)
