@@ -45,8 +45,11 @@ _MIN_FONT_PX = 11
 
 _TAG_SIZE_PX = np.array([28, 22])
 _TAG_FONT_PX = 15
-# A tag moves at most this many of its own sizes to find a free place.
-_MAX_TAG_STEPS = 6
+_TAG_GAP_PX = 5
+# The spacing of the places that are tried for a tag.
+_TAG_STEP_PX = 6
+# A tag goes this much farther from its object rather than cover any object.
+_COVERING_COST_PX = 60
 
 _CHART_BACKGROUND = (36, 36, 36)
 _CHART_TEXT = (200, 200, 200)
@@ -122,28 +125,37 @@ def draw_numbers(
 ) -> tuple[Array, list[tuple[float, float]]]:
     """A copy of the image with numbered tags, and the centre of each tag in pixels.
 
-    Each number comes with the pixel (2,) that it is about. Its tag takes the nearest free place
-    inside the image, and a line joins the two.
+    Each number comes with pixels (N, 2) of the object that it is about, or with one (2,). A line
+    joins the tag to the nearest of them. Tags keep clear of each other and of the objects.
     """
     canvas = Image.fromarray(image)
     pen = ImageDraw.Draw(canvas)
     half = _TAG_SIZE_PX / 2
-    steps = np.arange(-_MAX_TAG_STEPS, _MAX_TAG_STEPS + 1)
-    shifts = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2) * (_TAG_SIZE_PX + 1)
-    shifts = shifts[np.argsort(np.linalg.norm(shifts, axis=1), kind="stable")]
+    objects = [pixels.reshape(-1, 2).clip(0, canvas.size) for _, pixels, _ in numbers]
+    xs, ys = (
+        np.arange(margin, max(side - margin, margin + 1), _TAG_STEP_PX)
+        for side, margin in zip(canvas.size, half, strict=True)
+    )
+    places = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
 
-    centres = np.empty((0, 2))
-    for _, pixel, colour in numbers:
-        target = pixel.clip(0, canvas.size)
-        places = (target - (0, _TAG_SIZE_PX[1]) + shifts).clip(half, canvas.size - half)
-        overlaps = (np.abs(places[:, None] - centres) < _TAG_SIZE_PX).all(axis=2).any(axis=1)
-        centre = places[overlaps.argmin()]
-        centres = np.vstack([centres, centre])
-        pen.line([*centre, *target], fill=colour, width=2)
+    costs = np.zeros(len(places))
+    for pixels in objects:
+        low = pixels.min(axis=0) - half - _TAG_GAP_PX
+        high = pixels.max(axis=0) + half + _TAG_GAP_PX
+        costs[((places > low) & (places < high)).all(axis=1)] = _COVERING_COST_PX
+    centres = []
+    for (_, _, colour), pixels in zip(numbers, objects, strict=True):
+        outermost = pixels[[*pixels.argmin(axis=0), *pixels.argmax(axis=0)]]
+        distances = np.linalg.norm(places[:, None] - outermost, axis=2).min(axis=1)
+        centre = places[np.argmin(costs + distances)]
+        costs[(np.abs(places - centre) < _TAG_SIZE_PX + _TAG_GAP_PX).all(axis=1)] = np.inf
+        centres.append(centre)
+        nearest = pixels[np.linalg.norm(pixels - centre, axis=1).argmin()]
+        pen.line([*centre, *nearest], fill=colour, width=2)
     for (number, _, colour), centre in zip(numbers, centres, strict=True):
         pen.rectangle([*(centre - half), *(centre + half)], fill="black", outline=colour, width=2)
         pen.text(tuple(centre), str(number), fill="white", anchor="mm", font_size=_TAG_FONT_PX)
-    return np.asarray(canvas), [(x, y) for x, y in centres.tolist()]
+    return np.asarray(canvas), [(float(x), float(y)) for x, y in centres]
 
 
 def contact_sheet(images: Sequence[Array], columns: int, width: int) -> Array:

@@ -33,12 +33,11 @@ _RowsByMethod = dict[str, list[ResultRow]]
 
 def report_bytes(metrics: dict[str, Any], parts: Sequence[str]) -> bytes:
     """The whole page: the tables of what `metrics.json` holds, and then these pieces of HTML."""
-    from_paper = [paper_tables.comparison(metrics["methods"]), paper_tables.ablation(metrics)]
     sections = [
         *_summary_section(metrics),
         *_kinds_section(metrics),
         *_section("Differences between methods", [tables.differences(metrics)]),
-        *_section("In the PLANTPose paper's layout", from_paper),
+        *_paper_section(metrics),
         *parts,
     ]
     return pages.page("PLANTPose evaluation", sections)
@@ -74,6 +73,20 @@ def _kinds_section(metrics: dict[str, Any]) -> list[str]:
         caption = f"{table.caption} These are the first rows of table_kinds.csv."
         table = replace(table, caption=caption, rows=table.rows[:_MAX_KIND_ROWS])
     return _section("Each kind", [table])
+
+
+def _paper_section(metrics: dict[str, Any]) -> list[str]:
+    """The paper's two tables. They are equal if all methods match the same objects."""
+    comparison = paper_tables.comparison(metrics["methods"])
+    ablation = paper_tables.ablation(metrics)
+    if comparison is None:
+        return []
+    if ablation is not None and ablation.rows == comparison.rows:
+        ablation = None
+    return [
+        *_section("In the PLANTPose paper's layout", [comparison, ablation]),
+        "<p>The tables for a paper are in paper_tables.md and paper_tables.tex.</p>",
+    ]
 
 
 def _section(title: str, candidates: Sequence[Table | None]) -> list[str]:

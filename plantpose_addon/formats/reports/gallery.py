@@ -44,8 +44,8 @@ def gallery_section(cards: Sequence[GalleryCard], methods: list[str], legend: st
     title = "The worst frame" if len(cards) == 1 else f"The {len(cards)} worst frames"
     return [
         f"<h2>{title}</h2>",
-        '<p class="caption">Each number leads to its row, which has the rotation and translation '
-        "errors. errors.csv has all of them, by frame and number.</p>",
+        "<p>Each number leads to its row, with the errors in rotation and translation. "
+        "The other errors are in errors.csv, by frame and number.</p>",
         f"<p>{pages.swatch('Truth', colour_of(TRUTH))}{legend}",
         f'<label>Worst first by <select id="order">{options}</select></label></p>',
         '<div class="tiles" id="gallery">',
@@ -89,7 +89,8 @@ def _cell(row: ResultRow | None) -> str:
     if row is None:
         return "<td></td>"
     if row.outcome != "matched":
-        return f'<td class="failure">{row.outcome}</td>'
+        text = "missed" if row.outcome == "missed" else "false detection"
+        return f'<td class="failure">{text}</td>'
     return f"<td>{row.errors['rotation_deg']:.1f}°, {row.errors['translation_mm']:.1f} mm</td>"
 
 

@@ -89,9 +89,10 @@ def differences(metrics: dict[str, Any]) -> Table | None:
         rows.append(row)
     groups = " or ".join(sorted({entry["independent"] for entry in compared.values()}))
     caption = (
-        "Differences, object by object. Shares are over all true objects, and errors over those "
-        "that both methods matched. Brackets hold paired 95 % confidence intervals, which take "
-        f"the {groups} to be independent. Those in bold exclude zero."
+        "Paired differences. Shares are in percentage points, over all true objects. For errors, "
+        "these are the mean and the median of the differences on objects that both methods "
+        f"matched. Brackets hold 95 % confidence intervals, where there are enough {groups}, "
+        "which are taken to be independent. Those in bold exclude zero."
     )
     return Table(caption, rows, bold=frozenset(bold))
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +17,8 @@ from ...core.geometry.mesh import Mesh
 from ...core.geometry.raster import NEAR
 from ...core.geometry.transforms import from_Rt, invert, rotation_about, transform
 from ...formats.files import write_file
-from ...formats.imaging.frame_files import FrameFiles
 from ...formats.imaging.images import jpeg_bytes, png_bytes
+from ...formats.imaging.photos import Photo
 from ...formats.reports.gallery import GalleryCard
 from ...formats.reports.tables import number_of
 from ...formats.results.review import Review
@@ -31,6 +32,9 @@ _MAX_FAILURES_FIRST = _GALLERY_SIZE // 3
 _MAX_NUMBERS = 24
 _CARD_WIDTH = 480
 _CARD_JPEG_QUALITY = 80
+# A card shows this many times the extent of its objects, and at least this share of each side.
+_WINDOW_MARGIN = 1.5
+_MIN_WINDOW_SHARE = 0.4
 
 _FIGURE_WIDTH = 1200
 _MIN_HEIGHT = 4
@@ -43,6 +47,9 @@ _LEGEND_LEFT = _FIGURE_WIDTH + 16
 _LEGEND_TOP = 12
 _LEGEND_LINE_HEIGHT = 28
 _LEGEND_FONT_SIZE = 22
+
+# The left, top, right and bottom of a part of an image, in pixels.
+_Window = tuple[int, int, int, int]
 
 
 class _ColouredMesh(NamedTuple):
@@ -91,7 +98,7 @@ def save_figure(review: Review, index: int, path: Path, R_view_camera: Array | N
     if R_view_camera is None:
         R_view_camera = rotation_about(_SIDE_VIEW_ROTATION)
 
-    left, _ = _camera_view(review.files(index), meshes, _FIGURE_WIDTH)
+    left, _ = _camera_view(review.files(index).open(depth=False), meshes, _FIGURE_WIDTH)
     right = _side_view(meshes, R_view_camera, side=len(left))
     figure = Image.fromarray(np.hstack([left, right]))
 
@@ -103,45 +110,62 @@ def save_figure(review: Review, index: int, path: Path, R_view_camera: Array | N
 
 
 def _card(review: Review, index: int, rows: list[ResultRow]) -> GalleryCard:
-    """A frame's picture, with a number on each true object and false detection that has a row."""
+    """The part of a frame that holds its rows' objects, with a number on each."""
     files = review.files(index)
     estimates = review.estimates(index)
-    pixels, camera = _camera_view(files, _coloured_meshes(estimates), _CARD_WIDTH)
+    numbers = {
+        row.item: number
+        for row in worst_first(rows, "rotation_deg")
+        if row.item is not None and (number := number_of(row)) is not None
+    }
+    # An object that is not scored would look like a miss, and its estimate like a false one.
+    shown = [
+        scored
+        for item, scored in enumerate(estimates)
+        if (item if scored.match is None else scored.match.truth_index) in numbers
+    ]
+    photo = files.open(depth=False)
+    window = _window([_pixels_of(scored.estimate, photo.camera) for scored in shown], photo.camera)
+    pixels, camera = _camera_view(photo, _coloured_meshes(shown), _CARD_WIDTH, window)
 
-    tags = {}
-    for row in worst_first(rows, "rotation_deg"):
-        number = number_of(row)
-        if row.item is None or number is None or number in tags:
-            continue
-        scored = estimates[row.item]
-        tags[number] = (number, _top_pixel(scored.estimate, camera), colour_of(scored.method))
-        if len(tags) == _MAX_NUMBERS:
-            break
-    pixels, centres = draw_numbers(pixels, list(tags.values()))
+    tags = [
+        (number, _pixels_of(estimates[item].estimate, camera), colour_of(estimates[item].method))
+        for item, number in islice(numbers.items(), _MAX_NUMBERS)
+    ]
+    pixels, centres = draw_numbers(pixels, tags)
     return GalleryCard(
         name=files.name,
         jpeg=jpeg_bytes(pixels, quality=_CARD_JPEG_QUALITY),
         rows=rows,
         numbers={
             number: (x / camera.width, y / camera.height)
-            for number, (x, y) in zip(tags, centres, strict=True)
+            for (number, _, _), (x, y) in zip(tags, centres, strict=True)
         },
     )
 
 
-def _top_pixel(estimate: AnyEstimate, camera: Camera) -> Array:
-    """The highest pixel (2,) of an estimate's outline, or that of its origin if it has no mesh.
+def _pixels_of(estimate: AnyEstimate, camera: Camera) -> Array:
+    """The pixels (N, 2) of an estimate's vertices, or that of its origin if it has no mesh.
 
-    An estimate behind the camera gets the image's corner.
+    Those beyond the image move to its edge, and an estimate behind the camera is at its corner.
     """
     mesh = shape_if_known(estimate)
     vertices = np.zeros((1, 3)) if mesh is None else mesh.vertices
     points = transform(estimate.T_camera_fruit, vertices)
     pixels = camera.project(points[points[:, 2] > NEAR])
-    inside = ((pixels >= 0) & (pixels < camera.size)).all(axis=1)
-    if inside.any():
-        pixels = pixels[inside]
-    return pixels[pixels[:, 1].argmin()] if len(pixels) else np.zeros(2)
+    return pixels.clip(0, camera.size) if len(pixels) else np.zeros((1, 2))
+
+
+def _window(objects: list[Array], camera: Camera) -> _Window:
+    """A part of the image, of its proportions, that holds the objects' pixels (N, 2)."""
+    pixels = np.concatenate(objects)
+    low, high = pixels.min(axis=0), pixels.max(axis=0)
+    share = np.clip(_WINDOW_MARGIN * ((high - low) / camera.size).max(), _MIN_WINDOW_SHARE, 1)
+    size = np.ceil(share * np.array(camera.size))
+    corner = ((low + high - size) / 2).round().clip(0, camera.size - size)
+    left, top = corner.astype(int).tolist()
+    width, height = size.astype(int).tolist()
+    return left, top, left + width, top + height
 
 
 def _coloured_meshes(estimates: Sequence[ScoredEstimate]) -> list[_ColouredMesh]:
@@ -155,13 +179,23 @@ def _coloured_meshes(estimates: Sequence[ScoredEstimate]) -> list[_ColouredMesh]
 
 
 def _camera_view(
-    files: FrameFiles, meshes: list[_ColouredMesh], width: int
+    photo: Photo, meshes: list[_ColouredMesh], width: int, window: _Window | None = None
 ) -> tuple[Array, Camera]:
-    """The photo, scaled to `width` pixels and with the meshes over it, and its camera."""
-    photo = files.open(depth=False)
-    height = max(_MIN_HEIGHT, round(width * photo.camera.height / photo.camera.width))
-    camera = photo.camera.resized(width, height)
-    pixels = np.asarray(Image.fromarray(photo.pixels).resize(camera.size))
+    """The photo or a window of it, `width` pixels wide with the meshes over it, and its camera."""
+    whole = photo.camera
+    left, top, right, bottom = window or (0, 0, *whole.size)
+    height = max(_MIN_HEIGHT, round(width * whole.height / whole.width))
+    scale_x = width / (right - left)
+    scale_y = height / (bottom - top)
+    camera = Camera(
+        fx=whole.fx * scale_x,
+        fy=whole.fy * scale_y,
+        cx=(whole.cx - left + 0.5) * scale_x - 0.5,
+        cy=(whole.cy - top + 0.5) * scale_y - 0.5,
+        width=width,
+        height=height,
+    )
+    pixels = np.asarray(Image.fromarray(photo.pixels).resize(camera.size, box=window))
     for mesh, T_camera_mesh, colour in meshes:
         pixels = draw_fruit(pixels, camera, mesh, T_camera_mesh, colour)
     return pixels, camera
