@@ -69,8 +69,7 @@ class ScoredMask(NamedTuple):
     @property
     def box(self) -> Array:
         """As `Mask.box`, but of no area where there are no pixels."""
-        box = self.mask.box
-        return np.zeros(4) if box is None else box
+        return _box_of(self.mask)
 
 
 class ImageMatches(NamedTuple):
@@ -103,12 +102,10 @@ def match_boxes(detections: Sequence[ScoredMask], truths: Sequence[TrueObject]) 
     """Match detections, which `best_first` has ordered, by their boxes."""
     boxes = np.reshape([detection.box for detection in detections], (-1, 4))
     true_boxes = np.reshape([true.box for true in truths], (-1, 4))
-    low = np.maximum(boxes[:, None, :2], true_boxes[:, :2])
-    high = np.minimum(boxes[:, None, 2:], true_boxes[:, 2:])
     return _match(
         detections,
         truths,
-        intersections=(high - low).clip(0).prod(axis=2),
+        intersections=_box_intersections(boxes, true_boxes),
         areas=(boxes[:, 2:] - boxes[:, :2]).prod(axis=1),
         true_areas=(true_boxes[:, 2:] - true_boxes[:, :2]).prod(axis=1),
     )
@@ -117,11 +114,15 @@ def match_boxes(detections: Sequence[ScoredMask], truths: Sequence[TrueObject]) 
 def match_masks(detections: Sequence[ScoredMask], truths: Sequence[TrueObject]) -> ImageMatches:
     """As `match_boxes`, by masks. Every true object must have one."""
     true_masks = [true.mask for true in truths if true.mask is not None]
-    shared = [_shared_area(found.mask, true) for found in detections for true in true_masks]
+    boxes = np.reshape([detection.box for detection in detections], (-1, 4))
+    true_boxes = np.reshape([_box_of(mask) for mask in true_masks], (-1, 4))
+    intersections = _box_intersections(boxes, true_boxes)
+    for found, true in np.argwhere(intersections):
+        intersections[found, true] = _shared_area(detections[found].mask, true_masks[true])
     return _match(
         detections,
         truths,
-        intersections=np.reshape(shared, (len(detections), len(truths))),
+        intersections=intersections,
         areas=np.array([detection.mask.area for detection in detections]),
         true_areas=np.array([mask.area for mask in true_masks]),
     )
@@ -152,13 +153,24 @@ def figures(outcomes: Array, true_counts: Sequence[int]) -> dict[str, Figure]:
     return values
 
 
+def _box_of(mask: Mask) -> Array:
+    box = mask.box
+    return np.zeros(4) if box is None else box
+
+
+def _box_intersections(boxes: Array, others: Array) -> Array:
+    """The area (N, M) that each of the boxes (N, 4) shares with each of the others (M, 4)."""
+    low = np.maximum(boxes[:, None, :2], others[:, :2])
+    high = np.minimum(boxes[:, None, 2:], others[:, 2:])
+    return (high - low).clip(0).prod(axis=2)
+
+
 def _shared_area(first: Mask, second: Mask) -> int:
+    """The number of pixels in both of two masks whose boxes overlap."""
     left = max(first.x, second.x)
     top = max(first.y, second.y)
     right = min(mask.x + mask.pixels.shape[1] for mask in (first, second))
     bottom = min(mask.y + mask.pixels.shape[0] for mask in (first, second))
-    if right <= left or bottom <= top:
-        return 0
     first_part, second_part = (
         mask.pixels[top - mask.y : bottom - mask.y, left - mask.x : right - mask.x]
         for mask in (first, second)

@@ -1,7 +1,6 @@
 """Masks for scoring: those of posed meshes, and those of one photo in another's pixels."""
 
 from collections.abc import Sequence
-from itertools import combinations
 
 import numpy as np
 from PIL import Image
@@ -27,12 +26,16 @@ def visible_masks(meshes: Sequence[Mesh], camera: Camera, depth: Array | None = 
     """
     rasters = [rasterise(mesh, camera) for mesh in meshes]
     windows = [raster.mask for raster in rasters]
-    for first, second in combinations(range(len(rasters)), 2):
-        if parts := _shared_parts(rasters[first], rasters[second]):
-            first_part, second_part = parts
-            is_first_nearer = rasters[first].depth[first_part] <= rasters[second].depth[second_part]
-            windows[first][first_part] &= is_first_nearer
-            windows[second][second_part] &= ~is_first_nearer
+    starts = np.array([(raster.x, raster.y) for raster in rasters], int).reshape(-1, 2)
+    stops = starts + np.array([window.shape[::-1] for window in windows], int).reshape(-1, 2)
+    shared = np.dstack([np.maximum(starts[:, None], starts), np.minimum(stops[:, None], stops)])
+    overlaps = (shared[..., 2:] > shared[..., :2]).all(axis=2)
+    for first, second in np.argwhere(np.triu(overlaps, 1)):
+        first_part = _part_of(rasters[first], shared[first, second])
+        second_part = _part_of(rasters[second], shared[first, second])
+        is_first_nearer = rasters[first].depth[first_part] <= rasters[second].depth[second_part]
+        windows[first][first_part] &= is_first_nearer
+        windows[second][second_part] &= ~is_first_nearer
 
     masks = []
     for raster, window in zip(rasters, windows, strict=True):
@@ -70,16 +73,7 @@ def distorted_mask(mask: Mask, lens: Lens) -> Mask:
     return Mask.from_window(votes > 0, x=0, y=0, photo_size=mask.photo_size)
 
 
-def _shared_parts(first: Raster, second: Raster) -> list[tuple[slice, slice]]:
-    """The part of each raster's window that the other's covers, or nothing if they lie apart."""
-    rasters = (first, second)
-    left = max(first.x, second.x)
-    top = max(first.y, second.y)
-    right = min(raster.x + raster.face.shape[1] for raster in rasters)
-    bottom = min(raster.y + raster.face.shape[0] for raster in rasters)
-    if right <= left or bottom <= top:
-        return []
-    return [
-        (slice(top - raster.y, bottom - raster.y), slice(left - raster.x, right - raster.x))
-        for raster in rasters
-    ]
+def _part_of(raster: Raster, box: Array) -> tuple[slice, slice]:
+    """The rows and columns of a raster's window that a box of the image's pixels covers."""
+    left, top, right, bottom = box - np.tile([raster.x, raster.y], 2)
+    return slice(top, bottom), slice(left, right)
