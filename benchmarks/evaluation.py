@@ -37,8 +37,6 @@ from plantpose_addon.formats.results import predictions
 from plantpose_addon.formats.results.review import Review
 from plantpose_addon.pipeline.evaluate import evaluate
 from plantpose_addon.pipeline.generate import generate
-from plantpose_addon.pipeline.sessions.overlays import Layers
-from plantpose_addon.pipeline.sessions.review import show_frame
 
 RENDERED_SCENES = 4
 VIEWS = 4
@@ -174,6 +172,9 @@ def resident_megabytes():
 def time_review_steps(folder):
     import bpy
 
+    from plantpose_addon.pipeline.sessions.overlays import Layers
+    from plantpose_addon.pipeline.sessions.review import show_frame
+
     review = Review(folder / "out")
     seconds = []
     megabytes = []
@@ -193,7 +194,7 @@ def time_review_steps(folder):
 
 def measure_memory(folder, frames):
     """A child starts with its parent's peak, so the files are made in another process."""
-    maker = multiprocessing.get_context("spawn").Process(target=prepare, args=(folder, frames))
+    maker = multiprocessing.get_context("fork").Process(target=prepare, args=(folder, frames))
     maker.start()
     maker.join()
     command = [sys.executable, "-m", "plantpose_addon", "evaluate", folder / "predicted"]

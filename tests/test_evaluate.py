@@ -38,7 +38,9 @@ from plantpose_addon.formats.meshes import ply_bytes
 from plantpose_addon.formats.results import predictions
 from plantpose_addon.formats.results.bop_results import read_bop_results
 from plantpose_addon.formats.results.method_results import read_results
+from plantpose_addon.formats.results.scores import BopScores, ResultRow
 from plantpose_addon.pipeline.evaluate import evaluate, score_frames
+from plantpose_addon.pipeline.evaluate.object_scores import object_scores
 from plantpose_addon.pipeline.export import export
 
 CAMERA = Camera.centred(500.0, 320, 240)
@@ -159,7 +161,12 @@ def test_intervals_cover_the_truth_95_times_in_100(rng):
     runs = [statistics.averages(rng.normal(10, 2, 60)) for _ in range(400)]
     for key in ("mean_ci", "median_ci"):
         assert 0.92 < np.mean([run[key][0] < 10 < run[key][1] for run in runs]) < 0.99
-    assert statistics.area_under_curve(np.array([0, 50, np.inf, 200]))["value"] == 0.375
+
+
+def test_the_area_under_the_curve_reaches_to_10_cm_and_counts_misses():
+    scores = [BopScores(mssd=0, add_mm=error) for error in (0, 50, None, 200)]
+    rows = [ResultRow(0, 0, "matched", "banana", errors={}, bop=item) for item in scores]
+    assert object_scores(rows)["add_auc"].mean() == 0.375
 
 
 def undeformed(category, position=(0, 0, 0.5), **other_fields):

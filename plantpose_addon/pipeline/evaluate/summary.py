@@ -6,19 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...core.evaluation import nocs, statistics
+from ...core.evaluation import statistics
 from ...core.evaluation.error_names import ERRORS
-from ...formats.results.scores import BopScores, ResultRow, true_rows
+from ...formats.results.scores import ResultRow, true_rows
 from .association import ScoredMethod
+from .object_scores import object_scores
 
-# Each recall's key, with its limits in degrees and in millimetres.
-_RECALL_LIMITS = {
-    "recall_5deg_2cm": (5, 20),
-    "recall_5deg_5cm": (5, 50),
-    "recall_10deg_10cm": (10, 100),
-}
-# Each area under the curve of an error of our own, with that error.
-_AUC_ERRORS = {"displacement_auc": "displacement_mm", "surface_auc": "surface_mm"}
 _MAX_KINDS_IN_NOTE = 8
 
 
@@ -47,47 +40,13 @@ def _figures(rows: Sequence[ResultRow]) -> dict[str, Any]:
         "false": outcomes["false"],
     }
 
-    errors = {key: np.array([row.errors.get(key, np.inf) for row in objects]) for key in ERRORS}
-    for key, values in errors.items():
-        figures[key] = statistics.averages(values[np.isfinite(values)])
-
-    if objects:
-        for key, (max_deg, max_mm) in _RECALL_LIMITS.items():
-            is_correct = (errors["rotation_deg"] <= max_deg) & (errors["translation_mm"] <= max_mm)
-            figures[key] = statistics.proportion(is_correct)
-
-    has_mesh = np.array([row.has_mesh for row in objects], bool)
-    if has_mesh.any():
-        for key, error_key in _AUC_ERRORS.items():
-            figures[key] = statistics.area_under_curve(errors[error_key][has_mesh])
-        ious = np.array([row.errors.get("iou3d", 0) for row in objects if row.has_mesh])
-        for key, limit in nocs.IOU_LIMITS.items():
-            figures[key] = statistics.proportion(ious > limit)
-    return figures | _bop_figures([row.bop for row in objects if row.bop is not None])
-
-
-def _bop_figures(scores: list[BopScores]) -> dict[str, Any]:
-    """BOP's recalls and YCB-Video's areas, each over the true objects that can have it."""
-    if not scores:
-        return {}
-    figures = {}
-    errors = {
-        "add_auc": [item.add_mm for item in scores],
-        "adds_auc": [item.adds_mm for item in scores],
-    }
-    for key, values in errors.items():
-        with_misses = [np.inf if value is None else value for value in values]
-        figures[key] = statistics.area_under_curve(np.array(with_misses))
-
-    recalls: dict[str, list[float | None]] = {
-        "bop_ar": [item.average for item in scores],
-        "ar_vsd": [item.vsd for item in scores],
-        "ar_mssd": [item.mssd for item in scores],
-        "ar_mspd": [item.mspd for item in scores],
-    }
-    for key, values in recalls.items():
-        if known := [value for value in values if value is not None]:
-            figures[key] = statistics.proportion(np.array(known))
+    for key in ERRORS:
+        values = [row.errors[key] for row in objects if key in row.errors]
+        figures[key] = statistics.averages(np.array(values))
+    for key, scores in object_scores(objects).items():
+        known = scores[np.isfinite(scores)]
+        if len(known):
+            figures[key] = statistics.proportion(known)
     return figures
 
 
