@@ -75,6 +75,16 @@ def test_paired_intervals_cover_the_true_difference_of_recalls(count, wins, loss
     assert coverage(intervals, wins - losses) > LEAST_COVERAGE
 
 
+def test_a_paired_interval_covers_the_mean_when_some_poses_flip():
+    rng = np.random.default_rng(3)
+    intervals = []
+    for _ in range(RUNS):
+        groups, effects = scene_effects(rng, 20)
+        flips = 170 * (rng.random(len(groups)) < 0.05)
+        intervals.append(statistics.paired_averages(effects + flips, groups)["mean_ci"])
+    assert coverage(intervals, 0.05 * 170) > LEAST_COVERAGE
+
+
 def test_one_group_gives_no_interval():
     assert statistics.paired_averages(np.arange(9.0), np.zeros(9))["mean_ci"] is None
     assert statistics.paired_proportion(np.ones(9), np.zeros(9))["ci"] is None

@@ -56,6 +56,7 @@ def paired_averages(differences: Array, groups: Array) -> dict[str, object]:
     """The mean and the median of differences (N,) between two methods on the same objects.
 
     Objects with equal `groups` (N,), such as those of one scene, need not be independent. The
+    mean's interval is Student's, lengthened on the skewed side by the first Edgeworth term. The
     median's interval is Woodruff's: that of the share below the median, turned into quantiles.
     """
     count = len(differences)
@@ -73,7 +74,13 @@ def paired_averages(differences: Array, groups: Array) -> dict[str, object]:
     # A few groups can agree by chance, so no interval is narrower than for independent objects.
     least_half_width = _Z * float(differences.std(ddof=1) / np.sqrt(count))
     half_width = max(t * _jackknife_error(totals, sizes), least_half_width)
-    result["mean_ci"] = [mean - half_width, mean + half_width]
+    # A few flipped poses skew the differences, and Student's interval is then short on that side.
+    skewness = _skewness(totals - mean * sizes) / np.sqrt(len(sizes))
+    extension = float(half_width / t * skewness * (2 * t**2 + 1) / 6)
+    result["mean_ci"] = [
+        mean - half_width + min(extension, 0),
+        mean + half_width + max(extension, 0),
+    ]
 
     below = (1 - np.sign(differences - median)) / 2
     share_error = _jackknife_error(*_group_totals(below, groups))
@@ -104,6 +111,12 @@ def _group_totals(values: Array, groups: Array) -> tuple[Array, Array]:
     """Each group's sum, and its number of values."""
     indices = np.unique(groups, return_inverse=True)[1]
     return np.bincount(indices, weights=values), np.bincount(indices)
+
+
+def _skewness(deviations: Array) -> float:
+    """The third standardised moment of values whose mean is 0."""
+    spread = np.sqrt(np.mean(deviations**2))
+    return float(np.mean((deviations / spread) ** 3)) if spread > 0 else 0.0
 
 
 def _jackknife_error(totals: Array, sizes: Array) -> float:

@@ -36,6 +36,9 @@ _LATEX_CHARACTERS = str.maketrans(
         "↓": r"$\downarrow$",
     }
 )
+# A table of more columns than this is set tightly, so that it fits the page.
+_MAX_LOOSE_COLUMNS = 8
+_LATEX_TIGHT = r"\footnotesize\setlength{\tabcolsep}{3pt}"
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,8 @@ def latex_table(table: Table) -> list[str]:
     alignment = "l" * table.name_columns + "c" * (len(table.rows[0]) - table.name_columns)
     return [
         r"\begin{table*}",
-        r"\centering\small",
+        r"\centering",
+        _LATEX_TIGHT if len(alignment) > _MAX_LOOSE_COLUMNS else r"\small",
         rf"\caption{{{escape_latex(table.caption)}}}",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
