@@ -95,7 +95,7 @@ def write_benchmark(root):
             t = " ".join(map(str, 1000 * estimated[:3, 3]))
             lines.append(f"1,{image},{number},{rng.uniform()},{R},{t},-1")
 
-    cameras = dict.fromkeys(range(IMAGES), {"cam_K": CAMERA.K.ravel(), "depth_scale": 0.1})
+    cameras = {image: {"cam_K": CAMERA.K.ravel(), "depth_scale": 0.1} for image in range(IMAGES)}
     write_file(scene / "scene_camera.json", json_bytes(cameras))
     write_file(scene / "scene_gt.json", json_bytes(poses))
     write_file(scene / "scene_gt_info.json", json_bytes(infos))
