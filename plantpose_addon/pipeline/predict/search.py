@@ -23,6 +23,7 @@ from ...formats.imaging.frame_files import (
     photos_in,
     ycb_metas,
 )
+from ...formats.pear import is_pear, pear_frames
 from .identity import real_place
 
 # The files by which our jobs know their folders.
@@ -160,6 +161,10 @@ class _Search:
 
     def _add_folder(self, folder: Path) -> None:
         self._seen_folders.add(folder.resolve())
+        with reading(folder):
+            if is_pear(folder):
+                self._add_frames(pear_frames(folder))
+                return
         with reading(folder):
             entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
             subfolders = [path for path in entries if path.is_dir()]

@@ -20,6 +20,7 @@ from ...formats.ground_truth.annotations import MARKER, Annotations, FrameEntry,
 from ...formats.imaging.frame_files import open_frames
 from ...formats.imaging.photos import Photo
 from ...formats.moved_files import is_there
+from ...formats.pear import is_pear, pear_frames
 from ...scene.viewport import viewer
 from ..align.scan_files import AlignedScan
 from ..predictor import Predictor
@@ -219,7 +220,11 @@ def start_annotations(
     folder: Path, *, frames: Path, camera: Path | None, depth_scale: float | None
 ) -> None:
     """Start to annotate a folder of frames. `depth_scale` is in millimetres per unit."""
-    Annotations.create(folder, open_frames(frames, camera=camera, depth_scale=depth_scale))
+    if is_pear(frames):
+        files = pear_frames(frames)
+    else:
+        files = open_frames(frames, camera=camera, depth_scale=depth_scale)
+    Annotations.create(folder, files)
 
 
 def find_scene(folder: Path) -> Scene | None:
