@@ -16,10 +16,14 @@ from scipy.io import savemat
 
 from plantpose_addon.cli import main
 from plantpose_addon.core.errors import PlantPoseError
+from plantpose_addon.core.estimation.depth_evidence import DepthEvidence
+from plantpose_addon.core.estimation.estimate import Estimate
 from plantpose_addon.core.estimation.ray_length import holds_ray_lengths
+from plantpose_addon.core.estimation.visibility import with_rendered_masks
 from plantpose_addon.core.geometry.camera import Camera
 from plantpose_addon.core.geometry.transforms import from_Rt, rotation_about
 from plantpose_addon.formats import categories
+from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.files import json_bytes
 from plantpose_addon.formats.imaging.depth import read_depth
 from plantpose_addon.formats.imaging.frame_files import open_frames
@@ -195,6 +199,45 @@ def test_real_depth_is_told_from_its_ray_lengths(folder):
     assert holds_ray_lengths(photo.depth * ray_lengths(photo.camera), photo.camera)
 
 
+def test_a_small_fruits_depth_beside_its_place_is_named():
+    apple = load_category("apple")
+    offsets = np.zeros((apple.space.lattice.count, 3))
+    (fruit,) = with_rendered_masks([Estimate(apple, from_Rt(t=(0, 0, 0.9)), offsets)], CAMERA)
+    depth = wall_depth(fruit.mesh(), CAMERA, 1.0)
+    blank = Image.new("RGB", CAMERA.size)
+    assert DepthEvidence(CAMERA, depth, blank).survey(fruit)[1] is None
+    _, fault = DepthEvidence(CAMERA, np.roll(depth, 10, axis=0), blank).survey(fruit)
+    assert "it has the fruit about" in fault.message
+
+
+def test_the_true_depth_of_a_heap_is_not_taken_for_shifted(rng):
+    apple = load_category("apple")
+    offsets = np.zeros((apple.space.lattice.count, 3))
+    grid = 0.08 * (np.indices((4, 4)).reshape(2, -1).T - 1.5)
+    places = np.column_stack([grid, rng.uniform(0.7, 0.85, len(grid))])
+    places += rng.normal(0, 0.008, places.shape)
+    heap = [Estimate(apple, from_Rt(t=place), offsets) for place in places]
+    depth = np.min([wall_depth(fruit.mesh(), CAMERA, 0.9) for fruit in heap], axis=0)
+    evidence = DepthEvidence(CAMERA, depth, Image.new("RGB", CAMERA.size))
+    for fruit in with_rendered_masks(heap, CAMERA):
+        _, fault = evidence.survey(fruit)
+        assert fault is None or "it has the fruit about" not in fault.message
+
+
+def test_pears_annotated_frames_are_predicted_with_their_camera(no_fruit):
+    scene = Path("pear/scenes/scene_001_0")
+    save(scene / "rgb/000003.png", scene / "rgb/000004.png")
+    np.savetxt(scene / "K.txt", SMALL.K)
+    manifest = {"category": "Banana", "files": {"intrinsics": "K.txt", "mesh": "scan.ply"}}
+    (scene / "scene.json").write_bytes(json_bytes(manifest))
+    listed = {"scene": scene.name, "manifest": f"scenes/{scene.name}/scene.json"}
+    Path("pear/dataset_manifest.json").write_bytes(json_bytes({"scenes": [listed]}))
+    row = f"{scene.name},3,{scene.name}/rgb/000003.png,depth.png,pose.txt"
+    Path("pear/frames.csv").write_text(f"scene,frame_id,rgb,depth,pose_m2c\n{row}\n")
+    (image,) = predict("pear", "out").images
+    assert (image.name, image.camera) == ("000003", SMALL)
+
+
 def test_depth_places_the_tip_of_a_real_banana(predictor):
     whole = open_frames(shared("frames/ycb-video"))[0].open()
     (expected,) = predictor(whole)
@@ -238,7 +281,7 @@ def test_a_category_is_made_after_a_full_disk_and_from_vertices_with_lists(
         with pytest.raises(OSError, match="No space"):
             convert_mesh(**options)
     convert_mesh(**options)
-    assert categories.load_category(Path("out")).length == pytest.approx(banana.length, rel=0.02)
+    assert load_category(Path("out")).length == pytest.approx(banana.length, rel=0.02)
 
 
 def test_a_full_disk_leaves_the_earlier_alignment_whole(banana, monkeypatch):
@@ -260,3 +303,8 @@ def test_pick_says_what_cleaning_did_to_its_base_mesh(banana, monkeypatch, capsy
     monkeypatch.setattr("plantpose_addon.pipeline.pick.job._add_trials", lambda *_, **__: None)
     main(["pick", "--mesh", "banana.ply", "--trials", "1", "--out", "out"])
     assert "Base mesh: Removed the table." in capsys.readouterr().err
+
+
+def test_an_unknown_models_name_lists_the_shipped_ones(capsys):
+    assert main(["predict", "a.png", "--model", "quince", "--out", "out"]) == 1
+    assert "banana, apple" in capsys.readouterr().err

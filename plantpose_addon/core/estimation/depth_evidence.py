@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from ..arrays import Array
 from ..geometry.camera import Camera
@@ -46,6 +46,15 @@ _MIN_RESOLVED_PX = 6
 _MIN_RESOLVED_SIGMAS = 4
 # The core's median distance from its plane, in radii, beyond which it lies on several things.
 _MAX_CORE_SCATTER = 0.9
+
+# A bump of the fruit's outline is its own depth in the wrong place if it is this many radii high,
+# and the fruit's own place has under this share of that height.
+_MIN_BUMP_RADII = 0.5
+_MAX_OWN_BUMP_SHARE = 0.72
+# It lies between these many radii away, since a neighbour's centre is two away or more.
+_BUMP_SHIFT_RADII = (0.5, 1.5)
+# Only a fruit of which this much shows makes a bump of its own outline.
+_WHOLE_SHARE = 0.85
 
 # No depth camera measures this far, in metres.
 _MAX_RANGE = 100
@@ -108,6 +117,18 @@ class _Patch:
         plane = np.linalg.lstsq(terms[fitted], self.depth[fitted], rcond=None)[0]
         return np.abs(self.depth - terms @ plane)
 
+    def bumps(self) -> Array:
+        """How much nearer the core is than the ring at each shift (h, w), which wraps around.
+
+        It is NaN where most of either has no readings.
+        """
+        layers = fft.rfft2(np.stack([self.depth, self.depth > 0]))
+        means = []
+        for cells in (self.ring, self.core):
+            totals, counts = fft.irfft2(layers * fft.rfft2(cells).conj(), self.depth.shape)
+            means.append(totals / np.where(counts > cells.sum() / 2, counts, np.nan))
+        return means[0] - means[1]
+
 
 @dataclass(frozen=True, eq=False)
 class DepthEvidence:
@@ -152,7 +173,9 @@ class DepthEvidence:
             )
         patch = self._patch(estimate)
         factor = self._rough_factor(estimate, patch)
-        return factor, self._relief_fault(patch, length=factor * estimate.category.length)
+        length = factor * estimate.category.length
+        is_whole = (estimate.visible_share or 0) > _WHOLE_SHARE
+        return factor, self._relief_fault(patch, length=length, is_whole=is_whole)
 
     @cached_property
     def _shift_px(self) -> float:
@@ -187,8 +210,13 @@ class DepthEvidence:
             return f"the depth's readings are hundreds of metres: {slip}"
         return NO_READINGS
 
-    def _relief_fault(self, patch: _Patch, *, length: float) -> UnusableEvidence | None:
-        """Why the depth does not show a fruit of this length in metres, if it clearly does not."""
+    def _relief_fault(
+        self, patch: _Patch, *, length: float, is_whole: bool
+    ) -> UnusableEvidence | None:
+        """Why the depth does not show a fruit of this length in metres, if it clearly does not.
+
+        `is_whole` says that the photo shows about all of the fruit.
+        """
         has_reading = patch.depth > 0
         core = patch.core & has_reading
         distance = float(np.quantile(patch.depth[core], 0.5, method="lower"))
@@ -208,4 +236,29 @@ class DepthEvidence:
                 "the depth is flat where the photo shows it: "
                 "check that the depth is aligned to the photo, and that this is a real fruit"
             )
+        return _displacement_fault(patch, radius=radius) if is_whole else None
+
+
+def _displacement_fault(patch: _Patch, *, radius: float) -> UnusableEvidence | None:
+    """The fault if the depth shows a fruit of this radius in metres beside its place in the photo.
+
+    Only a lone bump on flat ground counts, since neighbours and leaves make bumps too.
+    """
+    bumps = patch.bumps() / radius
+    down, across = (np.minimum(np.arange(side), side - np.arange(side)) for side in bumps.shape)
+    shifts = np.hypot(down[:, None], across)
+    min_shift, max_shift = np.multiply(_BUMP_SHIFT_RADII, patch.radius)
+    within_reach = np.where(shifts < max_shift, np.nan_to_num(bumps), 0)
+    best = np.unravel_index(within_reach.argmax(), bumps.shape)
+    is_bump = bumps[best] > _MIN_BUMP_RADII and bumps[0, 0] < _MAX_OWN_BUMP_SHARE * bumps[best]
+    if not is_bump or shifts[best] < min_shift:
         return None
+    ground = np.roll(patch.ring, best, axis=(0, 1)) & (patch.depth > 0)
+    unevenness = np.quantile(patch.distances_from_plane(ground)[ground], _FLAT_SHARE) / radius
+    if unevenness > _FLAT_RADII:
+        return None
+    return UnusableEvidence(
+        "the depth is not aligned to the photo: it has the fruit about "
+        f"{shifts[best] * patch.cell_px:.0f} pixels from where the photo does. "
+        "Give depth that is registered to the colour camera"
+    )
