@@ -10,8 +10,8 @@ from ...core.display.drawing import colour_of
 from ..results.scores import TRUTH
 from . import pages
 
-MISSED_COLOUR = (255, 60, 60)
-IGNORED_COLOUR = (170, 170, 170)
+MISSED_COLOUR = (240, 240, 240)
+IGNORED_COLOUR = (110, 110, 110)
 
 
 class MethodFailures(NamedTuple):
@@ -40,7 +40,7 @@ def gallery_parts(cards: Sequence[PhotoCard], methods: Sequence[str]) -> list[st
     return [
         f"<h2>The {len(cards)} worst photos</h2>",
         "<p>Those with the most misses and false detections come first. "
-        "A false detection has its kind and score over it.</p>",
+        "A false detection has its kind and score under it.</p>",
         f"<p>{''.join(legend)}</p>",
         '<div class="tiles" id="gallery">',
         *(_card(card, methods) for card in cards),

@@ -27,7 +27,7 @@ _FONT_PX = 13
 
 
 def photo_card(photo: LabelledPhoto, by_method: Sequence[PhotoMatches]) -> PhotoCard:
-    """A photo with its boxes. What is missed or false has its kind written over it."""
+    """A photo with its boxes. What is missed or false has its kind written beside it."""
     width, height = photo.size
     scale = _CARD_WIDTH / width
     size = (_CARD_WIDTH, max(1, round(scale * height)))
@@ -37,7 +37,7 @@ def photo_card(photo: LabelledPhoto, by_method: Sequence[PhotoMatches]) -> Photo
     for kind, matches in by_method[0].kinds.items():
         for true in matches.truths:
             if true in missed:
-                _draw(picture, scale, true.box, MISSED_COLOUR, text=kind)
+                _draw(picture, scale, true.box, MISSED_COLOUR, over=kind)
             else:
                 _draw(
                     picture, scale, true.box, colour_of(TRUTH) if true.is_scored else IGNORED_COLOUR
@@ -52,16 +52,27 @@ def photo_card(photo: LabelledPhoto, by_method: Sequence[PhotoMatches]) -> Photo
                 _draw(picture, scale, found.box, colour_of(method))
             for found in matches.false:
                 failures[method].false.append(kind)
-                _draw(picture, scale, found.box, colour_of(method), f"{kind} {found.score:.2f}")
+                text = f"{kind} {found.score:.2f}"
+                _draw(picture, scale, found.box, colour_of(method), under=text)
     jpeg = jpeg_bytes(np.asarray(picture), quality=_JPEG_QUALITY)
     return PhotoCard(encode_name(photo.path.name), jpeg, failures)
 
 
 def _draw(
-    picture: Image.Image, scale: float, box: Array, colour: tuple[int, int, int], text: str = ""
+    picture: Image.Image,
+    scale: float,
+    box: Array,
+    colour: tuple[int, int, int],
+    *,
+    over: str = "",
+    under: str = "",
 ) -> None:
+    """Draw a box of the whole photo, with texts that stay inside the picture."""
     left, top, right, bottom = (scale * (box + 0.5)).tolist()
     pen = ImageDraw.Draw(picture)
     pen.rectangle((left, top, right, bottom), outline=colour, width=_LINE_WIDTH)
-    position = (left, max(0, top - _FONT_PX - _LINE_WIDTH))
-    pen.text(position, text, colour, font_size=_FONT_PX, stroke_width=1, stroke_fill="black")
+    line_height = _FONT_PX + _LINE_WIDTH
+    for text, text_top in ((over, top - line_height), (under, bottom)):
+        x = min(left, picture.width - pen.textlength(text, font_size=_FONT_PX))
+        y = max(0, min(text_top, picture.height - line_height))
+        pen.text((x, y), text, colour, font_size=_FONT_PX, stroke_width=1, stroke_fill="black")
