@@ -208,7 +208,7 @@ def test_the_odd_pose_behind_the_camera_matches_nothing(tmp_path):
     rows = [(0, 1, 1, (0.3, 0, 0.6)), (0, 1, 1, (0, 0, -0.1)), (0, 1, 1, (1, 0, 0.6))]
     figures = score(write_results(tmp_path / "a.csv", rows), truth, tmp_path / "out")
     assert counts(figures) == (1, 1, 2)
-    assert "1 of its poses are not in front" in figures["notes"][0]
+    assert any("1 of its poses are not in front" in note for note in figures["notes"])
 
 
 def test_only_bops_targets_are_scored(tmp_path):
@@ -239,7 +239,7 @@ def test_another_photo_of_the_same_name_is_not_scored(with_hashes, tmp_path):
     for results in (both, both / "results.csv"):
         figures = score(results, truth, tmp_path / "out", objects={1: "banana"})
         assert counts(figures) == (1, 1, 0)
-        assert "are other photos" in figures["notes"][1]
+        assert any("are other photos" in note for note in figures["notes"])
 
     write_photo(own, seed=7)
     with pytest.raises(PlantPoseError, match="is another photo"):
