@@ -60,8 +60,11 @@ def by_kind(summaries: dict[str, Any]) -> Table | None:
     for kind, method, summary in entries:
         statistics = [figure.of(summary) for figure in figures]
         rows.append([kind, method, *(item.number() if item else NO_VALUE for item in statistics)])
+    caption = "Results for each kind."
+    if any(figure.average for figure in figures):
+        caption += " Errors are over the matches, and recalls over all true objects."
     return Table(
-        caption="Results for each kind. Errors are over the matches, and shares over all objects.",
+        caption=caption,
         rows=rows,
         name_columns=2,
         spans=["", "", *(_KIND_COLUMNS[figure][0] for figure in figures)],
