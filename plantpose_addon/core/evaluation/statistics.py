@@ -47,11 +47,6 @@ def proportion(successes: Array) -> dict[str, object]:
     return {"value": value, "count": count, "ci": interval.clip(0, 1).tolist()}
 
 
-def area_under_curve(errors_mm: Array) -> dict[str, object]:
-    """The area under recall, over thresholds up to `AUC_LIMIT_MM`. A miss's error is infinite."""
-    return proportion((1 - errors_mm / AUC_LIMIT_MM).clip(0))
-
-
 def paired_averages(differences: Array, groups: Array) -> dict[str, object]:
     """The mean and the median of differences (N,) between two methods on the same objects.
 
