@@ -22,14 +22,9 @@ _parse_result_filename = inout.parse_result_filename
 def get_model_params(
     datasets_path: str, dataset_name: str, model_type: str | None = None
 ) -> dict[str, Any]:
-    """The toolkit's function of this name, with the objects that `models_info.json` lists.
-
-    A dataset without `models_eval/` is measured on its `models/`, as PLANTPose measures it.
-    """
+    """The toolkit's function of this name, with the objects that `models_info.json` lists."""
     if _is_listed(dataset_name):
         return _listed_model_params(datasets_path, dataset_name, model_type)
-    if model_type == "eval" and not Path(datasets_path, dataset_name, "models_eval").is_dir():
-        model_type = None
     template = _listed_model_params(datasets_path, _TEMPLATE, model_type)
     params = _moved(template, datasets_path, dataset_name)
     infos = inout.load_json(params["models_info_path"], keys_to_int=True)
