@@ -382,7 +382,7 @@ def _evaluate(command: _Command) -> None:
         choices=["objects", "categories"],
         help="what a CSV's obj_id numbers in a generated dataset (default: objects)",
     )
-    command.add("--camera", metavar="FILE", help="for a BOP dataset that has none")
+    command.add("--camera", metavar="FILE", help="for a truth that has none")
     command.add(
         "--dope-units", choices=["m", "cm", "mm"], help="default: inferred from the distances"
     )

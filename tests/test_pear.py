@@ -105,10 +105,10 @@ def test_the_depth_meets_the_posed_scan(stand_in):
     assert np.quantile(np.abs(measured - vertices[:, 2]), 0.2) < 0.002
 
 
-def test_a_scene_is_predicted_and_scored(stand_in, tmp_path):
+def test_the_dataset_is_predicted_and_a_scene_is_scored(stand_in, tmp_path):
+    outcome = predict(stand_in, tmp_path / "ours")
+    assert [image.camera_origin for image in outcome.images] == ["given"] * 4
     scene = stand_in / "scenes/scene_001_0"
-    outcome = predict(scene, tmp_path / "ours")
-    assert [image.camera_origin for image in outcome.images] == ["given"] * 2
     figures = evaluate(tmp_path / "ours", scene, tmp_path / "out")["methods"]["ours"]
     assert figures["matched"] == 2
     assert figures["across_mm"]["mean"] < 15

@@ -66,7 +66,7 @@ def open_ground_truth(folder: Path | str, camera: CameraSource | None = None) ->
     else:
         raise PlantPoseError(
             f"{folder} holds no ground truth: no dataset, annotations, BOP scenes, "
-            "YCB-Video frames or PEAR scenes."
+            "YCB-Video frames, PEAR scenes, or COCO or YOLO labels."
         )
     if not truth.frames:
         raise PlantPoseError(f"{folder} has no frames.")

@@ -72,16 +72,16 @@ class Labels:
         if len(self._truth.categories) > 1:
             raise PlantPoseError(
                 f"The obj_ids of {method} could number the truth's single fruit, its categories "
-                f"({', '.join(self._truth.categories)}) or a model's own. Say which, or give "
-                "each number's category. PLANTPose's results.csv needs only the "
-                "predictions.json beside it.",
+                f"({', '.join(self._truth.categories)}) or a model's own. Say which, or name "
+                "each row's kind in a column called category. PLANTPose's results.csv needs only "
+                "the predictions.json beside it.",
                 parameters=["ids", "objects"],
             )
         if not own_fruit_count:
             return []
         return [
             f"Its obj_id 1 is also the number of one fruit, whose true shape {own_fruit_count} of "
-            "its rows get. To give them the base mesh, set `ids` to `categories`."
+            "its rows get. For the base mesh, say that its ids are categories."
         ]
 
     def kind(self, label: Label) -> str | None:
