@@ -313,7 +313,7 @@ def test_densefusion_learns_exports_and_predicts(dataset, tmp_path, monkeypatch)
     def segment_the_middle(outputs):
         masks = outputs[0]
         masks[:] = -5
-        masks[..., 13:51, 13:51] = 5
+        masks[..., 11:53, 11:53] = 5
 
     edit_outputs(monkeypatch, predictor.model, segment_the_middle)
     (estimate,) = predictor(sample.photo(), sample.camera, [box], depth=sample.depth())
