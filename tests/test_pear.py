@@ -106,7 +106,15 @@ def test_the_depth_meets_the_posed_scan(stand_in):
 
 
 def test_the_dataset_is_predicted_and_a_scene_is_scored(stand_in, tmp_path):
-    outcome = predict(stand_in, tmp_path / "ours")
+    """A scene may hold a second banana, which PEAR does not annotate, so the box says which."""
+    boxes = {}
+    for frame in open_ground_truth(stand_in).frames:
+        (fruit,) = frame.objects
+        vertices = fruit.model.mesh().moved(fruit.T_camera_model).vertices
+        key = frame.files.photo.relative_to(stand_in).as_posix()
+        box = frame.files.lens.camera.box(vertices).tolist()
+        boxes[key] = [box] if SCENES[0] in key else []
+    outcome = predict(stand_in, tmp_path / "ours", boxes=boxes)
     assert [image.camera_origin for image in outcome.images] == ["given"] * 4
     scene = stand_in / "scenes/scene_001_0"
     figures = evaluate(tmp_path / "ours", scene, tmp_path / "out")["methods"]["ours"]

@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -45,7 +46,8 @@ def fruit(banana):
     def labelled_body(mesh, T_world_body, material=None):
         if material is None:
             material = plain()
-        truth = Fruit(banana, offsets=np.zeros((1, 3)), ripeness=0.5)
+        category = replace(banana, mesh=mesh, skin_coordinates=np.zeros((len(mesh.vertices), 2)))
+        truth = Fruit(category, offsets=np.zeros((1, 3)), ripeness=0.5)
         return Body(mesh, material, T_world_body, fruit=truth)
 
     return labelled_body

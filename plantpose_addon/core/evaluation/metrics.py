@@ -109,4 +109,4 @@ def _silhouette_iou(camera: Camera, *meshes: tuple[SurfaceSamples, Array]) -> fl
         x, y = own_pixels - low[:, None]
         masks.append(samples.mask(x, y, height, width))
     first, second = masks
-    return np.count_nonzero(first & second) / max(np.count_nonzero(first | second), 1)
+    return float(np.count_nonzero(first & second) / max(np.count_nonzero(first | second), 1))

@@ -223,7 +223,7 @@ class ReviewWriter:
         )
         with (staging / MARKER).open("wb") as file:
             # The frames are the object's last member, and are copied in one at a time.
-            file.write(msgspec.json.encode(record).removesuffix(b"}"))
+            file.write(json_bytes(record, indent=0).removesuffix(b"}\n"))
             file.write(b',"frames":[\n')
             for index, frame in enumerate(encoded_frames):
                 file.write(b"," + frame if index else frame)
