@@ -51,7 +51,7 @@ def read_depth(
 def zero_invalid(depth: Array) -> Array:
     """Depth in metres, with 0 wherever it is negative, NaN or implausibly far."""
     is_valid = (depth > 0) & (depth < _MAX_DEPTH)
-    return np.where(is_valid, depth, 0).astype(float)
+    return np.where(is_valid, depth, 0).astype(float, copy=False)
 
 
 def depth_beside(photo: Path, folder: Path | None = None) -> Path | None:
