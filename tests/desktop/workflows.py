@@ -496,7 +496,9 @@ def demo(folder):
     scene().plantpose.review.outcome = "matched"
     yield from press("PAGE_DOWN")
     yield from click("maps$")
-    assert "with-depth banana" in scene().objects and pictures.icon("maps")
+    # The name goes on to say so if the fruit's evidence failed.
+    assert any(obj.name.startswith("with-depth banana") for obj in scene().objects)
+    assert pictures.icon("maps")
     yield from picture("review")
     for trial in Path(os.environ["PLANTPOSE_DEMO"]).glob("picks/trials/000000.npz"):
         yield from operate("load_trial", filepath=str(trial))
