@@ -1,5 +1,6 @@
 """Reading validated documents, and writing files so that none is ever left half written."""
 
+import hashlib
 import json
 import os
 import tomllib
@@ -145,3 +146,9 @@ def _to_builtin(value: Any) -> object:
     if isinstance(value, Path | PlantPoseError):
         return str(value)
     return value.tolist()
+
+
+def file_sha256(path: Path) -> str:
+    """The SHA-256 of a file's content, in hexadecimal."""
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

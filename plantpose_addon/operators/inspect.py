@@ -13,6 +13,7 @@ from ..core.errors import PlantPoseError
 from . import jobs
 from .align import units_or_length
 from .base import FileOperator, absolute_path, chosen_model, show_scene
+from .properties import UNIT_ITEMS
 
 # As in `formats.imaging.images`, which is too heavy to import when the extension is enabled.
 _PHOTO_SUFFIXES = (
@@ -123,13 +124,7 @@ class PLANTPOSE_OT_import_scan(FileOperator):
     filter_glob: StringProperty(default="*.obj;*.ply;*.stl;*.gltf;*.glb", options={"HIDDEN"})
     units: EnumProperty(
         name="Units",
-        items=[
-            ("auto", "From Its Size", ""),
-            ("m", "m", ""),
-            ("cm", "cm", ""),
-            ("mm", "mm", ""),
-            ("in", "in", ""),
-        ],
+        items=UNIT_ITEMS,
     )
     length_mm: FloatProperty(
         name="Length (mm)",

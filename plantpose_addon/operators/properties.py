@@ -19,6 +19,15 @@ Update = Callable[[PropertyGroup, Context], None]
 NOT_ANIMATED: set[str] = set()
 MAX_INT = 2**31 - 1
 
+# The units of a scan's file. A .blend file stores the choice by its place here.
+UNIT_ITEMS = [
+    ("auto", "From Its Size", ""),
+    ("m", "m", ""),
+    ("cm", "cm", ""),
+    ("mm", "mm", ""),
+    ("in", "in", ""),
+]
+
 # Blender 4.5 flags a path that starts with // unless the property says it can take one.
 _PATH_OPTIONS = {"PATH_SUPPORTS_BLEND_RELATIVE"} if bpy.app.version >= (4, 5) else NOT_ANIMATED
 

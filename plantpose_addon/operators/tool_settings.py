@@ -21,6 +21,7 @@ from ..core.evaluation.error_names import ERRORS
 from . import align, annotate, review
 from .properties import (
     NOT_ANIMATED,
+    UNIT_ITEMS,
     Update,
     checkbox_property,
     file_property,
@@ -83,13 +84,7 @@ class AlignSettings(PropertyGroup):
     )
     units: EnumProperty(
         name="Units",
-        items=[
-            ("auto", "From Its Size", ""),
-            ("m", "m", ""),
-            ("cm", "cm", ""),
-            ("mm", "mm", ""),
-            ("in", "in", ""),
-        ],
+        items=UNIT_ITEMS,
         options=NOT_ANIMATED,
     )
     length_mm: FloatProperty(

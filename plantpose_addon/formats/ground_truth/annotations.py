@@ -21,13 +21,12 @@ from ...core.texture.vertex_colours import PhotoColours
 from .. import bop
 from ..categories import load_category, same_category, save_category
 from ..dataset.store import stage_scene
-from ..files import FORMAT_VERSION, exclusive, json_bytes, read_document, write_file
+from ..files import FORMAT_VERSION, exclusive, file_sha256, json_bytes, read_document, write_file
 from ..folders import Marker, check_folder, claim_folder
 from ..imaging.frame_files import FrameFiles, bop_frames
 from ..json_arrays import Pose, Vector
 from ..meshes import is_coloured, ply_bytes, read_mesh
 from ..moved_files import find_file, home_of, is_there, places
-from ..results.predictions import file_sha256
 from ..staging import staged
 from ..stored_paths import encode_name, store_path
 from .photo_identity import look_alike, pixels_sha256

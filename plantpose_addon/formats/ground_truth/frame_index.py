@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from ..files import file_sha256
 from ..imaging.frame_files import FrameFiles, bop_ids
 from ..moved_files import is_there
-from ..results.predictions import file_sha256
 from .frames import GroundTruthFrame
 from .photo_identity import PredictedPhoto, look_alike
 

@@ -15,13 +15,13 @@ from ...core.arrays import Array
 from ...core.errors import PlantPoseError
 from ...core.geometry.mesh import Mesh
 from ...core.geometry.transforms import is_rigid, nearest_rotation
+from ..files import file_sha256
 from ..ground_truth.frame_index import ImageKey
 from ..ground_truth.photo_identity import PredictedPhoto
 from ..ground_truth.plausibility import Source
 from ..imaging.frame_files import FrameFiles
 from ..moved_files import is_there
 from .method_results import MethodResults
-from .predictions import file_sha256
 from .rigid_model import AnyEstimate, Label, RigidModel, checked_size, rigid_estimate
 
 _VERTEX_DTYPE = "<f8"

@@ -1,6 +1,5 @@
 """A folder of predictions: `predictions.json`, meshes, overlays, photos and BOP's CSV."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from itertools import count
@@ -16,7 +15,7 @@ from ...core.estimation.mask import Mask
 from ...core.geometry.camera import Camera
 from ...core.shape.category import Category
 from ..categories import load_category
-from ..files import json_bytes, read_document, reading, write_file
+from ..files import file_sha256, json_bytes, read_document, reading, write_file
 from ..imaging.frame_files import bop_ids
 from ..imaging.photos import CameraOrigin
 from ..json_arrays import Pose, Vector, Vector4
@@ -197,12 +196,6 @@ def estimate_of(record: FruitRecord, category: Category) -> Estimate:
         mask=mask,
         visible_share=record.visible_share,
     )
-
-
-def file_sha256(path: Path) -> str:
-    """The SHA-256 of a file's content, in hexadecimal."""
-    with reading(path), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def source_file(image: ImageRecord, folder: Path) -> Path:

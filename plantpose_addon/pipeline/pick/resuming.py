@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from ...core.errors import PlantPoseError
 from ...core.shape.category import Category
-from ...formats.files import FORMAT_VERSION, differences, json_bytes
+from ...formats.files import FORMAT_VERSION, differences, file_sha256, json_bytes
 from ...formats.folders import Marker, check_folder, require_no_changes
 from ...formats.results.picks import MARKER, PickInputs, Picks
 from ..estimators.base import FrameEstimator
@@ -32,7 +32,7 @@ def new_run(runner: "TrialRunner") -> Picks:
         fruit=_fruit_digest(runner.category),
         model=predictor.model.sha256,
         detector=predictor.detector.model.sha256 if needs_detector else None,
-        arm=hashlib.sha256(runner.robot.arm.read_bytes()).hexdigest(),
+        arm=file_sha256(runner.robot.arm),
         flange=runner.robot.flange,
     )
     return Picks(

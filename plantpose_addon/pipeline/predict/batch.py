@@ -8,10 +8,10 @@ from pathlib import Path
 
 from ...core.arrays import Array
 from ...core.errors import PlantPoseError
-from ...formats.files import json_bytes
+from ...formats.files import file_sha256, json_bytes
 from ...formats.imaging.frame_files import FrameFiles
 from ...formats.imaging.photos import Photo
-from ...formats.results.predictions import ImageRecord, file_sha256
+from ...formats.results.predictions import ImageRecord
 from ...formats.stored_paths import encode_name
 from ..predictor import Predictor
 from ..progress import Progress, Report
