@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from bpy.types import Area, Context, Event, Object, Scene, SpaceView3D, Window
 
 from .. import presets
 from ..core.errors import USER_ERRORS, PlantPoseError
+from ..scene.cursor import waiting
 from .messages import describe_error
 from .tasks import Task, show_task
 
@@ -47,7 +47,7 @@ class Operator(bpy.types.Operator):
 
     def execute(self, context: Context) -> set[str]:
         try:
-            with _wait_cursor(context):
+            with waiting(context):
                 message = self.run(context)
         except USER_ERRORS as error:
             self.report({"ERROR"}, describe_error(error))
@@ -229,19 +229,6 @@ def centre_free_view(context: Context, centre: "Vector | Array", size: float) ->
     for viewport in _viewports(window):
         viewport.region_3d.view_location = centre
         viewport.region_3d.view_distance = _ORBIT_DISTANCE * size
-
-
-@contextlib.contextmanager
-def _wait_cursor(context: Context) -> Iterator[None]:
-    """Blender draws nothing while an operator runs, and a dense mesh can take seconds."""
-    window = None if bpy.app.background else context.window
-    if window is not None:
-        window.cursor_modal_set("WAIT")
-    try:
-        yield
-    finally:
-        if window is not None:
-            window.cursor_modal_restore()
 
 
 def _switch_scene(window: Window, scene: Scene) -> None:

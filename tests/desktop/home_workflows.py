@@ -8,6 +8,7 @@ from unittest import mock
 import bpy
 import numpy as np
 from bl_ext.user_default.plantpose.operators import base_mesh, jobs
+from bl_ext.user_default.plantpose.scene.authoring import fruit_objects
 from bpy_extras.view3d_utils import location_3d_to_region_2d, region_2d_to_origin_3d
 
 sys.path.insert(0, str(Path(__file__).parent))
@@ -74,16 +75,42 @@ def shown_cursor():
     return serial
 
 
+def focus_window():
+    """Blender shows progress only in the active window, and no window manager makes one so."""
+    x11 = ctypes.CDLL("libX11.so.6")
+    x11.XOpenDisplay.restype = ctypes.c_void_p
+    display = ctypes.c_void_p(x11.XOpenDisplay(None))
+    root = ctypes.c_ulong(x11.XDefaultRootWindow(display))
+    under_pointer = ctypes.c_ulong()
+    unused = ctypes.byref(ctypes.c_ulong())
+    x11.XQueryPointer(display, root, unused, ctypes.byref(under_pointer), *[unused] * 5)
+    x11.XSetInputFocus(display, under_pointer, 0, 0)
+    x11.XCloseDisplay(display)
+
+
 def wait_cursor():
+    focus_window()
     yield from over_viewport()
     window().cursor_modal_set("WAIT")
     waiting = shown_cursor()
     window().cursor_modal_restore()
     assert shown_cursor() != waiting
     seen = []
-    with mock.patch.object(base_mesh, "_focus_on", lambda *_: seen.append(shown_cursor())):
+    usual = shown_cursor()
+
+    def watch(module, name):
+        function = getattr(module, name)
+
+        def watched(*arguments):
+            seen.append(shown_cursor())
+            return function(*arguments)
+
+        return mock.patch.object(module, name, watched)
+
+    with watch(fruit_objects, "show_progress"), watch(base_mesh, "_focus_on"):
         yield from search("PLANTPose Lime")
-    assert seen == [waiting] and shown_cursor() != waiting
+    assert seen[0] == waiting and len({usual, *seen}) == 1 + len(seen) > 2
+    assert shown_cursor() == usual
 
 
 def first_minute():

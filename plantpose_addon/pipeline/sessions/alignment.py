@@ -19,6 +19,7 @@ from ...core.geometry.transforms import from_Rt, invert, rotation_about, transfo
 from ...core.shape.category import Category
 from ...formats.categories import save_category
 from ...formats.ground_truth import alignments
+from ...scene.cursor import show_progress
 from ...scene.rendering.stage import remove_objects
 from ...scene.viewport import scans
 from ..align.scan_files import AlignedScan, open_aligned_scan, open_scan, textured_scan
@@ -175,11 +176,13 @@ def import_scan(
     Returns it, and a sentence on what of it a fit will leave out, if anything.
     """
     with textured_scan(path) as (mesh, materials):
+        show_progress(0.2)
         try:
             fruit, aligner = options.open(mesh, path)
         except SeveralObjects as error:
             advice = "Align All fits each fruit of a bunch or a tray."
             raise PlantPoseError(f"{error.message} {advice}") from error
+        show_progress(0.7)
         scan = scans.add_scan(
             path.stem,
             mesh.turned(fruit.turned),
@@ -197,7 +200,9 @@ def remove_table(context: Context, scan: Object, exclude: str) -> tuple[Object, 
 
     Returns it, and a sentence on what was removed.
     """
+    show_progress(0.05)
     fruit = clean_scan(scans.read_scan(scan, exclude))
+    show_progress(0.4)
     if not fruit.removed():
         raise PlantPoseError(
             "The scan has no table and no loose pieces. Exclude a vertex group for anything else."

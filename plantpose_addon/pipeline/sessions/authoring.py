@@ -29,6 +29,7 @@ from ...formats.imaging.images import jpeg_bytes
 from ...formats.recipes import load_recipe, save_recipe
 from ...scene.authoring.checklist import object_items
 from ...scene.authoring.fruit_objects import read_category
+from ...scene.cursor import show_progress
 from ...scene.mesh_editing import write_objects
 from ...scene.opened_scenes import remove_with_data
 from ...scene.rendering import physics, preview
@@ -130,12 +131,14 @@ def preview_scene(
     with tempfile.TemporaryDirectory(prefix="plantpose-") as scratch:
         folder = Path(scratch)
         recipe = _write_fruit_and_distractors(fruit, recipe, folder, distractors, environment)
+        show_progress(0.15)
         save_recipe(recipe, folder / RECIPE_FILE)
         recipe = load_recipe(folder / RECIPE_FILE)
         spec = DatasetSpec(recipe, load_camera(camera), seed=seed, views=views, crops=crops)
         categories = [load_category(folder / CATEGORY_FOLDER)]
         props = import_props(recipe, folder / "props")
         artist_set = import_set(recipe, folder)
+        show_progress(0.3)
         if _is_own_set(environment):
             staged = stage_set(bpy.context.scene, only=environment, without=distractors)
         else:
@@ -273,6 +276,7 @@ def _show(
     scene_spec, views, _ = compose_scene(
         spec, categories, props, scene=scene_number, settle=settle_and_record, artist_set=artist_set
     )
+    show_progress(0.7)
     views.append(views.pop(min(image, len(views) - 1)))
     return preview.new_preview(scene_spec, views, bpy.context.scene, staged_set=staged, fall=fall)
 

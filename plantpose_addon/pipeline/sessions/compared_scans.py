@@ -83,7 +83,10 @@ def align_scan(
     One photo cannot tell size from distance. So a fruit of an assumed size takes the scan's, and a
     scan of an unknown size takes the fruit's.
     """
+    from ...scene.cursor import show_progress
+
     scan = open_aligned_scan(path, fruit.category, units=units, length_mm=length_mm)
+    show_progress(0.5)
     alignment = scan.alignment
     mesh = _with_faces(alignment.in_fruit_frame(scan.mesh))
     length = float(alignment.shape().extent.max())
@@ -100,6 +103,7 @@ def align_scan(
         sentences.append(f"It is a poor match for a {fruit.category.name}. {alignment.reason}")
 
     T_fruit_scan = _best_fit(mesh, fruit, may_be_reversed=alignment.verdict != "good")
+    show_progress(0.8)
     _add(scene, path, mesh, fruit.T_camera_fruit @ T_fruit_scan, comparison)
     return " ".join(sentences)
 

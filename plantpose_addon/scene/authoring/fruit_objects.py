@@ -19,6 +19,7 @@ from ...core.synthesis.scene_sampling import textured_fruit
 from ...core.texture.skin import Skin
 from ...formats.categories import load_preset, load_skins
 from .. import mesh_editing, own_materials
+from ..cursor import show_progress
 from ..objects import (
     new_object,
     read_mesh,
@@ -48,7 +49,9 @@ def add_category(category: Category, context: Context) -> Object:
     rng = np.random.default_rng(_SHOWN_SKIN_SEED)
     body = textured_fruit(category, rest_offsets, _SHOWN_RIPENESS, rng)
     location = clear_spot(context, category.mesh.extent)
+    show_progress(0.4)
     fruit = add_body(body, context.collection)
+    show_progress(0.7)
     pack_textures(fruit)
     fruit.name = category.name.capitalize()
     fruit.data.name = category.name.capitalize()
@@ -74,9 +77,12 @@ def add_from_objects(objects: list[Object], context: Context) -> tuple[Object, s
     name = context.object.name if context.object in objects else objects[0].name
     metres_per_unit = context.scene.unit_settings.scale_length
     origin = mesh_editing.far_origin(objects)
+    show_progress(0.05)
     data = mesh_editing.merge(objects, origin=origin)
     try:
+        show_progress(0.5)
         note = mesh_editing.clean(data).summary()
+        show_progress(0.7)
         source = read_mesh(data)
         skins = () if own_materials.has_own_colours(data) else load_skins(None)
         category = canonical_frame.category_from_mesh(source, name, metres_per_unit, skins)
@@ -87,6 +93,7 @@ def add_from_objects(objects: list[Object], context: Context) -> tuple[Object, s
     fruit = new_object(f"{name} Base", data, context.collection)
     distance = _COPY_DISTANCE * (source.extent[1] + category.mesh.extent[1])
     fruit.location = origin + source.bounds.mean(axis=0) + np.array([0, distance, 0])
+    show_progress(0.85)
     _make_fruit(fruit, category)
     return fruit, note
 

@@ -8,6 +8,7 @@ from mathutils import Matrix, Vector
 from ...core.shape.category import Category
 from ...core.synthesis.scene_sampling import skin_material
 from .. import materials
+from ..cursor import show_progress
 from ..objects import new_mesh, new_object, write_positions
 from ..rendering.stage import pack_textures, remove_objects
 from .fruit_objects import read_category
@@ -48,6 +49,7 @@ def show_new(fruit: Object, scene: Scene) -> None:
     has_skins = bool(category.traits.skins)
     template = new_mesh(category.name, category.instance()) if has_skins else fruit.data
     for index in range(_COUNT):
+        show_progress(index / _COUNT)
         obj = new_object(category.name, template.copy(), settings.gallery)
         if has_skins:
             _add_skin(obj, category, index=index, seed=settings.gallery_seed)

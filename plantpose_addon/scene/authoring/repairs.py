@@ -10,6 +10,7 @@ from ...core.geometry.mesh import Mesh
 from ...core.geometry.transforms import from_Rt
 from ...core.shape import canonical_frame
 from .. import mesh_editing
+from ..cursor import show_progress
 from ..objects import matrix, read_mesh
 from . import rig, skin_preview
 from .fruit_objects import make_single_user, write_skin_coordinates
@@ -41,6 +42,7 @@ def reframe(fruit: Object, T_new_old: Array, skin_coordinates: Array) -> None:
 
 def _repair(fruit: Object, key: str, *, length: float) -> None:
     mesh = read_mesh(fruit.data)
+    show_progress(0.05)
     match key:
         case "TRANSFORM":
             _apply_scale(fruit)
@@ -65,6 +67,7 @@ def _repair(fruit: Object, key: str, *, length: float) -> None:
             _rotate(fruit, mesh, _HALF_TURN_ABOUT_Y)
         case _:
             raise ValueError(f"There is no repair named {key!r}.")
+    show_progress(0.9)
     fruit.data.update()
     rig.rebuild(fruit)
 
@@ -111,9 +114,11 @@ def _repair_faces(data: bpy.types.Mesh, *, fill_holes: bool) -> None:
     """Make all normals point outward, after filling the holes if asked to."""
     editable = bmesh.new()
     editable.from_mesh(data)
+    show_progress(0.25)
     if fill_holes:
         new_faces = bmesh.ops.holes_fill(editable, edges=editable.edges, sides=0)["faces"]
         bmesh.ops.triangulate(editable, faces=new_faces)
+    show_progress(0.5)
     bmesh.ops.recalc_face_normals(editable, faces=editable.faces)
     editable.to_mesh(data)
     editable.free()
@@ -128,7 +133,9 @@ def _apply_modifiers(fruit: Object) -> None:
 
 
 def _decimate(fruit: Object) -> None:
-    _replace_mesh(fruit, mesh_editing.decimated(_evaluated_mesh(fruit, modifier_names=[])))
+    dense = _evaluated_mesh(fruit, modifier_names=[])
+    show_progress(0.35)
+    _replace_mesh(fruit, mesh_editing.decimated(dense))
 
 
 def _evaluated_mesh(fruit: Object, *, modifier_names: list[str]) -> bpy.types.Mesh:
@@ -139,6 +146,7 @@ def _evaluated_mesh(fruit: Object, *, modifier_names: list[str]) -> bpy.types.Me
         if modifier.name not in modifier_names:
             duplicate.modifiers.remove(modifier)
     bpy.context.view_layer.update()
+    show_progress(0.15)
     data = mesh_editing.merge([duplicate])
     data.transform(duplicate.matrix_world.inverted())
     bpy.data.objects.remove(duplicate)

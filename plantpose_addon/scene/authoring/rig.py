@@ -18,6 +18,7 @@ from ...core.errors import PlantPoseError
 from ...core.geometry.transforms import rotation_angle
 from ...core.shape.lattice import Lattice, LatticeSize
 from ...core.shape.shape_space import ShapeSpace, cached_shape_space
+from ..cursor import show_progress
 from ..objects import read_positions
 from .lattice_object import (
     fit_lattice_object,
@@ -135,6 +136,8 @@ def rebuild(fruit: Object, size: LatticeSize | None = None) -> None:
     if size is None:
         size = old_size
     old_space = cached_shape_space(vertices, old_size)
+    if size != old_size:
+        show_progress(0.2)
     space = cached_shape_space(vertices, size)
     if settings.cage and settings.cage.mode == "EDIT":
         bpy.ops.object.mode_set(mode="OBJECT")
@@ -143,6 +146,7 @@ def rebuild(fruit: Object, size: LatticeSize | None = None) -> None:
     examples = read_examples(fruit)
     settings.size = size
     if size != old_size:
+        show_progress(0.8)
         offsets = space.refit(old_space, offsets)
         examples = [space.refit(old_space, example) for example in examples]
     write_examples(fruit, examples)
