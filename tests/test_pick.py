@@ -17,6 +17,7 @@ from plantpose_addon.cli import main
 from plantpose_addon.core.estimation.estimate import Estimate
 from plantpose_addon.core.geometry.camera import Camera, look_at
 from plantpose_addon.core.geometry.mesh import joined
+from plantpose_addon.core.geometry.pointcloud import sample_surface
 from plantpose_addon.core.geometry.transforms import (
     from_Rt,
     invert,
@@ -38,7 +39,7 @@ from plantpose_addon.formats.results.trials import load_trial_scene
 from plantpose_addon.picking.clearing import sideways_retreat
 from plantpose_addon.picking.friction import NU, XI, Fingertip, limit_surface
 from plantpose_addon.picking.grasp_geometry import thinned
-from plantpose_addon.picking.grasps import Grasp, rank_grasps
+from plantpose_addon.picking.grasps import Grasp, find_end_grasps, rank_grasps
 from plantpose_addon.picking.gripper import BRUISING_FORCE, Gripper
 from plantpose_addon.picking.levelling import levelled
 from plantpose_addon.picking.placing import release_poses
@@ -240,6 +241,33 @@ def test_a_banana_whose_middle_is_blocked_is_dragged_into_the_open(robot, planne
     simulation = simulated(robot, planner, [fruit], obstacle_pieces=[block])
     simulation.drag(plan)
     assert simulation.fruit_pose(0)[1, 3] < -0.02
+    assert not simulation.bruises
+
+
+@simulator
+def test_a_banana_that_lies_along_another_is_dragged_away_by_its_end(robot, planner, rng):
+    fruit = fruit_on_table("banana")
+    T_neighbour = from_Rt(t=(0, 0.044, 0)) @ fruit.T_camera_fruit
+    neighbour = replace(fruit, T_camera_fruit=T_neighbour)
+    obstacles = sample_surface(neighbour.mesh(), 4000, rng).points
+    assert not rank_grasps(fruit, robot.gripper, TABLE, obstacles)
+    grasps = find_end_grasps(fruit, robot.gripper, TABLE, obstacles)
+    plan = planner.plan_drag(grasps, fruit.mesh().vertices, obstacles, [0])
+    simulation = simulated(robot, planner, [fruit, neighbour])
+    simulation.drag(plan)
+    assert simulation.fruit_pose(1)[1, 3] - simulation.fruit_pose(0)[1, 3] > 0.06
+    assert not simulation.bruises
+
+
+@simulator
+def test_a_banana_is_lifted_over_a_wall_that_the_upright_tool_cannot_clear(robot, planner, rng):
+    fruit = fruit_on_table("banana")
+    fruit = replace(fruit, T_camera_fruit=from_Rt(t=(-0.08, 0, 0)) @ fruit.T_camera_fruit)
+    wall = rng.uniform((0.17, 0.16, 0), (0.42, 0.17, 0.23), (4000, 3))
+    grasps = rank_grasps(fruit, robot.gripper, TABLE, wall)
+    plan = planner.plan(grasps[:2], fruit.mesh().vertices, wall, PLACE)
+    simulation = simulated(robot, planner, [fruit], obstacle_pieces=[wall])
+    simulation.pick_and_place(plan, estimated_mass=0.15)
     assert not simulation.bruises
 
 

@@ -22,6 +22,7 @@ _AZIMUTHS_BY_TILT_DEG = {
 
 # A long fruit's cross-sections and their Gaussian weights' width, as fractions of its length.
 _SECTIONS = np.linspace(0.22, 0.78, num=17)
+_END_SECTIONS = (np.linspace(0.02, 0.245, num=8), np.linspace(0.755, 0.98, num=8))
 _SECTION_WIDTH = 0.04
 # The rolls about the centre line at each tilt along it.
 _ROLLS_BY_TILT_DEG = {0: (0, -15, 15, -30, 30, -45, 45), -25: (0, -25, 25), 25: (0, -25, 25)}
@@ -65,7 +66,16 @@ def sample_spherical(centre: Array, axis: Array, up: Array) -> ToolPoses:
 
 def sample_antipodal(fruit: Estimate, up: Array) -> ToolPoses:
     """Poses across the middle half of a long fruit's centre line, from above and at a slant."""
-    centre_line = _centre_line(fruit)
+    return _across(_centre_line(fruit, _SECTIONS), up)
+
+
+def sample_ends(fruit: Estimate, up: Array) -> ToolPoses:
+    """Such poses across both of a long fruit's ends."""
+    tip, stem = (_across(_centre_line(fruit, sections), up) for sections in _END_SECTIONS)
+    return ToolPoses(np.vstack([tip.R, stem.R]), np.vstack([tip.positions, stem.positions]))
+
+
+def _across(centre_line: Array, up: Array) -> ToolPoses:
     tangents = unit(centre_line[2:] - centre_line[:-2])
     sideways = unit(np.cross(up, tangents))
     downward = np.cross(sideways, tangents)
@@ -82,11 +92,11 @@ def sample_antipodal(fruit: Estimate, up: Array) -> ToolPoses:
     )
 
 
-def _centre_line(fruit: Estimate) -> Array:
+def _centre_line(fruit: Estimate, sections: Array) -> Array:
     """The centroids (S, 3) of the cross-sections, which are cut along the base mesh's axis."""
     along = fruit.category.mesh.vertices @ fruit.category.axis
     along = (along - along.min()) / np.ptp(along)
-    deviations = (along - _SECTIONS[:, None]) / _SECTION_WIDTH
+    deviations = (along - sections[:, None]) / _SECTION_WIDTH
     weights = np.exp(-(deviations**2))
     return weights @ fruit.mesh().vertices / weights.sum(axis=1, keepdims=True).clip(min=1e-30)
 

@@ -21,7 +21,7 @@ from .grasp_geometry import (
     obstacle_distances,
     subsample_obstacles,
 )
-from .grasp_sampling import ToolPoses, sample_antipodal, sample_spherical
+from .grasp_sampling import ToolPoses, sample_antipodal, sample_ends, sample_spherical
 from .gripper import Gripper
 
 # Lengths are in metres.
@@ -209,6 +209,24 @@ def find_grasps(
     if not grasps:
         return _why_none(close_pads(poses, target.surface, gripper), gripper)
     return FruitGrasps(sorted(grasps, key=lambda grasp: -grasp.quality)[:_MAX_GRASPS])
+
+
+@one_thread
+def find_end_grasps(
+    fruit: Estimate, gripper: Gripper, table: Array, obstacles: Array
+) -> list[Grasp]:
+    """Grasps of a long fruit's ends, the best first. They cannot lift it, but can drag it.
+
+    Two fruit that lie side by side leave room for a finger only where they taper.
+    """
+    target = _grasp_target(fruit, table, obstacles)
+    poses = sample_ends(fruit, target.up)
+    poses = poses[poses.approach_axes @ target.up < -_MIN_DOWNWARDNESS]
+    grasps = []
+    for shift in _LONG_SHIFTS:
+        shifted = poses.shifted(0, shift.z * gripper.pad_half_size[2])
+        grasps += _feasible_grasps(shifted, shift.force_factor, gripper, target)
+    return sorted(grasps, key=lambda grasp: -grasp.quality)[:_MAX_GRASPS]
 
 
 def _why_none(contacts: PadContacts, gripper: Gripper) -> FruitGrasps:

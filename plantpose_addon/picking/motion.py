@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise, product
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from ..core.arrays import Array
-from ..core.geometry.transforms import from_Rt, invert, transform, unit
+from ..core.geometry.transforms import from_Rt, invert, rotation_about, transform, unit
 from .clearing import sideways_retreat, ways_into_the_open
 from .grasp_geometry import FAR_RADIUS, thinned, touches
 from .grasp_sampling import ToolPoses
@@ -24,6 +25,8 @@ from .rrt import find_path
 _LINE_STEP = 0.02
 # The gripper is checked more closely, so that no finger skips a thin wall.
 _SWEEP_STEP = 0.012
+# A turn of the tool counts as the way that a point at this distance from it goes.
+_TURNING_RADIUS = 0.15
 # A joint that moves more than this many radians in one step of a line has met a singularity.
 _MAX_JOINT_JUMP = 0.5
 # The last part of the approach is slow, and ends if a fingertip feels anything.
@@ -37,8 +40,15 @@ _MAX_CLEAR_HEIGHT = 0.26
 # Where the arm cannot reach that high, it rises by this much, and then nears its base by these.
 _FIRST_RISE = 0.06
 _INWARD_DISTANCES = (0.06, 0.12)
+# Or it points the tool outward by these angles, from this share of the way up on.
+_OUTWARD_TILTS = np.radians([25, 45])
+_UPRIGHT_SHARE = 0.55
+# Over the place, the fruit starts down from its lifted height, or else this far above its release.
+_LEAST_DESCENTS = (0.2, 0.13)
 # Only obstacles that are this near to the fruit's ends can hang over it.
 _NEARBY_MARGIN = 0.05
+
+_UP = np.array([0.0, 0, 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,15 +204,19 @@ class MotionPlanner:
     def _plan_set_down(
         self, grasp: Grasp, fruit_points: Array, place: Array, lifted: Array
     ) -> SetDown | None:
-        """Straight down from the height that the tool has at the joint positions `lifted`."""
+        """Straight down, from the tool's height at the joint positions `lifted` if it reaches."""
         load = transform(invert(grasp.T), fruit_points)
         height = self._scene.arm.forward(lifted)[2, 3]
         for T_release in release_poses(grasp, self._gripper, fruit_points, place):
-            descent = height - T_release[2, 3]
             distance = touchdown_distance(fruit_points)
-            T_over_place = _raised(T_release, max(descent, distance + _LINE_STEP))
+            whole = max(height - T_release[2, 3], distance + _LINE_STEP)
             T_near_table = _raised(T_release, distance)
-            lower = self._straight_path([T_over_place, T_near_table], near=lifted)
+            ways = (
+                self._straight_path([_raised(T_release, descent), T_near_table], near=lifted)
+                for descent in (whole, *_LEAST_DESCENTS)
+                if descent <= whole
+            )
+            lower = next((way for way in ways if way is not None), None)
             if lower is None or not all(self._scene.is_free(each, load=load) for each in lower):
                 continue
             touchdown = self._straight_path([T_near_table, T_release], near=lower[-1])
@@ -247,6 +261,10 @@ class MotionPlanner:
         T_bend = _raised(T_start, min(rise, _FIRST_RISE))
         ways = [[T_start, T_top]]
         ways += [[T_start, T_bend, from_Rt(t=each * inward) @ T_top] for each in _INWARD_DISTANCES]
+        T_upright = _raised(T_start, _UPRIGHT_SHARE * rise)
+        for tilt in _OUTWARD_TILTS:
+            R_tilt = rotation_about(tilt * np.cross(_UP, inward))
+            ways.append([T_start, T_upright, from_Rt(R_tilt @ T_top[:3, :3], T_top[:3, 3])])
         return (each for each in ways if not self._sweep_touches(each, opening))
 
     def _sweep_touches(self, waypoints: list[Array], opening: float) -> bool:
@@ -257,7 +275,7 @@ class MotionPlanner:
     def _straight_path(self, waypoints: list[Array], near: Array) -> Array | None:
         """Joint positions (N, J) that move the tool in straight lines through poses (4, 4).
 
-        All the poses have one rotation. The path starts at joint positions near `near`.
+        The path starts at joint positions near `near`.
         """
         path: list[Array] = []
         previous = near
@@ -293,9 +311,13 @@ def _raised(T_robot_tool: Array, height: float) -> Array:
 
 
 def _along(waypoints: list[Array], step: float) -> list[Array]:
-    """Poses at most a step apart, on the straight lines through waypoints of one rotation."""
+    """Poses at most a step apart, on the straight lines through waypoints. They turn evenly."""
     poses = [waypoints[0]]
     for start, end in pairwise(waypoints):
-        steps = int(np.ceil(np.linalg.norm(end[:3, 3] - start[:3, 3]) / step - 1e-6))
-        poses.extend(np.linspace(start, end, steps + 1)[1:])
+        move = end[:3, 3] - start[:3, 3]
+        turn = Rotation.from_matrix(end[:3, :3] @ start[:3, :3].T).as_rotvec()
+        length = max(np.linalg.norm(move), _TURNING_RADIUS * np.linalg.norm(turn))
+        for share in np.linspace(0, 1, int(np.ceil(length / step - 1e-6)) + 1)[1:]:
+            R = rotation_about(share * turn) @ start[:3, :3]
+            poses.append(from_Rt(R, start[:3, 3] + share * move))
     return poses

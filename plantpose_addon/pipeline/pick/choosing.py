@@ -3,7 +3,7 @@
 It knows nothing of the true scene. Lengths are in metres, in the robot's frame.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from ...core.estimation.estimate import Estimate
 from ...core.geometry.transforms import from_Rt, transform
 from ...core.shape.canonical_frame import is_elongated
 from ...formats.imaging.photos import Photo
-from ...picking.grasps import Grasp, NoGrasp, find_grasps
+from ...picking.grasps import Grasp, NoGrasp, find_end_grasps, find_grasps
 from ...picking.gripper import Gripper
 from ...picking.levelling import levelled
 from ...picking.motion import DragPlan, MotionPlan, MotionPlanner
@@ -77,7 +77,8 @@ class _Candidate:
     """A fruit in the robot's frame with its obstacles and grasps, and how good a pick it is."""
 
     index: int
-    vertices: Array
+    fruit: Estimate
+    table: Array
     obstacles: Array
     grasps: list[Grasp]
     quality: float
@@ -111,26 +112,52 @@ class Chooser:
         assert photo.depth is not None
         choice = Choice(photo, estimates, levelled(T_robot_camera, photo.camera, photo.depth))
         may_see_better = not is_last_look and -T_robot_camera[2, 2] < _SIDE_VIEW_SINE
-        for candidate in self._candidates(choice, surroundings, failed, pose_error):
+        candidates = self._candidates(choice, surroundings, failed, pose_error)
+        for candidate, drags in self._moves(candidates, failed, may_drag=not is_last_look):
             if candidate.quality < _FAIR_QUALITY and may_see_better:
-                choice.reasons[candidate.index] = _POOR_GRASP
+                choice.reasons.setdefault(candidate.index, _POOR_GRASP)
                 continue
             grasps = candidate.grasps[:_MAX_GRASPS_PLANNED]
-            scene = (candidate.vertices, candidate.obstacles)
-            is_long = is_elongated(estimates[candidate.index].category.mesh.extent)
-            if is_long and grasps[0].quality < _LIFTING_QUALITY and not is_last_look:
+            scene = (candidate.fruit.mesh().vertices, candidate.obstacles)
+            if drags:
                 choice.plan = self.planner.plan_drag(grasps, *scene, seed)
-            choice.plan = choice.plan or self.planner.plan(grasps, *scene, PLACE, seed)
+            else:
+                choice.plan = self.planner.plan(grasps, *scene, PLACE, seed)
             if choice.plan is not None:
                 choice.chosen = candidate.index
+                choice.reasons.pop(candidate.index, None)
                 break
-            choice.reasons[candidate.index] = _NO_PLAN
+            choice.reasons.setdefault(candidate.index, _NO_PLAN)
         return choice
+
+    def _moves(
+        self, candidates: Iterable[_Candidate], failed: Sequence[Grasp], *, may_drag: bool
+    ) -> Iterator[tuple[_Candidate, bool]]:
+        """Each way to go on, the best first, and whether it is to drag the fruit, not to pick it.
+
+        A long fruit with only poor grasps is dragged into the open, if need be by an end. Only
+        then is it lifted all the same.
+        """
+        hemmed_in = []
+        for candidate in candidates:
+            is_long = is_elongated(candidate.fruit.category.mesh.extent)
+            best = max((grasp.quality for grasp in candidate.grasps), default=0)
+            if is_long and may_drag and best < _LIFTING_QUALITY:
+                hemmed_in.append(candidate)
+            elif candidate.grasps:
+                yield candidate, False
+        held = [candidate for candidate in hemmed_in if candidate.grasps]
+        yield from ((candidate, True) for candidate in held)
+        for each in hemmed_in:
+            grasps = find_end_grasps(each.fruit, self.gripper, each.table, each.obstacles)
+            if grasps := [grasp for grasp in grasps if not _is_among(grasp, failed)]:
+                yield replace(each, grasps=grasps), True
+        yield from ((candidate, False) for candidate in held)
 
     def _candidates(
         self, choice: Choice, surroundings: Surroundings, failed: Sequence[Grasp], pose_error: Array
     ) -> Iterator[_Candidate]:
-        """The fruit with grasps: each good one as it is found, and then the rest, best first."""
+        """The fruit: each good one as it is found, and then the rest, best first."""
         T = choice.T_robot_camera
         priorities = [
             transform(T, fruit.position)[2] + _HEIGHT_PER_SCORE * fruit.score
@@ -145,15 +172,16 @@ class Chooser:
             fruit = replace(seen, T_camera_fruit=from_Rt(t=pose_error) @ T @ seen.T_camera_fruit)
             table_height = _table_height(surroundings.table(index), T, seen)
             obstacles = _in_workspace(transform(T, surroundings.obstacles(index)), table_height)
-            found = find_grasps(fruit, self.gripper, np.append(_UP, -table_height), obstacles)
+            table = np.append(_UP, -table_height)
+            found = find_grasps(fruit, self.gripper, table, obstacles)
             grasps = [grasp for grasp in found.grasps if not _is_among(grasp, failed)]
             if not grasps:
                 choice.reasons[index] = (found.reason or NoGrasp.BLOCKED).value
+                poor.append(_Candidate(index, fruit, table, obstacles, grasps, quality=0))
                 continue
-            vertices = fruit.mesh().vertices
-            cover = _covered_share(vertices, obstacles) / _HALVING_COVER
+            cover = _covered_share(fruit.mesh().vertices, obstacles) / _HALVING_COVER
             quality = grasps[0].quality * (seen.visible_share or 1) ** 2 / (1 + cover)
-            candidate = _Candidate(index, vertices, obstacles, grasps, quality)
+            candidate = _Candidate(index, fruit, table, obstacles, grasps, quality)
             if candidate.quality >= _GOOD_QUALITY:
                 yield candidate
             else:
