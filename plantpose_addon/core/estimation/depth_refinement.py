@@ -44,6 +44,9 @@ _MAX_DEPTH_POINTS = 250
 # A long fruit's ends have few points but tell the most about its roll, so they are oversampled.
 _END_OVERSAMPLING = 10
 _GROUND_STRIDE_PX = 4
+# The network's outline of a long fruit lies about this far inside the true one, in the crop's
+# pixels. That would cost a twentieth of the measured volume.
+_LONG_FRUIT_INSET_PX = 0.3
 
 # A fit stands if this share of the points lie near it. Near is the largest of: some sigmas of
 # noise, a share of its length, and a share of its thickness, since real depth is lumpy on skin.
@@ -93,7 +96,12 @@ class DepthRefiner:
         points = points[np.abs(points[:, 2] - distance) < _MAX_DEPTH_OFFSET * length]
         points = _subsample(points, _END_OVERSAMPLING if self._surface.is_long else 0)
         ground = ground_plane(sighting.is_background, cloud, depth_sigma(points))
-        return replace(sighting, depth_points=points, ground=ground)
+        outline = sighting.silhouette
+        # Only a network gives correspondences.
+        if self._surface.is_long and sighting.correspondences is not None:
+            pixels = outline.pixels + _LONG_FRUIT_INSET_PX * outline.normals
+            outline = replace(outline, pixels=pixels)
+        return replace(sighting, silhouette=outline, depth_points=points, ground=ground)
 
     def starts(
         self, sighting: Sighting, state: FitState, cloud: Array, *, search: bool
