@@ -20,6 +20,7 @@ from plantpose_addon.core.geometry.transforms import from_Rt
 from plantpose_addon.core.synthesis.colliders import convex_pieces
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.picking.arm import load_arm
+from plantpose_addon.picking.execution import Executor
 from plantpose_addon.picking.friction import Fingertip
 from plantpose_addon.picking.grasps import rank_grasps
 from plantpose_addon.picking.grip import COMMAND_HZ
@@ -62,14 +63,14 @@ def lifted(fruit, mass, seed=0):
         [SimulatedFruit(convex_pieces(fruit.shape()), fruit.T_camera_fruit, mass)]
     )
     simulation = Simulation(robot, scene, np.random.default_rng(seed), home=planner.home)
-    simulation.pick_up(plan)
+    Executor(simulation).pick_up(plan)
     simulation.hold(seconds=3)
     return simulation
 
 
 def steady_force(simulation):
     """The mean grip force over the last second."""
-    assert simulation.is_holding()
+    assert Executor(simulation).is_holding()
     return np.mean([sample.grip_force for sample in simulation.force_log[-COMMAND_HZ:]])
 
 
@@ -102,7 +103,7 @@ def jolt(simulation, mass, *, use_dynamic_force):
         simulation.data.xfrc_applied[simulation.fruit_bodies[0], 2] = -peak_pull * fraction
         simulation.hold(seconds=0.01)
     simulation.hold(seconds=0.5)
-    return "held" if simulation.is_holding() else "dropped"
+    return "held" if Executor(simulation).is_holding() else "dropped"
 
 
 def measure_grip(fruit, mass_g):

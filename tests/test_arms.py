@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from test_pick import PLACE, TABLE, fruit_on_table, simulated
+from test_pick import PLACE, TABLE, executor, fruit_on_table, simulated
 
 from plantpose_addon.core.errors import PlantPoseError
 from plantpose_addon.core.geometry.mesh import Mesh
@@ -73,7 +73,7 @@ def assert_picks(robot, name="apple"):
     grasps = rank_grasps(fruit, robot.gripper, TABLE)
     plan = planner.plan(grasps, fruit.mesh().vertices, np.zeros((0, 3)), PLACE)
     simulation = simulated(robot, planner, [fruit])
-    simulation.pick_and_place(plan, estimated_mass=0.2)
+    executor(simulation).pick_and_place(plan, estimated_mass=0.2)
     assert not simulation.bruises
     return planner
 

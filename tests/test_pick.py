@@ -202,6 +202,12 @@ def planner(robot):
     return MotionPlanner(robot)
 
 
+def executor(simulation):
+    from plantpose_addon.picking.execution import Executor
+
+    return Executor(simulation)
+
+
 def simulated(robot, planner, fruit, *, obstacle_pieces=(), friction=0.8):
     from plantpose_addon.picking.simulation import SimulatedFruit, SimulatedScene, Simulation
 
@@ -239,7 +245,7 @@ def test_a_banana_whose_middle_is_blocked_is_dragged_into_the_open(robot, planne
     block = rng.uniform((0.36, edge, 0), (0.4, edge + 0.03, 0.04), (2000, 3))
     plan = planner.plan_drag(rank_grasps(fruit, robot.gripper, TABLE, block), vertices, block, [0])
     simulation = simulated(robot, planner, [fruit], obstacle_pieces=[block])
-    simulation.drag(plan)
+    executor(simulation).drag(plan)
     assert simulation.fruit_pose(0)[1, 3] < -0.02
     assert not simulation.bruises
 
@@ -254,7 +260,7 @@ def test_a_banana_that_lies_along_another_is_dragged_away_by_its_end(robot, plan
     grasps = find_end_grasps(fruit, robot.gripper, TABLE, obstacles)
     plan = planner.plan_drag(grasps, fruit.mesh().vertices, obstacles, [0])
     simulation = simulated(robot, planner, [fruit, neighbour])
-    simulation.drag(plan)
+    executor(simulation).drag(plan)
     assert simulation.fruit_pose(1)[1, 3] - simulation.fruit_pose(0)[1, 3] > 0.06
     assert not simulation.bruises
 
@@ -267,7 +273,7 @@ def test_a_banana_is_lifted_over_a_wall_that_the_upright_tool_cannot_clear(robot
     grasps = rank_grasps(fruit, robot.gripper, TABLE, wall)
     plan = planner.plan(grasps[:2], fruit.mesh().vertices, wall, PLACE)
     simulation = simulated(robot, planner, [fruit], obstacle_pieces=[wall])
-    simulation.pick_and_place(plan, estimated_mass=0.15)
+    executor(simulation).pick_and_place(plan, estimated_mass=0.15)
     assert not simulation.bruises
 
 
@@ -281,7 +287,7 @@ def test_the_controller_is_not_told_the_friction(robot, planner, friction, is_he
     plan = planner.plan(grasps, fruit.mesh().vertices, np.zeros((0, 3)), PLACE)
     simulation = simulated(robot, planner, [fruit], friction=friction)
     with nullcontext() if is_held else pytest.raises(PickFailed, match="slipped"):
-        simulation.pick_and_place(plan, estimated_mass=0.18)
+        executor(simulation).pick_and_place(plan, estimated_mass=0.18)
     assert simulation.controller.fingertip.mu == 0.5
     assert not simulation.bruises
 
@@ -296,7 +302,7 @@ def test_a_neighbour_that_the_plan_does_not_know_is_moved_or_bruised(robot, plan
     T_neighbour = from_Rt(t=0.08 * plan.grasp.T[:3, 1]) @ fruit.T_camera_fruit
     simulation = simulated(robot, planner, [fruit, replace(fruit, T_camera_fruit=T_neighbour)])
     with pytest.raises(PickFailed, match="touched something"):
-        simulation.pick_and_place(plan)
+        executor(simulation).pick_and_place(plan)
     assert simulation.peak_forces[0] == 0 < simulation.peak_forces[1]
 
     simulation.data.joint(simulation.model.njnt - 1).qpos[1:3] = (-0.3, 0.15)

@@ -1,11 +1,10 @@
-"""Carrying plans out on the true scene in MuJoCo. A fruit is held by friction alone.
+"""The robot and the true scene in MuJoCo. A fruit is held by friction alone.
 
 Units are SI, and points are in the robot's frame. A grip force is the sum over both fingers.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import mujoco
@@ -24,7 +23,6 @@ from .grip import (
     GripController,
 )
 from .gripper import BRUISING_FORCE
-from .motion import Arrival, DragPlan, MotionPlan
 from .robot import JAWS, PADS, TOOL, Robot, arm_joint_count
 from .tactile import PadContact, fingertip_wrench, pad_contact
 from .world import NAME_PREFIX, ROBOT, add_loose_body, add_obstacle, is_asleep, pose_of
@@ -36,59 +34,14 @@ _STEPS_PER_COMMAND = SENSOR_HZ // COMMAND_HZ
 _STEPS_PER_CRASH_CHECK = 5
 
 # A negative force opens the gripper.
-_OPENING_FORCE = -2.5
-# The gripper closes until both pads feel a touch. Its force rises while the jaws all but stand.
-_CLOSING_FORCE = 1.7
-_CLOSING_STEP = 0.4
-_MAX_CLOSING_FORCE = 6.0
-_STALLED_SPEED = 0.008
-_TOUCH_FORCE = 0.4
-_DRAG_FORCE = 4.0
-# A drag ends early if a fingertip feels this much.
-_DRAG_GUARD_FORCE = 5.0
-# A fruit is lowered with more force than held it, but its landing must not bruise it.
-_LOWERING_FORCE_FACTOR = 1.2
-_MAX_LOWERING_FORCE = 10.0
-# A fruit has landed when the fingertips feel less than this share of its weight.
-_LANDED_WEIGHT_SHARE = 0.5
-# A fruit that needs this many times the force for its estimated mass is caught on something.
-_FORCE_LIMIT_FACTOR = 1.6
-_LEAST_FORCE_LIMIT = 9.0
+OPENING_FORCE = -2.5
 # The gripper's own force loop follows its command with this time constant.
 _FORCE_LAG_SECONDS = 0.05
-# The approach stops if a fingertip feels this much.
-_GUARD_FORCE = 2.5
-
-_DESCENT_SECONDS = 1.0
-# The worse a grasp is, the likelier a finger touches something, and the slower is the approach.
-_APPROACH_SECONDS = (6.0, 1.5)
-_APPROACH_QUALITIES = (0.3, 0.9)
-_RAMP_STEP_SECONDS = 0.1
-_SETTLE_SECONDS = 0.2
-# The lift is slow, so that the weight passes gently from the table to the fingers.
-_LIFT_SECONDS = 2.2
-_DRAG_SECONDS = 3.5
-_LOWER_SECONDS = 1.8
-_RELEASE_SECONDS = 0.4
-_RETREAT_SECONDS = 0.7
-# A fruit that is set down may lean on a finger, which must not flick it.
-_LEAVE_SECONDS = 1.6
 # After an attempt, the robot waits at most this many times this long for the fruit to lie still.
 _MAX_WAITS = 10
 _WAIT_SECONDS = 0.2
-# A move between two waypoints takes this long, plus its largest joint motion at this speed.
-_MIN_MOVE_SECONDS = 0.5
-_JOINT_SPEED = np.radians(50)
-# Likewise for the touchdown and its distance.
-_MIN_TOUCHDOWN_SECONDS = 2.0
-_TOUCHDOWN_SPEED = 0.012
 
-# The fruit is held if one of a few commands meets this force, and it is this near to the tool.
-_HELD_CHECK_COMMANDS = 3
-_MIN_HELD_FORCE = 0.1
-_MAX_HELD_DISTANCE = 0.06
 _CRASH_FORCE = 30.0
-_PLACE_TOLERANCE = 0.04
 # A fruit bruises at the speed of a fall of 50 mm.
 _BRUISING_SPEED = 1.0
 
@@ -97,7 +50,6 @@ _ASIDE_CORNER = np.array([-0.4, -0.5])
 _ASIDE_ROW = 5
 _ASIDE_SPACING = 0.25
 
-_GRAVITY = 9.81
 # Columns of MuJoCo's `geom_friction`.
 _SLIDING = 0
 _TORSIONAL = 1
@@ -149,7 +101,9 @@ class Simulation:
         force_log: One sample for each command of the latest attempt.
         peak_forces: For each fruit, the largest normal force so far at one contact with the robot.
         bruises: For each fruit that is bruised, how and in which frame that happened.
-        held: The fruit that the latest attempt has lifted, if any.
+        commanded_force: The grip force that the gripper is asked for.
+        controller_is_on: Whether the controller sets that force, to at least `min_force`.
+        wrenches: Both fingertips' true wrenches (2, 4), with the normal force first.
     """
 
     def __init__(
@@ -172,7 +126,6 @@ class Simulation:
         self.force_log: list[ForceSample] = []
         self.peak_forces = [0.0] * len(scene.fruit)
         self.bruises: dict[int, tuple[str, int]] = {}
-        self.held: int | None = None
 
         joint_count = arm_joint_count(self.model)
         self._arm = slice(joint_count)
@@ -190,11 +143,11 @@ class Simulation:
 
         self._step_count = 0
         self._start_time = 0.0
-        self._commanded_force = _OPENING_FORCE
-        self._applied_force = _OPENING_FORCE
-        self._controller_is_on = False
-        self._min_force = 0.0
-        self._wrenches = np.zeros((2, 4))
+        self.commanded_force = OPENING_FORCE
+        self._applied_force = OPENING_FORCE
+        self.controller_is_on = False
+        self.min_force = 0.0
+        self.wrenches = np.zeros((2, 4))
         self._recorded_poses: list[Array] = []
         self._start_at(home, self._gripper.max_opening)
 
@@ -203,57 +156,52 @@ class Simulation:
         """The number of the playback's next frame."""
         return len(self._recorded_poses)
 
+    @property
+    def arm_targets(self) -> Array:
+        """The joint positions (J,) that the servos aim at."""
+        return self.data.ctrl[self._arm]
+
+    @property
+    def jaw_position(self) -> float:
+        return float(self.data.qpos[self._jaws][0])
+
+    @property
+    def tool_position(self) -> Array:
+        return self._tool_site.xpos
+
+    def begin_attempt(self, joints: Array, opening: float) -> None:
+        """Put the robot here at once, and start a new log of forces."""
+        self._start_at(joints, opening)
+        self._start_time = self.data.time
+        self.force_log = []
+
     def fruit_pose(self, fruit: int) -> Array:
         """A fruit's `T_robot_fruit`."""
         return pose_of(self.data, self.fruit_bodies[fruit])
 
-    def pick_and_place(self, plan: MotionPlan, estimated_mass: float = 0.0) -> None:
-        """Raises `PickFailed` unless a fruit is lifted, carried and placed. It is then `held`."""
-        self.pick_up(plan, estimated_mass)
-        self._move_through(plan.carry)
-        self._require_held(FruitLost("dropped while carried"))
-        self._set_down(plan)
-
-    def pick_up(self, plan: MotionPlan, estimated_mass: float = 0.0) -> None:
-        """Reach for the fruit, close on it and lift it, with at least the force for this mass."""
-        self._take_hold(plan)
-        controller = self.controller
-        controller.force_factor = plan.grasp.force_factor
-        expected_force = controller.force_to_hold(_GRAVITY * estimated_mass)
-        self._min_force = max(_CLOSING_FORCE * plan.grasp.force_factor, expected_force)
-        if estimated_mass:
-            controller.max_force = max(_LEAST_FORCE_LIMIT, _FORCE_LIMIT_FACTOR * expected_force)
-        for force in np.linspace(_CLOSING_FORCE, self._min_force, num=4).tolist():
-            self._commanded_force = force
-            self.hold(_SETTLE_SECONDS / 2)
-        self._controller_is_on = True
-        self._follow(plan.lift, _LIFT_SECONDS)
-        self._min_force = expected_force
-        self._require_held(PickFailed("slipped while lifted"))
-
-    def drag(self, plan: DragPlan) -> None:
-        """Reach for the fruit, pull it along the table and let it go. Raises `PickFailed`."""
-        self._take_hold(plan)
-        self._commanded_force = _DRAG_FORCE
-        self.hold(_SETTLE_SECONDS)
-        self._follow_guarded(plan.drag, _DRAG_SECONDS, _DRAG_GUARD_FORCE)
-        self._commanded_force = _OPENING_FORCE
-        self.hold(_RELEASE_SECONDS)
-
     def hold(self, seconds: float) -> None:
         """Let time pass with the arm still."""
-        self._run(np.tile(self.data.ctrl[self._arm], (round(seconds * SENSOR_HZ), 1)))
+        self._run(np.tile(self.arm_targets, (round(seconds * SENSOR_HZ), 1)))
 
-    def is_holding(self) -> bool:
-        """Wait a moment, and tell whether a fruit is in the gripper. That one is then `held`."""
-        self.hold(_HELD_CHECK_COMMANDS / COMMAND_HZ)
-        grip_force = max(sample.grip_force for sample in self.force_log[-_HELD_CHECK_COMMANDS:])
-        offsets = self.data.xipos[self.fruit_bodies] - self._tool_site.xpos
-        distances = np.linalg.norm(offsets, axis=1)
-        if grip_force < _MIN_HELD_FORCE or distances.min() > _MAX_HELD_DISTANCE:
-            return False
-        self.held = int(distances.argmin())
+    def follow(self, path: Array, seconds: float) -> None:
+        """Move smoothly along joint positions (N, J)."""
+        self._run(_minimum_jerk(path, seconds))
+
+    def follow_until(self, path: Array, seconds: float, must_stop: Callable[[], bool]) -> bool:
+        """Follow a path, and tell whether its end was reached."""
+        targets = _minimum_jerk(path, seconds)
+        for start in range(0, len(targets), _STEPS_PER_CRASH_CHECK):
+            self._run(targets[start : start + _STEPS_PER_CRASH_CHECK])
+            if must_stop():
+                self.data.ctrl[self._arm] = self.data.qpos[self._arm]
+                return False
         return True
+
+    def felt_weight(self) -> float:
+        """The downward part of the load along both pads, as their sensors tell it."""
+        up_x, _, up_z = self._tool_site.xmat.reshape(3, 3)[2]
+        force_x, force_z = self.controller.tangential_load
+        return float(force_x * up_x + force_z * up_z)
 
     def set_aside(self, fruit: int) -> None:
         """Take a fruit out of the scene, and lay it on the table behind the arm."""
@@ -302,122 +250,23 @@ class Simulation:
         self.data.qvel[: self._jaws.stop] = 0
         mujoco.mj_kinematics(self.model, self.data)
         self.controller = GripController(self.controller.fingertip)
-        self._controller_is_on = False
-        self._commanded_force = _OPENING_FORCE
-        self._applied_force = _OPENING_FORCE
-        self._wrenches[:] = 0
-
-    def _take_hold(self, plan: MotionPlan | DragPlan) -> None:
-        seconds = np.interp(plan.grasp.quality, _APPROACH_QUALITIES, _APPROACH_SECONDS)
-        self._arrive(plan.arrival, approach_seconds=float(seconds))
-        if not self._close_until_touch():
-            self._back_out(plan.arrival)
-            raise PickFailed("closed on nothing")
-
-    def _arrive(self, arrival: Arrival, *, approach_seconds: float) -> None:
-        self._start_at(arrival.reach[0], arrival.opening)
-        self._start_time = self.data.time
-        self.force_log = []
-        self.held = None
-        self._move_through(arrival.reach)
-        self._follow(arrival.descent, _DESCENT_SECONDS)
-        if not self._follow_guarded(arrival.approach, approach_seconds, _GUARD_FORCE):
-            self._back_out(arrival)
-            raise PickFailed("touched something on the way in")
-
-    def _back_out(self, arrival: Arrival) -> None:
-        self._commanded_force = _OPENING_FORCE
-        self.hold(_RELEASE_SECONDS)
-        self._follow(np.array([self.data.ctrl[self._arm], arrival.approach[0]]), _RETREAT_SECONDS)
-
-    def _require_held(self, failure: PickFailed) -> None:
-        if not self.is_holding():
-            raise failure
-
-    def _close_until_touch(self) -> bool:
-        # An off-centre fruit meets one finger first, which must push it over to the other.
-        force = _CLOSING_FORCE
-        while force <= _MAX_CLOSING_FORCE:
-            self._commanded_force = force
-            before = self.data.qpos[self._jaws][0]
-            self.hold(_RAMP_STEP_SECONDS)
-            if self._wrenches[:, 0].min() > _TOUCH_FORCE:
-                return True
-            if before - self.data.qpos[self._jaws][0] < _STALLED_SPEED * _RAMP_STEP_SECONDS:
-                force += _CLOSING_STEP
-        return False
-
-    def _set_down(self, plan: MotionPlan) -> None:
-        # The table's push would read as slip, so the force is held steady.
-        self._controller_is_on = False
-        self._commanded_force = min(
-            _LOWERING_FORCE_FACTOR * self._commanded_force, _MAX_LOWERING_FORCE
-        )
-        self.hold(_SETTLE_SECONDS)
-        weight = self._felt_weight()
-
-        def has_landed() -> bool:
-            return self._felt_weight() < _LANDED_WEIGHT_SHARE * weight
-
-        way = plan.set_down
-        if self._follow_until(way.lower, _LOWER_SECONDS, has_landed):
-            seconds = _MIN_TOUCHDOWN_SECONDS + way.touchdown_distance / _TOUCHDOWN_SPEED
-            self._follow_until(way.touchdown, seconds, has_landed)
-        self._require_held(FruitLost("dropped while lowered"))
-
-        self._commanded_force = _OPENING_FORCE
-        self.hold(_RELEASE_SECONDS)
-        assert self.held is not None
-        position = self.data.xipos[self.fruit_bodies[self.held], :2]
-        if np.linalg.norm(position - plan.place) > _PLACE_TOLERANCE:
-            raise FruitLost("rolled away when placed")
-        self._follow(np.array([self.data.ctrl[self._arm], way.lower[0]]), _LEAVE_SECONDS)
-
-    def _move_through(self, waypoints: Array) -> None:
-        """Move through joint positions (N, J), and stop at each."""
-        for start, end in pairwise(waypoints):
-            seconds = _MIN_MOVE_SECONDS + np.abs(end - start).max() / _JOINT_SPEED
-            self._follow(np.array([start, end]), seconds)
-
-    def _follow(self, path: Array, seconds: float) -> None:
-        self._run(_minimum_jerk(path, seconds))
-
-    def _follow_guarded(self, path: Array, seconds: float, max_force: float) -> bool:
-        """Follow a path to its end, or stop and return False if a fingertip feels too much."""
-
-        def feels_too_much() -> bool:
-            return bool(np.linalg.norm(self._wrenches[:, :3], axis=1).max() > max_force)
-
-        return self._follow_until(path, seconds, feels_too_much)
-
-    def _follow_until(self, path: Array, seconds: float, must_stop: Callable[[], bool]) -> bool:
-        """Follow a path, and tell whether its end was reached."""
-        targets = _minimum_jerk(path, seconds)
-        for start in range(0, len(targets), _STEPS_PER_CRASH_CHECK):
-            self._run(targets[start : start + _STEPS_PER_CRASH_CHECK])
-            if must_stop():
-                self.data.ctrl[self._arm] = self.data.qpos[self._arm]
-                return False
-        return True
-
-    def _felt_weight(self) -> float:
-        """The downward part of the load along both pads, as their sensors tell it."""
-        up_x, _, up_z = self._tool_site.xmat.reshape(3, 3)[2]
-        force_x, force_z = self.controller.tangential_load
-        return float(force_x * up_x + force_z * up_z)
+        self.controller_is_on = False
+        self.commanded_force = OPENING_FORCE
+        self._applied_force = OPENING_FORCE
+        self.wrenches[:] = 0
 
     def _run(self, targets: Array) -> None:
         """Take one step of physics for each row of the servos' targets (N, J)."""
-        noises = self._rng.normal(0, SENSOR_NOISE, size=(len(targets), *self._wrenches.shape))
+        noises = self._rng.normal(0, SENSOR_NOISE, size=(len(targets), *self.wrenches.shape))
         arm_controls = self.data.ctrl[self._arm]
         jaw_controls = self.data.ctrl[self._jaws]
         least_force, greatest_force = self._gripper.description.force_n
         # A closed pad has one contact, whose torsional friction is then the fingertip's own. At
         # other times a fruit needs several, or it would rock on one of its facets for ever.
-        is_closed = self._commanded_force > 0
+        is_closed = self.commanded_force > 0
         self.model.opt.disableflags = int(mujoco.mjtDisableBit.mjDSBL_MULTICCD) if is_closed else 0
         for target, noise in zip(targets, noises, strict=True):
-            force = self._commanded_force
+            force = self.commanded_force
             if is_closed:
                 force = min(max(self.controller.gentle(force), least_force), greatest_force)
             self._applied_force += (force - self._applied_force) / (_FORCE_LAG_SECONDS * SENSOR_HZ)
@@ -427,7 +276,7 @@ class Simulation:
 
             if is_closed:
                 self._read_contacts()
-                self.controller.sense(self._wrenches + noise)
+                self.controller.sense(self.wrenches + noise)
             elif self._step_count % _STEPS_PER_CRASH_CHECK == 0:
                 self._read_contacts()
             if self._step_count % _STEPS_PER_COMMAND == 0:
@@ -441,16 +290,16 @@ class Simulation:
         """Take the controller's next command, and log the forces."""
         controller = self.controller
         # The controller follows the load from the first touch, before it is obeyed.
-        requested_force = controller.command() if self._commanded_force > 0 else 0.0
+        requested_force = controller.command() if self.commanded_force > 0 else 0.0
         static_force = 0.0
         dynamic_force = 0.0
-        if self._controller_is_on:
-            self._commanded_force = max(requested_force, self._min_force)
+        if self.controller_is_on:
+            self.commanded_force = max(requested_force, self.min_force)
             static_force = controller.static_force
             dynamic_force = controller.dynamic_force
 
         # A soft pad's contact grows with its normal force, and so does its torsional friction.
-        normal_forces = self._wrenches[:, 0].tolist()
+        normal_forces = self.wrenches[:, 0].tolist()
         for pad, normal_force in zip(self._pads, normal_forces, strict=True):
             friction = self._true_fingertip.torsional_friction(max(normal_force, MIN_NORMAL_FORCE))
             self.model.geom_friction[pad, _TORSIONAL] = friction
@@ -484,7 +333,7 @@ class Simulation:
                         pad_is_first=pad == first,
                     )
                     contacts.append(contact)
-        self._wrenches[:] = [fingertip_wrench(contacts) for contacts in contacts_by_pad.values()]
+        self.wrenches[:] = [fingertip_wrench(contacts) for contacts in contacts_by_pad.values()]
 
     def _check_robot_contact(self, fruit: int, normal_force: float) -> None:
         if fruit == _NO_FRUIT:

@@ -17,6 +17,7 @@ from ...core.threads import one_thread
 from ...formats.imaging.photos import open_photo, with_depth
 from ...formats.results.picks import Trial
 from ...formats.results.trials import Look, Playback, TrialScene
+from ...picking.execution import Executor
 from ...picking.grasps import Grasp
 from ...picking.motion import DragPlan
 from ...picking.robot import Robot
@@ -205,15 +206,14 @@ class _Trial:
         """Carry a plan out, and judge it. `target` is the true fruit that it is for, if any."""
         assert choice.plan is not None and choice.chosen is not None
         simulation = self._simulation
+        executor = Executor(simulation)
         failure = None
         try:
             if isinstance(choice.plan, DragPlan):
-                simulation.drag(choice.plan)
+                executor.drag(choice.plan)
                 failure = PickFailed("only dragged")
             else:
-                simulation.pick_and_place(
-                    choice.plan, choice.estimates[choice.chosen].measures.mass
-                )
+                executor.pick_and_place(choice.plan, choice.estimates[choice.chosen].measures.mass)
         except PickFailed as error:
             failure = error
             self._failed_grasps.append(choice.plan.grasp)
@@ -221,8 +221,8 @@ class _Trial:
         forces = np.round(simulation.force_log[::_FORCE_STRIDE], _FORCE_DECIMALS).tolist()
         if failure is not None:
             simulation.come_to_rest()
-        if simulation.held is not None:
-            target = simulation.held
+        if executor.held is not None:
+            target = executor.held
 
         for index in self._open_fruit():
             fruit = self._fruit[index]
