@@ -45,6 +45,8 @@ _OUTWARD_TILTS = np.radians([25, 45])
 _UPRIGHT_SHARE = 0.55
 # Over the place, the fruit starts down from its lifted height, or else this far above its release.
 _LEAST_DESCENTS = (0.2, 0.13)
+# A fruit may turn about the pads by these angles, and must not strike a wall as it is carried.
+_SWINGS = np.radians([80, 40])
 # Only obstacles that are this near to the fruit's ends can hang over it.
 _NEARBY_MARGIN = 0.05
 
@@ -196,10 +198,20 @@ class MotionPlanner:
         arrival = self._plan_arrival(grasp.T, grasp.opening, at_grasp)
         if arrival is None:
             return None
-        carry = self._free_path(lift[-1], set_down.lower[0], load)
+        ends = (lift[-1], set_down.lower[0])
+        carry = self._free_path(*ends, self._with_swing(load, ends))
         if carry is None:
             return None
         return MotionPlan(grasp, place, arrival, lift=lift, carry=carry, set_down=set_down)
+
+    def _with_swing(self, load: Array, ends: Sequence[Array]) -> Array:
+        """The load's points (N, 3), and where they may swing to, as far as is free at both ends."""
+        for angle in _SWINGS:
+            turns = [rotation_about([0, share * angle, 0]) for share in (-1, -0.5, 0, 0.5, 1)]
+            swung = np.vstack([load @ R.T for R in turns])
+            if all(self._scene.is_free(joints, load=swung) for joints in ends):
+                return swung
+        return load
 
     def _plan_set_down(
         self, grasp: Grasp, fruit_points: Array, place: Array, lifted: Array
