@@ -21,8 +21,10 @@ from plantpose_addon.core.custom_properties import ITEM
 from plantpose_addon.core.geometry.mesh import Mesh, joined
 from plantpose_addon.core.geometry.transforms import from_Rt
 from plantpose_addon.core.synthesis.props import slab
+from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.formats.meshes import ply_bytes, read_mesh
 from plantpose_addon.operators import jobs, preferences
+from plantpose_addon.operators.annotate import session_of
 
 clock = Clock()
 
@@ -74,6 +76,14 @@ def annotating(scan, subdivisions, scenes, out):
     timed("place_by_prediction", "snap_to_depth", "mark_done", "step_frame")
     timed("toggle_scan", scan=1)
     timed("export_annotations")
+    timed("remove_fruit", fruit=1)
+    settings.annotate.kind = "banana"
+    sample = Dataset(f"d{scenes}")[session_of(bpy.context.scene).index]
+    x, y, width, height = sample.instances[0].info.bbox_visib
+    timed("annotate_fruit", box=(x, y, x + width, y + height))
+    timed("propagate")
+    timed("fit_to_frames", "flip_fruit", "shape_fruit")
+    bpy.ops.plantpose.shape_fruit()
 
 
 def reviewing(scan, scenes, megapixels, out):
@@ -94,6 +104,8 @@ def reviewing(scan, scenes, megapixels, out):
     timed("predict", filepath=f"{megapixels}.jpg")
     timed("import_prediction", filepath=f"photo{megapixels}")
     timed("import_scan", filepath=scan)
+    timed("browse_dataset", directory=f"d{scenes}")
+    timed("open_frame_scene")
 
 
 def authoring(scan, out):
@@ -114,6 +126,9 @@ def authoring(scan, out):
     timed("resize_lattice", size=(12, 5, 4))
     timed("fix", item="FACES")
     timed("load_category", filepath=str(out / Path(scan).stem / "category.json"))
+    timed("find_stem", "edit_skin", "copy_skin", "remove_skin")
+    timed("click_stem", stem=(0.09, 0, 0))
+    timed("skins_from_photos", directory=str(Path.cwd()))
 
 
 def rendering_and_training(scenes, out):

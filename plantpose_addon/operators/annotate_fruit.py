@@ -9,6 +9,7 @@ from bpy.types import Context
 
 from ..core.custom_properties import ANNOTATIONS, SCAN
 from ..core.errors import PlantPoseError
+from ..scene.cursor import show_progress
 from .align import units_or_length
 from .annotate import AnnotationOperator, choose_fruit, session_of
 from .base import FileOperator, absolute_path, chosen_model, select
@@ -266,7 +267,12 @@ class PLANTPOSE_OT_fit_to_frames(AnnotationOperator):
 
         number = _chosen_number(context)
         with session_of(context.scene).editing() as annotations:
-            count = edits.fit_to_frames(annotations, number, _finder(context))
+            count = edits.fit_to_frames(
+                annotations,
+                number,
+                _finder(context),
+                lambda step: show_progress(step.done / step.total),
+            )
         return f"Fitted to {count} of its frames"
 
 

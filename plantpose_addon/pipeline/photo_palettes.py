@@ -8,6 +8,7 @@ from ..core.errors import PlantPoseError
 from ..core.texture.palette import Palette, fruit_colours, palette_of
 from ..formats.imaging.frame_files import photos_in
 from ..formats.imaging.images import read_photo
+from .progress import Progress, Report, silent
 
 MAX_PHOTOS = 12
 
@@ -28,11 +29,12 @@ def choose_photos(source: Path) -> list[Path]:
     return [photos[index] for index in chosen]
 
 
-def photo_palettes(photos: list[Path]) -> tuple[list[Palette], list[str]]:
+def photo_palettes(photos: list[Path], report: Report = silent) -> tuple[list[Palette], list[str]]:
     """The palette of each photo's fruit, and why each other photo could not be read."""
     palettes = []
     faults = []
-    for photo in photos:
+    for done, photo in enumerate(photos):
+        report(Progress(done, len(photos)))
         try:
             palettes.append(palette_of(fruit_colours(read_photo(photo))))
         except PlantPoseError as error:

@@ -17,6 +17,7 @@ from ...core.shape.symmetry import flip_transform
 from ...formats.ground_truth.annotations import Annotations
 from ...formats.imaging.photos import Photo
 from ..align.scan_files import AlignedScan
+from ..progress import Report, silent
 from . import shape_fit
 from .finder import Finder
 from .footage import spread
@@ -106,7 +107,9 @@ def flip(annotations: Annotations, index: int, number: int) -> None:
     annotations.set_label(index, number, PoseLabel(T, "unplaced" if is_unplaced else "placed"))
 
 
-def fit_to_frames(annotations: Annotations, number: int, finder: Finder) -> int:
+def fit_to_frames(
+    annotations: Annotations, number: int, finder: Finder, report: Report = silent
+) -> int:
     """Fit a fruit's pose and shape to its frames together, and return how many were used.
 
     Its labels all move by the same step in the fruit's own frame.
@@ -122,7 +125,7 @@ def fit_to_frames(annotations: Annotations, number: int, finder: Finder) -> int:
         (annotations.photo(index), labels[index].T_camera_fruit)
         for index in spread(sound, shape_fit.MAX_VIEWS)
     ]
-    fitted, T_old_new = shape_fit.fit_to_labels(annotations.shape(number), frames, finder)
+    fitted, T_old_new = shape_fit.fit_to_labels(annotations.shape(number), frames, finder, report)
     annotations.reshape(number, fitted, is_sculpted=False)
     for index, label in labels.items():
         moved = replace(label, T_camera_fruit=label.T_camera_fruit @ T_old_new)

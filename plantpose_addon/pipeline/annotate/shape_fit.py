@@ -13,6 +13,7 @@ from ...core.geometry.transforms import from_Rt, invert, unit
 from ...core.labelling.labels import FruitShape
 from ...core.labelling.voting import FoundFruit, Vote
 from ...formats.imaging.photos import Photo
+from ..progress import Progress, Report
 from .finder import Finder
 from .footage import Footage, spread
 
@@ -20,11 +21,13 @@ MAX_VIEWS = 12
 
 
 def fit_to_labels(
-    shape: FruitShape, frames: Sequence[tuple[Photo, Array]], finder: Finder
+    shape: FruitShape, frames: Sequence[tuple[Photo, Array]], finder: Finder, report: Report
 ) -> tuple[FruitShape, Array]:
     """A better shape for photos with the fruit's `T_camera_fruit`, and its `T_old_new` (4, 4)."""
     views = []
-    for photo, T_camera_fruit in frames:
+    for done, (photo, T_camera_fruit) in enumerate(frames, start=1):
+        # The joint fit takes about as long as all of these.
+        report(Progress(done, 2 * len(frames)))
         seen = finder.at_label(photo, shape.mesh().moved(T_camera_fruit), shape.category.name)
         mask = None if seen is None else seen.mask
         if mask is not None or photo.depth is not None:

@@ -19,6 +19,7 @@ from ...scene.authoring import own_skins, repairs, skin_preview
 from ...scene.authoring.fruit_objects import read_category, read_skins
 from ...scene.authoring.stored_values import ANY_SKIN, EDITED_SKINS
 from ...scene.colour_sampling import sample_colours
+from ...scene.cursor import show_progress
 from ..photo_palettes import choose_photos, photo_palettes
 
 # What a mesh without colours starts from.
@@ -40,8 +41,10 @@ def with_skins(category: Category, fruit: Object) -> Category:
 
 def add_photo_skins(fruit: Object, sources: Sequence[Path]) -> str:
     """Add a skin in the colours of each photo, or of some in a folder. Returns a message."""
-    palettes, faults = photo_palettes([photo for each in sources for photo in choose_photos(each)])
-    skins = [palette.skin(read_category(fruit).name) for palette in palettes]
+    photos = [photo for each in sources for photo in choose_photos(each)]
+    palettes, faults = photo_palettes(photos, lambda step: show_progress(step.done / step.total))
+    name = read_category(fruit).name
+    skins = [palette.skin(name) for palette in palettes]
     if fruit.plantpose.look != ANY_SKIN and read_skins(fruit):
         skins = [_recoloured(_chosen_skin(fruit), skin) for skin in skins]
     _add(fruit, skins)
@@ -69,9 +72,11 @@ def set_stem(fruit: Object, stem: Array | None) -> str:
     `stem` (3,) is in the fruit's frame. Without it, the stem and the symmetry are found.
     """
     old = read_category(fruit)
-    new, is_sure = scanned_category(
-        old.mesh, _own_colours(fruit), name=old.name, scale=1.0, stem=stem
-    )
+    show_progress(0.1)
+    own_colours = _own_colours(fruit)
+    show_progress(0.3)
+    new, is_sure = scanned_category(old.mesh, own_colours, name=old.name, scale=1.0, stem=stem)
+    show_progress(0.6)
     settings = fruit.plantpose
     # A scan's texture is laid out from the stem, so it is laid out again.
     relaid = replace(old, skin_coordinates=new.skin_coordinates).instance()
@@ -94,9 +99,11 @@ def _skins_for(fruit: Object) -> tuple[Skin, ...]:
     if skins := read_skins(fruit):
         return skins
     category = read_category(fruit)
+    show_progress(0.1)
     colours = _own_colours(fruit)
     if colours is None:
         return ()
+    show_progress(0.6)
     return varied_skins(category.name, [scanned_look(category.instance(), colours)], [])
 
 
