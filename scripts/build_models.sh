@@ -33,6 +33,7 @@ python "$scripts/cut_out_renders.py" pasted single-bananas
 [ -e masks.json ] || python "$scripts/label_masks.py" masks.json \
   photos/{orchard-apples,orchard-pears,greenhouse-tomatoes}/annotations.json
 [ -e turntables/annotations.json ] || python "$scripts/label_turntables.py" photos turntables
+[ -e recoloured/vines/annotations.json ] || python "$scripts/recolour_photos.py" photos recoloured
 # Heaps of vegetables would teach the detector to pass over every bin. The classifier rejects those.
 mkdir -p no-fruit
 ln -sf "$photos"/shop/no-fruit/{Arla,Garant,Oatly}* no-fruit/
@@ -59,11 +60,11 @@ fi
 
 plantpose train round-crops turntables masks.json bins.json --method round --start-from banana \
   --sketches 0.72 "${round_budget[@]}" --out round
-plantpose train tables hands vines canopies pasted bins.json no-fruit \
+plantpose train tables hands vines canopies pasted bins.json no-fruit recoloured/{trees,vines} \
   photos/{cut-outs,foliage,greenhouse-tomatoes,orchard-apples,orchard-pears} --method detector \
   --sketches 0.09 --learning-rate 0.002 "${detector_budget[@]}" --out detector
 [ -e classifier/model.json ] ||
-  python "$scripts/train_classifier.py" classifier detector photos bins.json \
+  python "$scripts/train_classifier.py" classifier detector photos bins.json recoloured \
     tables round-crops hands vines canopies pasted clutter
 
 python "$scripts/ship_models.py" "${shipped[@]}"

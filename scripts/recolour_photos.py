@@ -22,7 +22,7 @@ from plantpose_addon.formats.labelled.photo_set import LabelledPhoto
 
 # A pixel is red in full between the middle two of these hues, and not at all beyond the outer two.
 RED_HUES_DEG = (-75, -45, 20, 55)
-# The hue of a grey means nothing. It counts from the first of these levels, and in full at the last.
+# The hue of a grey means nothing, so redness counts only from these levels of saturation on.
 GREY_SATURATIONS = (15, 45)
 # The ranges of the new hue and of the factor for saturation, for each kind that red apples become.
 NEW_HUES_DEG = {"apple": (45, 85), "orange": (24, 36)}
@@ -91,16 +91,20 @@ def boxes_of(photo: LabelledPhoto) -> Array:
 
 
 def write_trees(photos: Path, out: Path, rng: np.random.Generator) -> None:
+    """Pear trees get the same change, or its marks on the branches would stand for apples."""
     coco = CocoFile(out / "annotations.json")
-    for photo in read_coco(photos / "orchard-apples/annotations.json").photos:
-        kind = "orange" if rng.random() < ORANGE_SHARE else "apple"
-        copy = with_red_as(
-            Image.open(photo.path).convert("RGB"),
-            rng.uniform(*NEW_HUES_DEG[kind]),
-            saturation=rng.uniform(*SATURATION_FACTORS[kind]),
-            value=rng.uniform(*VALUE_FACTORS),
-        )
-        add_copy(coco, out / photo.path.name, copy, kind, boxes_of(photo))
+    for kind in ("apple", "pear"):
+        for photo in read_coco(photos / f"orchard-{kind}s/annotations.json").photos:
+            is_orange = kind == "apple" and rng.random() < ORANGE_SHARE
+            look = "orange" if is_orange else "apple"
+            copy = with_red_as(
+                Image.open(photo.path).convert("RGB"),
+                rng.uniform(*NEW_HUES_DEG[look]),
+                saturation=rng.uniform(*SATURATION_FACTORS[look]),
+                value=rng.uniform(*VALUE_FACTORS),
+            )
+            path = out / kind / photo.path.name
+            add_copy(coco, path, copy, "orange" if is_orange else kind, boxes_of(photo))
     coco.write()
 
 

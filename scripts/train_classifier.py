@@ -1,6 +1,6 @@
 """Train the shipped classifier on sketches and real photos, in about 20 minutes on one core.
 
-    python scripts/train_classifier.py OUT DETECTOR PHOTOS BINS.json RENDERS...
+    python scripts/train_classifier.py OUT DETECTOR PHOTOS BINS.json RECOLOURED RENDERS...
 
 RENDERS are rendered datasets, and the sketches follow the first. The detector proposes the boxes in
 photos that have none, and the objects that are most easily taken for fruit.
@@ -34,9 +34,9 @@ def windows_on(photo_set: PhotoSet) -> int:
     return WINDOWS_BY_NAME.get(photo_set.source.name, WINDOWS[photo_set.content])
 
 
-def crops(renders: list[Path], photos: Path, bins: Path, detector: Model) -> Iterator[NamedCrop]:
+def crops(renders: list[Path], sources: list[Path], detector: Model) -> Iterator[NamedCrop]:
     # The bins' labels are of photos that also serve by their folders' names.
-    for source in (bins, photos):
+    for source in sources:
         training_set = open_training_set(
             [*renders, source], METHODS["detector"], categories=(), objects={}, report=silent
         )
@@ -48,14 +48,17 @@ def crops(renders: list[Path], photos: Path, bins: Path, detector: Model) -> Ite
     yield from sampler.bare_surfaces(BARE_SURFACES)
 
 
-def main(out: Path, detector: Path, photos: Path, bins: Path, *renders: Path) -> None:
+def main(
+    out: Path, detector: Path, photos: Path, bins: Path, recoloured: Path, *renders: Path
+) -> None:
     description = ModelDescription(
         FORMAT_VERSION, classifiers.METHOD, features.BACKBONE, features.SIDE, [], training={}
     )
     with tempfile.TemporaryDirectory() as folder:
         save_model(Path(folder), description, features.feature_network(), categories=[])
         network = Model(folder)
-    examples = examples_of(crops(list(renders), photos, bins, Model(detector)), network)
+    named_crops = crops(list(renders), [bins, recoloured, photos], Model(detector))
+    examples = examples_of(named_crops, network)
     save_classifier(out, network, examples, presets.KINDS)
 
 

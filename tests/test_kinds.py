@@ -12,7 +12,14 @@ from PIL import Image
 from plantpose_addon import presets
 from plantpose_addon.core.errors import PlantPoseError
 from plantpose_addon.core.estimation.detection import Detection, apart_from, box_iou
-from plantpose_addon.core.estimation.kinds import NOTHING, OTHER, KindHead, kind_crop, with_colours
+from plantpose_addon.core.estimation.kinds import (
+    COLOUR_FEATURES,
+    NOTHING,
+    OTHER,
+    KindHead,
+    kind_crop,
+    with_colours,
+)
 from plantpose_addon.core.estimation.scales import fuse_scales
 from plantpose_addon.core.estimation.votes import STRIDE, boxes_from_votes
 from plantpose_addon.core.evaluation.box_counts import BoxCounts, NamedBox, count_boxes
@@ -24,7 +31,7 @@ from plantpose_addon.formats.categories import lacks_only_varieties, load_catego
 from plantpose_addon.formats.classifiers import Examples, read_head
 from plantpose_addon.formats.ground_truth.truth import open_ground_truth
 from plantpose_addon.formats.models import SHIPPED, Model
-from plantpose_addon.pipeline.estimators.classifier import Classifier
+from plantpose_addon.pipeline.estimators.classifier import Classifier, least_useful_score
 from plantpose_addon.pipeline.estimators.round import RoundEstimator
 from plantpose_addon.pipeline.predictor import Predictor
 
@@ -130,6 +137,31 @@ def test_few_crops_of_a_full_bin_are_run_and_an_odd_fruit_still_is(monkeypatch):
     assert looked_at[-1] is bin_of_fruit[-1].box
 
 
+@pytest.mark.parametrize("min_score", [0.2, 0.5, 0.8])
+def test_no_box_is_passed_over_that_the_classifier_could_lift(min_score, monkeypatch):
+    classifier = Classifier(Model(SHIPPED / "classifier"))
+    sure = np.eye(1, len(classifier.kinds) + 2)
+    monkeypatch.setattr(KindHead, "probabilities", lambda self, features: sure)
+    box = Detection(np.array([10.0, 10, 90, 90]), least_useful_score(min_score))
+    (judged,) = classifier.judge(Image.new("RGB", CAMERA.size), [box], prior={})
+    assert judged.score == pytest.approx(min_score)
+
+
+def test_a_bananas_stem_is_no_second_banana():
+    predictor = Predictor("banana")
+    for path in shared("photos/solymos-ripening").glob("*R.png"):
+        assert len(predictor(path)) == 1
+
+
+def test_an_added_kind_is_favoured_only_until_it_has_been_photographed(tmp_path):
+    models = replace(model_sets.shipped_set(), kinds=["apple", "quince"])
+    assert models.prior["quince"] > models.prior["apple"]
+    photographed = replace(models, photographed=["quince"])
+    assert photographed.prior["quince"] == photographed.prior["apple"]
+    model_sets.copy_set(replace(photographed, kinds=["apple"]), tmp_path)
+    assert model_sets.open_models(tmp_path).photographed == ["quince"]
+
+
 def test_right_false_and_missed_fruit_are_counted():
     def named(kind, x, side=40):
         return NamedBox(kind, np.array([x, 0, x + side, side]))
@@ -185,10 +217,14 @@ def test_a_find_that_both_networks_doubt_is_dropped_unless_it_was_asked_for(monk
     probabilities[0, [classifier.kinds.index("banana"), -2]] = 0.3, 0.7
     monkeypatch.setattr(KindHead, "probabilities", lambda self, features: probabilities)
     image = Image.new("RGB", CAMERA.size)
-    faint = Detection(np.array([10.0, 10, 90, 40]), 0.7, "banana")
-    assert classifier.allows(image, replace(faint, score=0.95), is_expected=False)
-    assert not classifier.allows(image, faint, is_expected=False)
-    assert classifier.allows(image, faint, is_expected=True)
+    find = Detection(np.array([10.0, 10, 90, 40]), 0.7, "banana")
+    assert classifier.score_find(image, find, fit_score=0.95, is_expected=False) > 0.5
+    assert classifier.score_find(image, find, fit_score=0.87, is_expected=False) < 0.5
+    assert classifier.score_find(image, find, fit_score=0.87, is_expected=True) > 0.5
+
+    probabilities[0, [classifier.kinds.index("banana"), -2]] = 0.95, 0.05
+    faint = replace(find, score=0.4)
+    assert classifier.score_find(image, faint, fit_score=0.8, is_expected=False) > 0.5
 
 
 def test_a_box_on_a_bare_wall_gives_no_fruit(every_kind):
@@ -242,6 +278,39 @@ def test_a_head_learns_a_new_kind_and_keeps_the_old_ones(monkeypatch):
     old = fit_head(Examples(features[:90], names[:90]), ["a"], seed=0)
     head = fit_head(Examples(features, names), ["a", "new"], seed=0, start=old)
     assert (np.take(head.classes, head.logits(features).argmax(axis=1)) == names).all()
+
+
+@needs("timm")
+def test_examples_in_any_colours_keep_their_look_and_take_those_of_fruit(rng):
+    from plantpose_addon.learn.classifier.head import in_any_colours
+
+    width = 5 + COLOUR_FEATURES
+    known = Examples(np.ones((2, width)) * [[1], [2]], np.array(["apple", OTHER]))
+    added = Examples(rng.normal(size=(20, width)), np.full(20, "quince"))
+    features = in_any_colours(added, known, seed=0).features
+    assert (features[:, :5] == added.features[:, :5]).all()
+    assert (features[:, 5:] == 1).all()
+
+
+@needs("timm")
+def test_each_window_of_a_mosaic_gets_its_own_cells():
+    import torch
+
+    from plantpose_addon.learn.methods.detector import DetectorNetwork
+
+    network = DetectorNetwork("test_resnet", pretrained=False, category_count=1)
+    shapes = []
+
+    class Pyramid(torch.nn.Module):
+        def forward(self, images):
+            shapes.append(images.shape)
+            return [images[:, :1, ::STRIDE, ::STRIDE].expand(-1, 5, -1, -1)]
+
+    network.pyramid, network.head = Pyramid(), torch.nn.Identity()
+    windows = torch.rand(8, 3, 64, 64)
+    logits, _ = network.train()(windows)
+    assert shapes == [(2, 3, 128, 128)]
+    assert torch.equal(logits, windows[:, :1, ::STRIDE, ::STRIDE])
 
 
 def test_a_dataset_goes_on_after_a_preset_has_gained_varieties():

@@ -1,7 +1,7 @@
 """The networks that predict together: pose models, a detector and a classifier."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,20 +24,22 @@ ADDED_DETECTORS = "added-detectors"
 # The models in `POSES` and `ADDED_DETECTORS` go by their folders' names, and this one is first.
 NEWEST = "000"
 
-# A kind that the user asks for or has added is likelier than the rest. One that is known to be
-# there is more so.
+# A kind that the user asks for is likelier than the rest. One that is known to be there is more so.
 _ASKED_FOR_ODDS = 6.0
 _KNOWN_ODDS = 100.0
+# Real fruit vary more than a scan's sketches, so the classifier underrates a kind without photos.
+_UNPHOTOGRAPHED_ODDS = 6.0
 
 # The detector of all kinds often boxes only a part of a banana.
 _BANANA_DETECTOR = SHIPPED / "banana-detector"
 
 
 class SetDescription(Struct):
-    """The contents of `models.json`. `kinds` are the fruit that the set finds."""
+    """The contents of `models.json`. The fields are as in `ModelSet`."""
 
     format_version: int
     kinds: list[str]
+    photographed: list[str] = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,7 @@ class ModelSet:
         checks_detections: Whether the classifier judges the detector's boxes. It names a user's
             boxes in any case.
         prior_odds: How many times as likely a fruit is to be of one of the `kinds` as of another.
+        photographed: The kinds of which the classifier has seen the user's photos.
     """
 
     poses: list[Model]
@@ -62,6 +65,7 @@ class ModelSet:
     added_detectors: Sequence[Path] = ()
     checks_detections: bool = True
     prior_odds: float = _ASKED_FOR_ODDS
+    photographed: Sequence[str] = ()
 
     @property
     def categories(self) -> list[Category]:
@@ -76,8 +80,9 @@ class ModelSet:
     @property
     def prior(self) -> dict[str, float]:
         """How many times as likely each of the `kinds` is as a kind that is not among them."""
+        photographed = {*presets.KINDS, *self.photographed}
         return {
-            kind: self.prior_odds * (1 if kind in presets.KINDS else _ASKED_FOR_ODDS)
+            kind: self.prior_odds * (1 if kind in photographed else _UNPHOTOGRAPHED_ODDS)
             for kind in self.kinds
         }
 
@@ -124,16 +129,18 @@ def open_models(source: Path | str | None) -> ModelSet:
     if folder.parent == SHIPPED and str(source) in presets.MODELS:
         return shipped_set(str(source).split("-"))
     if (folder / SET_MARKER).exists():
-        return _set_in(folder, read_document(folder / SET_MARKER, SetDescription).kinds)
+        description = read_document(folder / SET_MARKER, SetDescription)
+        return replace(_set_in(folder, description.kinds), photographed=description.photographed)
     model = Model(folder)
     kinds = model.description.categories
     classifier = _if_it_knows(SHIPPED / CLASSIFIER, kinds)
     return ModelSet([model], kinds, SHIPPED / DETECTOR, classifier, _shipped_detectors(kinds))
 
 
-def write_set(folder: Path, kinds: list[str]) -> None:
+def write_set(folder: Path, kinds: list[str], photographed: Iterable[str] = ()) -> None:
     """Mark a folder whose models are complete as a set that finds these kinds."""
-    write_file(folder / SET_MARKER, json_bytes(SetDescription(FORMAT_VERSION, kinds)))
+    description = SetDescription(FORMAT_VERSION, kinds, sorted(set(photographed)))
+    write_file(folder / SET_MARKER, json_bytes(description))
 
 
 def copy_own_parts(models: ModelSet, folder: Path, *, without: Sequence[str] = ()) -> None:
@@ -152,7 +159,7 @@ def copy_set(models: ModelSet, folder: Path) -> None:
     for part, source in ((DETECTOR, models.detector), (CLASSIFIER, models.classifier)):
         if source is not None and source.parent != SHIPPED:
             copy_model(source, folder / part)
-    write_set(folder, models.kinds)
+    write_set(folder, models.kinds, models.photographed)
 
 
 def copy_model(source: Path, folder: Path) -> None:

@@ -13,6 +13,7 @@ from ..core.estimation.detection import Detection, apart_from, best_first
 from ..core.estimation.estimate import Estimate
 from ..core.estimation.mask_nms import MaskNms
 from ..core.estimation.sighting import Guess
+from ..core.shape.canonical_frame import is_elongated
 from ..formats.imaging.photos import Photo
 from ..formats.model_sets import ModelSet, open_models
 from ..formats.models import Model
@@ -24,14 +25,16 @@ from .estimators.base import (
     PoseEstimator,
     Refinement,
 )
-from .estimators.classifier import Classifier
+from .estimators.classifier import Classifier, least_useful_score
 from .estimators.detectors import Detector
 from .estimators.framing import framed
 from .given_boxes import Boxes, OnSkippedBox, given_detections
 from .methods import Method, method_named
 
-# The classifier can raise a score, so it also sees boxes that score this share of the minimum.
-_PROPOSAL_SCORE_FACTOR = 0.55
+# The other networks can raise a rough box's score, so it needs only this share of the minimum.
+_ROUGH_SCORE_FACTOR = 0.8
+# A part of a long fruit is at most this share of its length.
+_MAX_PART_SHARE = 0.25
 
 
 class Finder:
@@ -92,8 +95,10 @@ class Finder:
                 raise PlantPoseError(f"{folder} is a pose model, not a detector.")
             rough = all(map(self._checks_itself, model.description.categories))
             min_score = self._min_score
-            if self._judge is not None and not rough:
-                min_score *= _PROPOSAL_SCORE_FACTOR
+            if self._judge is not None:
+                min_score = (
+                    _ROUGH_SCORE_FACTOR * min_score if rough else least_useful_score(min_score)
+                )
             detectors.append(method.estimator_class()(model, min_score=min_score, rough=rough))
         detected = [name for each in detectors for name in each.model.description.categories]
         if self._judge is None and not set(detected) & set(self._models.kinds):
@@ -171,22 +176,36 @@ class Finder:
             if not self._needs_kinds and (detector.rough or self._judge is None):
                 # The pose network sees a fruit closer than the detector does, so it names the kind.
                 detections = [replace(detection, category=None) for detection in detections]
-            for detection, hypothesis in self._estimate(photo, detections, found):
-                if hypothesis is None or hypothesis.estimate.score < self._min_score:
-                    continue
-                estimate = hypothesis.estimate
-                if not detector.rough or self._is_allowed(photo, detection, estimate):
-                    found.add(estimate)
-                    hypotheses[estimate] = hypothesis
-        return [hypotheses[estimate] for estimate in found.distinct()]
+            fit = self._fit_and_judge if detector.rough and self._judge else self._estimate
+            for _, hypothesis in fit(photo, detections, found):
+                if hypothesis is not None and hypothesis.estimate.score >= self._min_score:
+                    found.add(hypothesis.estimate)
+                    hypotheses[hypothesis.estimate] = hypothesis
+        distinct = found.distinct()
+        long_fruit = [each for each in distinct if is_elongated(each.category.mesh.extent)]
+        parts = [each for each in long_fruit if _is_part_of(each, long_fruit)]
+        return [hypotheses[estimate] for estimate in distinct if estimate not in parts]
 
-    def _is_allowed(self, photo: Photo, detection: Detection, estimate: Estimate) -> bool:
-        if self._judge is None:
-            return True
-        kind = estimate.category.name
-        box = detection.box if estimate.visible_box is None else estimate.visible_box
-        find = replace(detection, box=box, score=estimate.score, category=kind)
-        return self._judge.allows(photo.image, find, is_expected=self._models.kinds == [kind])
+    def _fit_and_judge(
+        self, photo: Photo, detections: Sequence[Detection], found: MaskNms
+    ) -> Iterator[tuple[Detection, Hypothesis]]:
+        """The fruit at rough boxes. A good fit and a sure classifier make up for a faint box."""
+        assert self._judge is not None
+        by_sure_copy = {replace(detection, score=1.0): detection for detection in detections}
+        for copy, hypothesis in self._estimate(photo, list(by_sure_copy), found):
+            if hypothesis is None or hypothesis.estimate.score < self._min_score:
+                continue
+            detection = by_sure_copy[copy]
+            estimate = hypothesis.estimate
+            kind = estimate.category.name
+            box = detection.box if estimate.visible_box is None else estimate.visible_box
+            score = self._judge.score_find(
+                photo.image,
+                replace(detection, box=box, category=kind),
+                fit_score=estimate.score,
+                is_expected=self._models.kinds == [kind],
+            )
+            yield detection, replace(hypothesis, estimate=replace(estimate, score=score))
 
     def _in_boxes(
         self, photo: Photo, boxes: Boxes, on_skipped_box: OnSkippedBox | None
@@ -235,6 +254,20 @@ def _lies_on(detection: Detection, estimate: Estimate) -> bool:
     x, y = np.rint((detection.box[:2] + detection.box[2:]) / 2).astype(int) - (mask.x, mask.y)
     height, width = mask.pixels.shape
     return bool(0 <= x < width and 0 <= y < height and mask.pixels[y, x])
+
+
+def _is_part_of(estimate: Estimate, others: Sequence[Estimate]) -> bool:
+    """Whether a far larger fruit's box holds its middle. A banana's stem looks like a banana."""
+    box = estimate.visible_box
+    if box is None:
+        return False
+    boxes = np.reshape(
+        [each.visible_box for each in others if each.visible_box is not None], (-1, 4)
+    )
+    middle = (box[:2] + box[2:]) / 2
+    holds_it = ((boxes[:, :2] < middle) & (middle < boxes[:, 2:])).all(axis=1)
+    lengths = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
+    return bool((holds_it & ((box[2:] - box[:2]).max() < _MAX_PART_SHARE * lengths)).any())
 
 
 def models_for(model: Path | str | None, detector: Path | str | None) -> ModelSet:

@@ -26,6 +26,7 @@ _REDNESS_BINS = np.linspace(-0.3, 1.7, 11)
 _REDNESS_SIGMA = 0.16
 _YELLOWNESS_BINS = np.linspace(0, 2, 4)
 _YELLOWNESS_SIGMA = 0.45
+COLOUR_FEATURES = len(_REDNESS_BINS) * len(_YELLOWNESS_BINS)
 # This makes the histogram's values vary about as much as the network's.
 _HISTOGRAM_SCALE = 20
 

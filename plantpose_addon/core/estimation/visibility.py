@@ -16,6 +16,9 @@ from .detection import box_iou, sigmoid
 from .estimate import Estimate
 from .mask import Mask
 
+# Among leaves the network is unsure of a fruit's rim, and a mask that is cut at even odds is too
+# small. This cuts it at about a third, which hardly moves a sure outline.
+_LOGIT_OFFSET = 0.6
 # Meshes are rendered in crops of this side, so that a large photo costs no more than a small one.
 _RENDER_SIDE = 256
 # Far enough outside the mask's own pixels to hold all that interpolation can add to it.
@@ -38,8 +41,9 @@ def with_predicted_mask(
     camera: Camera,
 ) -> Estimate:
     """The estimate with the visibility that a network's masks for a crop of the photo give."""
-    probabilities = sigmoid(np.minimum(prediction.masks[0], prediction.amodal_logits))
-    return _with_mask(estimate, probabilities, prediction.amodal_mask, crop, R_camera_crop, camera)
+    amodal_logits = prediction.amodal_logits + _LOGIT_OFFSET
+    probabilities = sigmoid(np.minimum(prediction.masks[0] + _LOGIT_OFFSET, amodal_logits))
+    return _with_mask(estimate, probabilities, amodal_logits > 0, crop, R_camera_crop, camera)
 
 
 def with_rendered_masks(estimates: Sequence[Estimate], camera: Camera) -> list[Estimate]:

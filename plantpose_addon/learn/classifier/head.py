@@ -8,16 +8,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...core.arrays import Array
-from ...core.estimation.kinds import NOTHING, OTHER, KindHead
+from ...core.estimation.kinds import COLOUR_FEATURES, NOTHING, OTHER, KindHead
 from ...formats.classifiers import Examples
 
 _HIDDEN_WIDTH = 128
-_STEPS = 1500
+_STEPS = 3000
 _BATCH_SIZE = 256
 _LEARNING_RATE = 2e-3
 _FURTHER_RATE_FACTOR = 0.1
-_WEIGHT_DECAY = 0.1
 # Users' photos differ from any training set, so the head must not lean on a few features.
+_WEIGHT_DECAY = 1.0
 _DROPOUT = 0.4
 _LABEL_SMOOTHING = 0.03
 # A class is drawn in proportion to this power of its number of examples.
@@ -73,6 +73,14 @@ def typical_examples(examples: Examples, *, per_class: int, seed: int) -> Exampl
         count = 3 * per_class if name == OTHER else per_class
         rows += rng.permutation(np.flatnonzero(examples.names == name))[:count].tolist()
     return Examples(examples.features[rows], examples.names[rows])
+
+
+def in_any_colours(examples: Examples, known: Examples, *, seed: int) -> Examples:
+    """The examples with the colour histograms of random known fruit, so that those tell nothing."""
+    is_fruit = ~np.isin(known.names, [OTHER, NOTHING])
+    drawn = np.random.default_rng(seed).choice(known.features[is_fruit], len(examples.names))
+    own = examples.features[:, :-COLOUR_FEATURES]
+    return Examples(np.hstack([own, drawn[:, -COLOUR_FEATURES:]]), examples.names)
 
 
 @torch.no_grad()

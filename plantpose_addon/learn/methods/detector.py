@@ -24,6 +24,7 @@ PYRAMID_WIDTHS = (96, 80, 48)
 _WINDOWS = WindowSettings(
     frame_share=1 / 2, crop_share_range=(0.75, 1.2), aim_probability=0.5, mirror=True
 )
+_MOSAIC_WINDOWS = 4
 _BOX_SIDES = 4
 _DISTANCE_UNIT_PX = 48
 # Most cells are background.
@@ -69,11 +70,28 @@ class DetectorNetwork(nn.Module):
         nn.init.constant_(self.head[-1].bias[:category_count], initial_logit)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        finest = self.pyramid(images)[-1]
+        # On lone windows the network comes to rely on their padding, and then sees fruit all over
+        # the leaves of a whole photo.
+        is_mosaic = self.training and len(images) % _MOSAIC_WINDOWS == 0
+        finest = self.pyramid(_mosaics(images) if is_mosaic else images)[-1]
         votes = self.head(finest).float()
+        if is_mosaic:
+            votes = _windows_of(votes)
         logits = votes[:, :-_BOX_SIDES]
         distances = _DISTANCE_UNIT_PX * functional.softplus(votes[:, -_BOX_SIDES:])
         return [logits, distances]
+
+
+def _mosaics(windows: Tensor) -> Tensor:
+    """Windows (4 B, C, S, S), joined in squares of four (B, C, 2 S, 2 S)."""
+    pairs = torch.cat(windows.chunk(2), dim=3)
+    return torch.cat(pairs.chunk(2), dim=2)
+
+
+def _windows_of(mosaics: Tensor) -> Tensor:
+    """The inverse of `_mosaics`, for maps of any stride."""
+    pairs = torch.cat(mosaics.chunk(2, dim=2))
+    return torch.cat(pairs.chunk(2, dim=3))
 
 
 class DetectorTask:

@@ -98,9 +98,12 @@ def train_models(
         kinds=list(dict.fromkeys([*classifier.description.categories, category.name])),
         count=crop_count,
         report=report,
+        # One scan's colours say little of a kind's, least of all a plastic model's.
+        has_true_colours=bool(photo_sets),
     )
     kinds = [category.name] if only else list(dict.fromkeys([*base.kinds, category.name]))
-    model_sets.write_set(out, kinds)
+    photographed = {*base.photographed, *(each.names[0] for each in photo_sets)}
+    model_sets.write_set(out, kinds, photographed)
     return kinds
 
 

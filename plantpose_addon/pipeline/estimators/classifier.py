@@ -25,12 +25,13 @@ _MAX_PROBABILITY = 0.95
 _SHARE_FLOOR = 0.02
 # A user's box holds a fruit unless it is this surely a bare surface.
 _EMPTY_PROBABILITY = 0.9
-# A pose network's find is dropped only if its kind is most unlikely, or another is likely.
-_MIN_ALLOWED_PROBABILITY = 0.15
-_MIN_PROBABILITY_IF_EXPECTED = 0.04
+# Likewise for a pose network's find at a rough box, with the weights of the box's score, the fit's
+# and the classifier's. The offset is greater for the only kind that the user has asked for.
+_FIND_WEIGHTS = (0.7, 2.0, 0.7)
+_FIND_LIMITS = (0.01, 0.98)
+_FIND_OFFSET = -4.0
+_EXPECTED_FIND_OFFSET = -3.5
 _MAX_RIVAL_PROBABILITY = 0.5
-# Or if both networks doubt it, as they do a stalk or a cable. This bounds their summed log odds.
-_MIN_JOINT_LOG_ODDS = 1.0
 
 _NOT_SEEN = -1
 _MIN_LOOK_ALIKES = 3
@@ -90,21 +91,23 @@ class Classifier:
             judged.append(replace(detection, score=float(score), category=kind))
         return judged
 
-    def allows(self, image: Image.Image, find: Detection, *, is_expected: bool) -> bool:
-        """Whether a fruit that a pose network has found and scored may well be of its kind.
+    def score_find(
+        self, image: Image.Image, find: Detection, *, fit_score: float, is_expected: bool
+    ) -> float:
+        """The score from all three networks for a fruit that was fitted at a rough box.
 
-        A kind `is_expected` if it is the only one that the user has asked for.
+        `find` has the fruit's own box and kind, and the rough box's score. A kind `is_expected` if
+        it is the only one that the user has asked for.
         """
         assert find.category is not None
         (probabilities,) = self._head.probabilities(self.features(image, [find.box]))
         by_kind = dict(zip(self.kinds, probabilities.tolist(), strict=False))
         own = by_kind.pop(find.category)
         if max(by_kind.values()) >= _MAX_RIVAL_PROBABILITY:
-            return False
-        if is_expected:
-            return own >= _MIN_PROBABILITY_IF_EXPECTED
-        log_odds = logit(find.score) + logit(own)
-        return bool(own >= _MIN_ALLOWED_PROBABILITY and log_odds >= _MIN_JOINT_LOG_ODDS)
+            return 0.0
+        scores = np.clip([min(find.score, _MAX_PROBABILITY), fit_score, own], *_FIND_LIMITS)
+        offset = _EXPECTED_FIND_OFFSET if is_expected else _FIND_OFFSET
+        return float(expit(logit(scores) @ _FIND_WEIGHTS + offset))
 
     def name(self, image: Image.Image, box: Array, among: Sequence[str]) -> str | None:
         """The likeliest of these kinds for a user's box, or None if it shows a bare surface."""
@@ -117,21 +120,29 @@ class Classifier:
     def _features_sparingly(self, image: Image.Image, detections: Sequence[Detection]) -> Array:
         """Each detection's features (N, D). In a full bin, most take those of their look-alikes.
 
-        That needs a sure detection, and several look-alikes whose own crops agree on a class.
+        That needs several look-alikes whose own crops agree on a class. For a faint detection,
+        several of them must be faint too.
         """
         looks = np.array([_look(image, detection, self.kinds) for detection in detections])
         is_alike = cdist(looks, looks) < 1
+        is_faint = np.array([detection.score < _SURE_SCORE for detection in detections])
         classes = np.full(len(detections), _NOT_SEEN)
         features: list[Array] = []
         for index, detection in enumerate(detections):
             seen = np.flatnonzero(is_alike[index] & (classes != _NOT_SEEN))
-            are_agreed = len(seen) >= _MIN_LOOK_ALIKES and len(set(classes[seen])) == 1
-            if are_agreed and detection.score >= _SURE_SCORE:
+            count = is_faint[seen].sum() if is_faint[index] else len(seen)
+            if count >= _MIN_LOOK_ALIKES and len(set(classes[seen])) == 1:
                 features.append(np.mean([features[other] for other in seen], axis=0))
             else:
                 features.append(self.features(image, [detection.box])[0])
                 classes[index] = self._head.logits(features[-1]).argmax()
         return np.array(features)
+
+
+def least_useful_score(min_score: float) -> float:
+    """The detector's score under which no word of the classifier lifts a box to `min_score`."""
+    lift = _CLASSIFIER_WEIGHT * logit(_MAX_PROBABILITY) + _OFFSET
+    return float(expit((logit(min_score) - lift) / _DETECTOR_WEIGHT))
 
 
 def _look(image: Image.Image, detection: Detection, kinds: Sequence[str]) -> Array:

@@ -75,7 +75,12 @@ class RoundEstimator(DenseEstimator):
 
     def _aimed(self, photo: Photo, detections: Sequence[Detection]) -> list[Segmentation]:
         """Crop again those fruit whose boxes were only of a part, such as the part that shows."""
-        boxes = {index: self._first_box(detection) for index, detection in enumerate(detections)}
+        detected = np.reshape([detection.box for detection in detections], (-1, 4))
+        neighbours = [np.delete(detected, index, axis=0) for index in range(len(detections))]
+        boxes = {
+            index: self._first_box(detection, neighbours[index])
+            for index, detection in enumerate(detections)
+        }
         segmentations: dict[int, Segmentation] = {}
         for _ in range(_MAX_AIMS):
             crops = [self.crop(photo, box) for box in boxes.values()]
@@ -109,8 +114,11 @@ class RoundEstimator(DenseEstimator):
         rotation = replace(rotations[best], confidence=confidence)
         return replace(views[best], prediction=replace(views[best].prediction, rotation=rotation))
 
-    def _first_box(self, detection: Detection) -> Array:
-        """A detector's box often leaves out a pear's neck, so a long kind's is made wider."""
+    def _first_box(self, detection: Detection, neighbours: Array) -> Array:
+        """A detector's box often leaves out a pear's neck, so a long kind's is made wider.
+
+        That is not done beside other boxes (N, 4), where two fruit would pass for one long one.
+        """
         box = detection.box
         if detection.is_given or detection.category is None:
             return box
@@ -119,7 +127,8 @@ class RoundEstimator(DenseEstimator):
         if extent.max() < _LONG_KIND_RATIO * extent.min():
             return box
         margin = _LONG_KIND_MARGIN * (box[2:] - box[:2])
-        return box + np.concatenate([-margin, margin])
+        wider = box + np.concatenate([-margin, margin])
+        return box if box_iou(wider[None], neighbours).any() else wider
 
 
 def _better_box(segmentation: Segmentation, box: Array, detection: Detection) -> Array | None:

@@ -140,6 +140,7 @@ class Sizer:
         if with_depth:
             measured = replace(
                 with_depth(),
+                score=estimate.score,
                 mask=estimate.mask,
                 visible_share=estimate.visible_share,
                 is_cut_off=estimate.is_cut_off,

@@ -10,6 +10,7 @@ from PIL import ImageDraw, ImageStat
 from ...formats import model_sets
 from ...formats.files import write_file
 from ...formats.imaging.images import jpeg_bytes
+from ...formats.labelled.named_folders import plain_name
 from ...formats.labelled.photo_set import LabelledPhoto, PhotoSet
 from ...formats.labelled.pixels import read_reduced
 from ...formats.model_sets import ModelSet
@@ -82,7 +83,9 @@ def train_on_photos(
             count=count,
             report=report,
         )
-    model_sets.write_set(folder, base.kinds)
+    labelled = {plain_name(label.name) for photo in photos for label in photo.fruit}
+    photographed = [kind for kind in base.kinds if plain_name(kind) in labelled]
+    model_sets.write_set(folder, base.kinds, [*base.photographed, *photographed])
 
 
 def _write_backdrops(photos: Sequence[LabelledPhoto], folder: Path) -> list[Path]:

@@ -15,6 +15,7 @@ from ...formats.files import FORMAT_VERSION
 from ...formats.labelled.photo_set import PhotoSet
 from ...formats.models import MARKER, Model
 from ...learn.classifier.crops import NamedCrop
+from ...learn.classifier.head import in_any_colours
 from ...learn.data.training_set import TrainingSet
 from ...learn.schedule import Budget
 from ..progress import Progress, Report
@@ -88,8 +89,12 @@ def extend_classifier(
     kinds: Sequence[str],
     count: int,
     report: Report,
+    has_true_colours: bool = True,
 ) -> None:
-    """Teach a copy of a classifier up to `count` more crops, unless the finished one is there."""
+    """Teach a copy of a classifier up to `count` more crops, unless the finished one is there.
+
+    Without `has_true_colours`, it does not tell their classes by the colour histogram.
+    """
     if (folder / MARKER).exists():
         return
 
@@ -98,5 +103,8 @@ def extend_classifier(
             report(Progress(done, count, stage="Learning the look"))
             yield crop
 
-    examples = Examples.joined(read_examples(start), examples_of(reported(), start))
-    save_classifier(folder, start, examples, kinds, start=read_head(start))
+    known = read_examples(start)
+    added = examples_of(reported(), start)
+    if not has_true_colours:
+        added = in_any_colours(added, known, seed=0)
+    save_classifier(folder, start, Examples.joined(known, added), kinds, start=read_head(start))
