@@ -218,9 +218,8 @@ def test_a_find_that_both_networks_doubt_is_dropped_unless_it_was_asked_for(monk
     monkeypatch.setattr(KindHead, "probabilities", lambda self, features: probabilities)
     image = Image.new("RGB", CAMERA.size)
     find = Detection(np.array([10.0, 10, 90, 40]), 0.7, "banana")
-    assert classifier.score_find(image, find, fit_score=0.95, is_expected=False) > 0.5
-    assert classifier.score_find(image, find, fit_score=0.87, is_expected=False) < 0.5
-    assert classifier.score_find(image, find, fit_score=0.87, is_expected=True) > 0.5
+    assert classifier.score_find(image, find, fit_score=0.95, is_expected=False) < 0.5
+    assert classifier.score_find(image, find, fit_score=0.95, is_expected=True) > 0.5
 
     probabilities[0, [classifier.kinds.index("banana"), -2]] = 0.95, 0.05
     faint = replace(find, score=0.4)

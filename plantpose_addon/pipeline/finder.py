@@ -31,8 +31,8 @@ from .estimators.framing import framed
 from .given_boxes import Boxes, OnSkippedBox, given_detections
 from .methods import Method, method_named
 
-# The other networks can raise a rough box's score, so it needs only this share of the minimum.
-_ROUGH_SCORE_FACTOR = 0.8
+# A fit is given up early if its score times this power of its rough box's is under the minimum.
+_ROUGH_SCORE_POWER = 0.7
 # A part of a long fruit is at most this share of its length.
 _MAX_PART_SHARE = 0.25
 
@@ -95,10 +95,8 @@ class Finder:
                 raise PlantPoseError(f"{folder} is a pose model, not a detector.")
             rough = all(map(self._checks_itself, model.description.categories))
             min_score = self._min_score
-            if self._judge is not None:
-                min_score = (
-                    _ROUGH_SCORE_FACTOR * min_score if rough else least_useful_score(min_score)
-                )
+            if self._judge is not None and not rough:
+                min_score = least_useful_score(min_score)
             detectors.append(method.estimator_class()(model, min_score=min_score, rough=rough))
         detected = [name for each in detectors for name in each.model.description.categories]
         if self._judge is None and not set(detected) & set(self._models.kinds):
@@ -191,18 +189,20 @@ class Finder:
     ) -> Iterator[tuple[Detection, Hypothesis]]:
         """The fruit at rough boxes. A good fit and a sure classifier make up for a faint box."""
         assert self._judge is not None
-        by_sure_copy = {replace(detection, score=1.0): detection for detection in detections}
-        for copy, hypothesis in self._estimate(photo, list(by_sure_copy), found):
+        by_raised = {
+            replace(each, score=each.score**_ROUGH_SCORE_POWER): each for each in detections
+        }
+        for raised, hypothesis in self._estimate(photo, list(by_raised), found):
             if hypothesis is None or hypothesis.estimate.score < self._min_score:
                 continue
-            detection = by_sure_copy[copy]
+            detection = by_raised[raised]
             estimate = hypothesis.estimate
             kind = estimate.category.name
             box = detection.box if estimate.visible_box is None else estimate.visible_box
             score = self._judge.score_find(
                 photo.image,
                 replace(detection, box=box, category=kind),
-                fit_score=estimate.score,
+                fit_score=estimate.score / raised.score,
                 is_expected=self._models.kinds == [kind],
             )
             yield detection, replace(hypothesis, estimate=replace(estimate, score=score))

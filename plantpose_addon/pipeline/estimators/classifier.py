@@ -22,15 +22,16 @@ _CLASSIFIER_WEIGHT = 1.5
 _OFFSET = -3.5
 _MAX_PROBABILITY = 0.95
 # The detector's share for a kind, plus this, multiplies the classifier's probability for it.
-_SHARE_FLOOR = 0.02
+_SHARE_FLOOR = 0.3
 # A user's box holds a fruit unless it is this surely a bare surface.
 _EMPTY_PROBABILITY = 0.9
 # Likewise for a pose network's find at a rough box, with the weights of the box's score, the fit's
 # and the classifier's. The offset is greater for the only kind that the user has asked for.
-_FIND_WEIGHTS = (0.7, 2.0, 0.7)
-_FIND_LIMITS = (0.01, 0.98)
-_FIND_OFFSET = -4.0
-_EXPECTED_FIND_OFFSET = -3.5
+_FIND_WEIGHTS = (0.7, 2.0, 0.9)
+# A cable or a rim can be fitted well too, so each of the three counts only up to a limit.
+_FIND_LIMITS = (_MAX_PROBABILITY, 0.87, 0.98)
+_FIND_OFFSET = -4.4
+_EXPECTED_FIND_OFFSET = -3.4
 _MAX_RIVAL_PROBABILITY = 0.5
 
 _NOT_SEEN = -1
@@ -105,7 +106,7 @@ class Classifier:
         own = by_kind.pop(find.category)
         if max(by_kind.values()) >= _MAX_RIVAL_PROBABILITY:
             return 0.0
-        scores = np.clip([min(find.score, _MAX_PROBABILITY), fit_score, own], *_FIND_LIMITS)
+        scores = np.clip([find.score, fit_score, own], 0.01, _FIND_LIMITS)
         offset = _EXPECTED_FIND_OFFSET if is_expected else _FIND_OFFSET
         return float(expit(logit(scores) @ _FIND_WEIGHTS + offset))
 
