@@ -28,7 +28,7 @@ NEWEST = "000"
 _ASKED_FOR_ODDS = 6.0
 _KNOWN_ODDS = 100.0
 # Real fruit vary more than a scan's sketches, so the classifier underrates a kind without photos.
-_UNPHOTOGRAPHED_ODDS = 7.0
+_UNPHOTOGRAPHED_ODDS = 9.0
 
 # The detector of all kinds often boxes only a part of a banana.
 _BANANA_DETECTOR = SHIPPED / "banana-detector"
