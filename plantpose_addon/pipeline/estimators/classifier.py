@@ -108,7 +108,7 @@ class Classifier:
             return 0.0
         scores = np.clip([find.score, fit_score, own], 0.01, _FIND_LIMITS)
         offset = _EXPECTED_FIND_OFFSET if is_expected else _FIND_OFFSET
-        return float(expit(logit(scores) @ _FIND_WEIGHTS + offset))
+        return min(fit_score, float(expit(logit(scores) @ _FIND_WEIGHTS + offset)))
 
     def name(self, image: Image.Image, box: Array, among: Sequence[str]) -> str | None:
         """The likeliest of these kinds for a user's box, or None if it shows a bare surface."""
