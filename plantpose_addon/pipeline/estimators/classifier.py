@@ -25,8 +25,8 @@ _MAX_PROBABILITY = 0.95
 _SHARE_FLOOR = 0.3
 # A user's box holds a fruit unless it is this surely a bare surface.
 _EMPTY_PROBABILITY = 0.9
-# Likewise for a pose network's find at a rough box, with the weights of the box's score, the fit's
-# and the classifier's. The offset is greater for the only kind that the user has asked for.
+# A find at a rough box has these weights for the log odds of the box, the fit and the classifier.
+# Its offset is greater for the only kind that the user has asked for.
 _FIND_WEIGHTS = (0.7, 2.0, 0.9)
 # A cable or a rim can be fitted well too, so each of the three counts only up to a limit.
 _FIND_LIMITS = (_MAX_PROBABILITY, 0.87, 0.98)

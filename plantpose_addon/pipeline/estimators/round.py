@@ -76,9 +76,8 @@ class RoundEstimator(DenseEstimator):
     def _aimed(self, photo: Photo, detections: Sequence[Detection]) -> list[Segmentation]:
         """Crop again those fruit whose boxes were only of a part, such as the part that shows."""
         detected = np.reshape([detection.box for detection in detections], (-1, 4))
-        neighbours = [np.delete(detected, index, axis=0) for index in range(len(detections))]
         boxes = {
-            index: self._first_box(detection, neighbours[index])
+            index: self._first_box(detection, np.delete(detected, index, axis=0))
             for index, detection in enumerate(detections)
         }
         segmentations: dict[int, Segmentation] = {}

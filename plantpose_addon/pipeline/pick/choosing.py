@@ -113,7 +113,8 @@ class Chooser:
         choice = Choice(photo, estimates, levelled(T_robot_camera, photo.camera, photo.depth))
         may_see_better = not is_last_look and -T_robot_camera[2, 2] < _SIDE_VIEW_SINE
         candidates = self._candidates(choice, surroundings, failed, pose_error)
-        for candidate, drags in self._moves(candidates, failed, may_drag=not is_last_look):
+        may_drag = not is_last_look and not may_see_better
+        for candidate, drags in self._moves(candidates, failed, may_drag=may_drag):
             if candidate.quality < _FAIR_QUALITY and may_see_better:
                 choice.reasons.setdefault(candidate.index, _POOR_GRASP)
                 continue
