@@ -47,8 +47,9 @@ def looks(monkeypatch, tmp_path, banana):
         offsets = np.zeros((banana.space.lattice.count, 3))
         size_from = "category" if photo.depth is None else "depth"
         category = self.categories[0]
+        fields = {"size_from": size_from, "given_id": boxes[0].id if boxes else None}
         return [
-            Estimate(category, from_Rt(t=(*xy, 1)), offsets, score=score, size_from=size_from)
+            Estimate(category, from_Rt(t=(*xy, 1)), offsets, score=score, **fields)
             for xy, score in shown.items()
         ]
 

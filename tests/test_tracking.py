@@ -39,6 +39,9 @@ class Scripted(Predictor):
         self.faint = []
         self.detector_runs = 0
 
+    def with_min_score(self, min_score):
+        return self
+
     def __call__(self, photo, camera=None, boxes=None, depth=None, **options):
         if boxes is None:
             self.detector_runs += 1
@@ -48,7 +51,11 @@ class Scripted(Predictor):
             return []
         own_boxes = np.array([photo.camera.box(each.mesh().vertices) for each in fruit])
         overlaps = box_iou(np.array([getattr(box, "box", box) for box in boxes]), own_boxes)
-        return [replace(fruit[row.argmax()]) for row in overlaps if row.max() > 0.2]
+        return [
+            replace(fruit[row.argmax()], given_id=getattr(box, "id", None))
+            for box, row in zip(boxes, overlaps, strict=True)
+            if row.max() > 0.2
+        ]
 
 
 @pytest.fixture
@@ -106,6 +113,42 @@ def test_a_fruit_that_the_detector_loses_is_followed(tracker, apple):
     for frame in range(1, 12):
         tracker.predictor.faint = [seen(apple, [0.005 * frame, 0, 0.5])]
         assert [fruit.track for fruit in step(tracker)] == [1]
+
+
+def test_faint_detections_add_to_a_sure_one_but_alone_count_for_nothing(tracker, apple):
+    faint = [seen(apple, [x, 0, 0.5], score=0.4) for x in (-0.15, 0.15)]
+    step(tracker, replace(faint[0], score=0.55), faint[1])
+    for _ in range(60):
+        fruit = step(tracker, *faint)
+    tracker.confirm_all()
+    assert tracker.count == 1
+    assert [each.position[0] < 0 for each in fruit] == [True]
+
+
+def test_a_hidden_fruit_is_not_followed_on_what_hides_it(tracker, apple):
+    for _ in range(3):
+        step(tracker, seen(apple, [0, 0, 0.5]))
+    tracker.predictor.faint = [seen(apple, [0, 0, 0.5], score=0.7)]
+    shown = [bool(step(tracker)) for _ in range(20)]
+    assert not any(shown[5:])
+
+
+def test_a_partly_hidden_fruit_does_not_pass_its_track_to_a_neighbour(tracker, apple):
+    def part_at(x):
+        (whole,) = with_rendered_masks([seen(apple, [x, 0, 0.5])], CAMERA)
+        return replace(whole, visible_share=0.4)
+
+    crowd = [seen(apple, [0, y, 0.5]) for y in (-0.16, 0.16)]
+    step(tracker, *crowd, part_at(0))
+    fruit = step(tracker, *crowd, part_at(0.07))
+    assert sorted(each.track for each in fruit) == [1, 2, 4]
+
+
+def test_a_predictor_with_another_minimum_score_leaves_the_first_as_it_was():
+    predictor = Predictor("apple")
+    limit = predictor.detector.min_score
+    assert predictor.with_min_score(0.2).detector.min_score < limit
+    assert (predictor.min_score, predictor.detector.min_score) == (0.5, limit)
 
 
 def test_votes_settle_the_kind_and_the_stems_end_even_for_earlier_frames(tracker, apple):

@@ -1,6 +1,7 @@
 """From a photo to its fruit: read, detect, estimate, and settle the true size."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import get_args
@@ -71,12 +72,7 @@ class Predictor:
         if refine not in get_args(Refinement):
             choices = ", ".join(get_args(Refinement))
             raise PlantPoseError(f"Refine must be one of {choices}, not {refine!r}.")
-        if not 0 <= min_score <= 1:
-            raise PlantPoseError(
-                f"The minimum score must be from 0 to 1, not {min_score:g}.",
-                parameters=["min_score"],
-            )
-        self.min_score = min_score
+        self.min_score = _checked_score(min_score)
         self.refine = refine
         self._usual_length = None if usual_length_mm is None else checked_length(usual_length_mm)
         self._fitter = None
@@ -110,6 +106,13 @@ class Predictor:
             raise PlantPoseError(f"The model knows {', '.join(predictor.wanted)}, not {name}.")
         predictor._models = predictor._models.only([name])
         return predictor
+
+    def with_min_score(self, min_score: float) -> "Predictor":
+        """One with the same models and settings, but for this minimum score."""
+        other = copy(self)
+        other.min_score = _checked_score(min_score)
+        vars(other).pop("_finder", None)
+        return other
 
     def __repr__(self) -> str:
         return f"<Predictor of {', '.join(self.wanted)}>"
@@ -290,6 +293,14 @@ class Predictor:
         else:
             hypotheses = self._finder.find(photo, boxes, on_skipped_box)
         return sorted(hypotheses, key=lambda hypothesis: -hypothesis.estimate.score)
+
+
+def _checked_score(min_score: float) -> float:
+    if not 0 <= min_score <= 1:
+        raise PlantPoseError(
+            f"The minimum score must be from 0 to 1, not {min_score:g}.", parameters=["min_score"]
+        )
+    return min_score
 
 
 def _read(source: PhotoSource, camera: CameraSource | None, depth: Array | None = None) -> Photo:

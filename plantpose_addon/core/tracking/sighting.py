@@ -43,17 +43,23 @@ class Moment:
         """The camera's position (3,) in the world."""
         return self.T_world_camera[:3, 3]
 
+    def pixel_of(self, sight_line: Array) -> Array:
+        """Where (2,) the frame shows a direction (3,) that is given in the world's axes."""
+        return self.camera.project(sight_line @ self.R_world_camera)
+
 
 @dataclass(frozen=True, eq=False)
 class Sighting:
     """An estimate in its frame. `is_detected` is false if only a track led to it.
 
+    `is_faint` says that it was detected under the minimum score, and so counts only beside others.
     `is_slid` says that depth gave it only a distance, so that its size and shape count for nothing.
     """
 
     estimate: Estimate
     moment: Moment
     is_detected: bool = True
+    is_faint: bool = False
     is_slid: bool = False
 
     @cached_property
@@ -68,6 +74,12 @@ class Sighting:
         A photo shows this much whatever the true size is.
         """
         return self.moment.R_world_camera @ self.estimate.T_camera_fruit[:3, 3] / self.radius
+
+    @cached_property
+    def visible_box(self) -> Array:
+        """The box around what shows of the fruit, or around all of it if it has no mask."""
+        box = self.estimate.visible_box
+        return self.moment.camera.box(self.estimate.mesh().vertices) if box is None else box
 
     @property
     def quality(self) -> float:

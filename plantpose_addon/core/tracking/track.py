@@ -79,6 +79,8 @@ class Track:
         self.frame_count = 0
         self.place = Place(first, has_known_size=is_known)
         self.detected_at = first.moment.clock
+        self.sure_count = 0
+        self.best_followed_score = 0.0
 
         self._is_known = is_known
         self._reading = Reading(first)
@@ -137,10 +139,12 @@ class Track:
             self._best_size_sigmas = np.min(known, axis=0) if known else None
         if sighting.is_detected:
             self.detected_at = sighting.moment.clock
+            self.sure_count += not sighting.is_faint
             weight = _CUT_OFF_EVIDENCE if estimate.is_cut_off else 1.0
             self._detected_evidence -= weight * math.log1p(-min(estimate.score, _MAX_SCORE))
         else:
             self._followed_count += 1
+            self.best_followed_score = max(self.best_followed_score, estimate.score)
 
         self.place.observe(sighting)
         if self.place.motion.has_moved:

@@ -43,7 +43,7 @@ class TrackSet:
         self, tracks: list[Track], sightings: Sequence[Sighting], moment: Moment
     ) -> list[Track]:
         """Those of some tracks whose fruit is not among a frame's sightings."""
-        matched = set(associate(self.in_view(moment), sightings, moment).values())
+        matched = set(_matches(self.in_view(moment), sightings, moment).values())
         return [track for track in tracks if track not in matched]
 
     def add_known(self, sighting: Sighting) -> int:
@@ -68,7 +68,7 @@ class TrackSet:
         taken = {snapshot.track for snapshot in snapshots}
         free = [sighting for sighting in sightings if not sighting.estimate.track]
         candidates = [track for track in self.in_view(moment) if track not in taken]
-        matches = associate(candidates, free, moment)
+        matches = _matches(candidates, free, moment)
         for sighting in free:
             if sighting in matches:
                 snapshots.append(matches[sighting].observe(sighting))
@@ -77,7 +77,7 @@ class TrackSet:
                 snapshots.append(self._open[-1].last)
 
         for track in self.on_trial:
-            if track.evidence >= _CONFIRMING_EVIDENCE:
+            if track.sure_count and track.evidence >= _CONFIRMING_EVIDENCE:
                 self.confirm(track)
         self._open = [track for track in self._open if not _has_ended(track, moment)]
         return snapshots
@@ -93,6 +93,15 @@ class TrackSet:
         if track not in self._open:
             self._open.append(track)
         return track.last
+
+
+def _matches(
+    tracks: list[Track], sightings: Sequence[Sighting], moment: Moment
+) -> dict[Sighting, Track]:
+    """The track of each sighting that has one. Faint ones get only those that are left."""
+    matches = associate(tracks, [each for each in sightings if not each.is_faint], moment)
+    left = [track for track in tracks if track not in matches.values()]
+    return matches | associate(left, [each for each in sightings if each.is_faint], moment)
 
 
 def _is_in_view(track: Track, moment: Moment) -> bool:

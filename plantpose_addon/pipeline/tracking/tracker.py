@@ -27,13 +27,20 @@ from ..predictor import PhotoSource, Predictor
 from ..world_frame import in_world, photo_pose
 
 DETECT_EVERY = 15
-# The detector runs this often until so many of its runs in a row have found nothing new.
+# For so many frames after a new fruit has appeared, the detector runs this often. Among many fruit
+# it then runs on each frame, since following them all takes over half as long.
+_BUSY_FRAMES = 12
 _BUSY_DETECT_EVERY = 5
-_CALM_DETECTIONS = 3
+_MANY_FRUIT = 8
 # Once a fruit is unseen for more frames than this, it is left to the detector to find it again.
 _MAX_FRAMES_SOUGHT = 3.5
 # A fruit is looked for if this share of its box is expected inside the frame.
 _MIN_SHARE_IN_FRAME = 0.25
+# Detections down to this share of the minimum score continue tracks, and add to their evidence.
+_FAINT_SHARE = 0.4
+# Where leaves have hidden a fruit, a pose is still fitted to them, with a lower score. So a fruit
+# that the detector has missed must be followed with this share of its best score.
+_MIN_SHARE_OF_BEST = 0.88
 
 
 class Tracker:
@@ -45,8 +52,8 @@ class Tracker:
     Args:
         predictor: What finds the fruit in a frame. The default is `Predictor()`.
         camera: The camera that takes the frames, in any form that `Predictor` accepts.
-        detect_every: The detector runs at least once in this many frames, and once in five while
-            new fruit appear. In between, each fruit is looked for where its track expects it. None
+        detect_every: The detector runs at least once in this many frames, and more often while new
+            fruit appear. In between, each fruit is looked for where its track expects it. None
             follows only the fruit given to `add`.
         length_mm: The length of every fruit, as for `Predictor`.
         table: The table under the fruit, as for `Predictor`. It suits only a camera that is fixed.
@@ -72,6 +79,9 @@ class Tracker:
             )
         stated_evidence(length_mm, table)
         self.predictor = predictor or Predictor()
+        self._faint_predictor = self.predictor.with_min_score(
+            _FAINT_SHARE * self.predictor.min_score
+        )
         self._lens = None if camera is None else load_lens(camera)
         self._detect_every = detect_every
         self._length_mm = length_mm
@@ -81,7 +91,8 @@ class Tracker:
         self._timeline = Timeline()
         self._panning = Panning()
         self._frames_to_detection = 0
-        self._calm_detections = 0
+        self._busy_until: float = _BUSY_FRAMES
+        self._missed: list[Track] = []
 
     def __repr__(self) -> str:
         return f"<Tracker with {self.count} tracks>"
@@ -169,16 +180,17 @@ class Tracker:
         snapshots = self._tracks.observe(sightings, moment)
         if fruit is not None:
             self.confirm_all()
-        elif any(snapshot.track.frame_count == 1 for snapshot in snapshots):
+        elif any(map(_is_first_sure, snapshots)):
             # A new fruit's speed is unknown, so only the detector is sure to find it again.
             self._frames_to_detection = 0
-            self._calm_detections = 0
+            self._busy_until = moment.clock + _BUSY_FRAMES
         return snapshots
 
     def confirm_all(self) -> None:
         """Count the fruit that are still held back, as at the end of a clip of very few frames."""
         for track in self._tracks.on_trial:
-            self._tracks.confirm(track)
+            if track.sure_count:
+                self._tracks.confirm(track)
 
     def _read(self, rgb: PhotoSource, depth: Array | None) -> Photo:
         photo = rgb if isinstance(rgb, Photo) else open_photo(rgb, self._lens)
@@ -196,12 +208,16 @@ class Tracker:
     def _search(self, photo: Photo, moment: Moment) -> list[Sighting]:
         """The fruit that the detector finds, if it runs, and those found where tracks expect."""
         if self.predictor.method.sees_whole_frames:
-            return _detected(self._predict(photo, boxes=None), moment)
+            return self._detect(photo, moment)
         sought = self._tracks.in_view(moment)
         if self._detect_every is None:
             return _distinct(self._follow(photo, moment, sought), besides=[])
 
-        sought = [track for track in sought if track.frames_unseen(moment) < _MAX_FRAMES_SOUGHT]
+        sought = [
+            track
+            for track in sought
+            if track.sure_count and track.frames_unseen(moment) < _MAX_FRAMES_SOUGHT
+        ]
         self._frames_to_detection -= 1
         if self._frames_to_detection > 0:
             # A track on trial may well be a false one, and is not missed.
@@ -212,13 +228,19 @@ class Tracker:
                 on_trial = [track for track in sought if track not in trusted]
                 return followed + _distinct(self._follow(photo, moment, on_trial), besides=followed)
 
-        self._calm_detections += 1
         self._frames_to_detection = self._detect_every
-        if self._calm_detections < _CALM_DETECTIONS:
-            self._frames_to_detection = min(self._detect_every, _BUSY_DETECT_EVERY)
-        detected = _detected(self._predict(photo, boxes=None), moment)
-        missed = self._tracks.without_match(sought, detected, moment)
-        return detected + _distinct(self._follow(photo, moment, missed), besides=detected)
+        if moment.clock < self._busy_until:
+            interval = _BUSY_DETECT_EVERY if len(sought) < _MANY_FRUIT else 1
+            self._frames_to_detection = min(self._detect_every, interval)
+        detected = self._detect(photo, moment)
+        self._missed = self._tracks.without_match(sought, detected, moment)
+        return detected + _distinct(self._follow(photo, moment, self._missed), besides=detected)
+
+    def _detect(self, photo: Photo, moment: Moment) -> list[Sighting]:
+        return [
+            Sighting(fruit, moment, is_faint=fruit.score < self.predictor.min_score)
+            for fruit in self._predict(photo, boxes=None)
+        ]
 
     def _follow_quickly(self, photo: Photo, moment: Moment, tracks: list[Track]) -> list[Sighting]:
         """Do as `_follow` does, without fitting to the depth where it would add only a distance."""
@@ -232,20 +254,28 @@ class Tracker:
 
     def _follow(self, photo: Photo, moment: Moment, tracks: list[Track]) -> list[Sighting]:
         """The fruit where these tracks expect them."""
-        expected = [_detection_of(track.expected(moment), photo.camera) for track in tracks]
-        boxes = [detection for detection in expected if detection is not None]
+        boxes = [
+            replace(detection, id=index)
+            for index, track in enumerate(tracks)
+            if (detection := _detection_of(track.expected(moment), photo.camera))
+        ]
         found = self._predict(photo, boxes) if boxes else []
         return [
-            Sighting(fruit, moment, is_detected=False)
+            Sighting(replace(fruit, given_id=None), moment, is_detected=False)
             for fruit in found
-            if fruit.score >= self.predictor.min_score
+            if fruit.score >= self._score_to_follow(tracks[fruit.given_id])
         ]
+
+    def _score_to_follow(self, track: Track) -> float:
+        if track not in self._missed:
+            return self.predictor.min_score
+        return max(self.predictor.min_score, _MIN_SHARE_OF_BEST * track.best_followed_score)
 
     def _predict(
         self, photo: Photo, boxes: Boxes | None, *, skips_bad_boxes: bool = True
     ) -> list[Estimate]:
         skipped: list[PlantPoseError] = []
-        return self.predictor(
+        return self._faint_predictor(
             photo,
             boxes=boxes,
             length_mm=self._length_mm,
@@ -256,6 +286,11 @@ class Tracker:
 
 def _detected(fruit: Sequence[Estimate], moment: Moment) -> list[Sighting]:
     return [Sighting(estimate, moment) for estimate in fruit]
+
+
+def _is_first_sure(snapshot: Snapshot) -> bool:
+    sighting = snapshot.sighting
+    return sighting.is_detected and not sighting.is_faint and snapshot.track.sure_count == 1
 
 
 def _distinct(followed: list[Sighting], *, besides: list[Sighting]) -> list[Sighting]:
