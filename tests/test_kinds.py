@@ -292,7 +292,10 @@ def test_examples_in_any_colours_keep_their_look_and_take_those_of_fruit(rng):
 
 
 @needs("timm")
-def test_each_window_of_a_mosaic_gets_its_own_cells():
+@pytest.mark.parametrize(
+    ("count", "shape"), [(24, (2, 3, 192, 256)), (9, (1, 3, 192, 192)), (5, (5, 3, 64, 64))]
+)
+def test_each_window_of_a_mosaic_gets_its_own_cells(count, shape):
     import torch
 
     from plantpose_addon.learn.methods.detector import DetectorNetwork
@@ -306,9 +309,9 @@ def test_each_window_of_a_mosaic_gets_its_own_cells():
             return [images[:, :1, ::STRIDE, ::STRIDE].expand(-1, 5, -1, -1)]
 
     network.pyramid, network.head = Pyramid(), torch.nn.Identity()
-    windows = torch.rand(8, 3, 64, 64)
+    windows = torch.rand(count, 3, 64, 64)
     logits, _ = network.train()(windows)
-    assert shapes == [(2, 3, 128, 128)]
+    assert shapes == [shape]
     assert torch.equal(logits, windows[:, :1, ::STRIDE, ::STRIDE])
 
 

@@ -24,7 +24,8 @@ PYRAMID_WIDTHS = (96, 80, 48)
 _WINDOWS = WindowSettings(
     frame_share=1 / 2, crop_share_range=(0.75, 1.2), aim_probability=0.5, mirror=True
 )
-_MOSAIC_WINDOWS = 4
+_MAX_MOSAIC_ROWS = 3
+_MAX_MOSAIC_COLUMNS = 4
 _BOX_SIDES = 4
 _DISTANCE_UNIT_PX = 48
 # Most cells are background.
@@ -72,26 +73,38 @@ class DetectorNetwork(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         # On lone windows the network comes to rely on their padding, and then sees fruit all over
         # the leaves of a whole photo.
-        is_mosaic = self.training and len(images) % _MOSAIC_WINDOWS == 0
-        finest = self.pyramid(_mosaics(images) if is_mosaic else images)[-1]
-        votes = self.head(finest).float()
-        if is_mosaic:
-            votes = _windows_of(votes)
+        rows, columns = _mosaic_grid(len(images)) if self.training else (1, 1)
+        finest = self.pyramid(_mosaics(images, rows, columns))[-1]
+        votes = _windows_of(self.head(finest).float(), rows, columns)
         logits = votes[:, :-_BOX_SIDES]
         distances = _DISTANCE_UNIT_PX * functional.softplus(votes[:, -_BOX_SIDES:])
         return [logits, distances]
 
 
-def _mosaics(windows: Tensor) -> Tensor:
-    """Windows (4 B, C, S, S), joined in squares of four (B, C, 2 S, 2 S)."""
-    pairs = torch.cat(windows.chunk(2), dim=3)
-    return torch.cat(pairs.chunk(2), dim=2)
+def _mosaic_grid(window_count: int) -> tuple[int, int]:
+    """The rows and columns of the largest mosaics that leave no window over."""
+    columns = _largest_divisor(window_count, up_to=_MAX_MOSAIC_COLUMNS)
+    return _largest_divisor(window_count // columns, up_to=_MAX_MOSAIC_ROWS), columns
 
 
-def _windows_of(mosaics: Tensor) -> Tensor:
+def _largest_divisor(number: int, *, up_to: int) -> int:
+    return max(divisor for divisor in range(1, up_to + 1) if number % divisor == 0)
+
+
+def _mosaics(windows: Tensor, rows: int, columns: int) -> Tensor:
+    """Windows (rows * columns * B, C, S, S), joined in grids (B, C, rows * S, columns * S)."""
+    if rows == columns == 1:
+        return windows
+    strips = torch.cat(windows.chunk(columns), dim=3)
+    return torch.cat(strips.chunk(rows), dim=2)
+
+
+def _windows_of(mosaics: Tensor, rows: int, columns: int) -> Tensor:
     """The inverse of `_mosaics`, for maps of any stride."""
-    pairs = torch.cat(mosaics.chunk(2, dim=2))
-    return torch.cat(pairs.chunk(2, dim=3))
+    if rows == columns == 1:
+        return mosaics
+    strips = torch.cat(mosaics.chunk(rows, dim=2))
+    return torch.cat(strips.chunk(columns, dim=3))
 
 
 class DetectorTask:
