@@ -468,3 +468,10 @@ def test_a_detector_beside_boxes_is_named(calls, capsys):
         == 0
     )
     assert "See --detector." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("words", ["a.png --out out ./-b.png", "--out out -- a.png -b.png"])
+def test_photos_may_be_typed_after_the_options(calls, words):
+    save("a.png", "-b.png")
+    assert main(["predict", *words.split()]) == 0
+    assert len(json.loads(Path("out/predictions.json").read_text())["images"]) == 2

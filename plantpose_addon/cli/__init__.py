@@ -22,12 +22,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A console's encoding may lack a character, and a file's name may be in no encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
-    if argv is None and sys.platform == "win32":
-        argv = expand_wildcards(sys.argv[1:])
-    options = vars(parser().parse_args(argv))
-    name = options.pop("command")
-    command = options.pop("definition")
-    command.refuse_idle_options(options)
+    if argv is None:
+        argv = expand_wildcards(sys.argv[1:]) if sys.platform == "win32" else sys.argv[1:]
+    chosen, _ = parser().parse_known_args(argv)
+    name = chosen.command
+    command = chosen.definition
+    words = list(argv)
+    words.remove(name)
+    options = command.parse(words)
     flags = command.flags
     try:
         # Imported late, so that --help and mistakes in the arguments answer at once.
