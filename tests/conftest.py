@@ -1,6 +1,8 @@
+import atexit
 import importlib.util
 import os
 import re
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +22,17 @@ os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 SHARED = Path(__file__).parents[2] / "shared/data"
 SMALL = Camera.centred(150.0, 128, 96)
 TINY = {"backbone": "test_resnet", "pretrained": False, "side": 64, "batch_size": 4}
+
+
+def pytest_sessionfinish(exitstatus):
+    # Left to exit by itself, bpy can hang.
+    if "bpy" in sys.modules:
+        atexit.register(_exit_at_once, int(exitstatus))
+
+
+def _exit_at_once(status):
+    sys.stdout.flush()
+    os._exit(status)
 
 
 class Stop(Exception):
