@@ -26,7 +26,7 @@ _SCENE_SIZE = 0.5
 
 def dataset_of(scene: Scene) -> "DatasetFrames":
     """The dataset that a scene browses."""
-    from ..pipeline.sessions.review import dataset_in
+    from ..pipeline.sessions.reviewed import dataset_in
     from ..pipeline.sessions.scene_folders import folder_of
 
     return dataset_in(folder_of(scene, REVIEW))

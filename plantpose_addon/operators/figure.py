@@ -87,7 +87,7 @@ class PLANTPOSE_OT_export_figure(viewing.ReviewOperator, SaveOperator):
 
     def run(self, context: Context) -> str:
         from ..pipeline.sessions.figure import FigureStyle
-        from ..pipeline.sessions.review import export_figure
+        from ..pipeline.sessions.review_figures import export_figure
 
         scene = context.scene
         settings = scene.plantpose.figure

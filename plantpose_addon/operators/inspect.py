@@ -53,7 +53,7 @@ class PredictSettings(PropertyGroup):
 
 def predictions_of(scene: Scene) -> "PredictedFrames":
     """The predictions that a scene shows."""
-    from ..pipeline.sessions.review import predictions_in
+    from ..pipeline.sessions.reviewed import predictions_in
     from ..pipeline.sessions.scene_folders import folder_of
 
     return predictions_in(folder_of(scene, REVIEW))

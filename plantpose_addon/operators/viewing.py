@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ..formats.results.scores import ResultRow
     from ..pipeline.sessions.captions import Captions
     from ..pipeline.sessions.frame import Frame, Layers
-    from ..pipeline.sessions.review import Reviewed
+    from ..pipeline.sessions.reviewed import Reviewed
 
 # The name of the panel's picture of what the network predicts for each pixel.
 MAPS = "maps"
@@ -52,14 +52,14 @@ def kind_of(scene: Scene) -> str | None:
 
 def review_of(scene: Scene) -> "Reviewed":
     """The evaluation, predictions or dataset that a scene shows."""
-    from ..pipeline.sessions.review import reviewed_in
+    from ..pipeline.sessions.reviewed import reviewed_in
 
     return reviewed_in(scene)
 
 
 def evaluation_of(scene: Scene) -> "Review":
     """The evaluation that a scene shows."""
-    from ..pipeline.sessions.review import review_in
+    from ..pipeline.sessions.reviewed import review_in
     from ..pipeline.sessions.scene_folders import folder_of
 
     return review_in(folder_of(scene, REVIEW))
@@ -67,7 +67,7 @@ def evaluation_of(scene: Scene) -> "Review":
 
 def listed(scene: Scene) -> "list[ResultRow]":
     """The rows of an evaluation's list, filtered and sorted as its scene's fields say."""
-    from ..pipeline.sessions.review import listed_rows
+    from ..pipeline.sessions.review_rows import listed_rows
 
     settings = scene.plantpose.review
     return listed_rows(
@@ -146,7 +146,8 @@ def _selected_item(context: Context) -> int | None:
 
 def show(context: Context, scene: Scene | None = None) -> None:
     """Show the current frame anew, in `scene` or else the context's, and look at its fruit."""
-    from ..pipeline.sessions.review import Focus, item_of
+    from ..pipeline.sessions.review_figures import Focus
+    from ..pipeline.sessions.review_rows import item_of
 
     if scene is None:
         scene = context.scene

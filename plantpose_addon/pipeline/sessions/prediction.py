@@ -18,7 +18,8 @@ from ...formats.stored_paths import encode_name
 from .compared_scans import align_scan, place_scan
 from .frame import Layers
 from .predicted_frames import Inputs, PredictedFrames
-from .review import load_frame, predictions_in, reviewed_in, use_timeline
+from .review import load_frame, use_timeline
+from .reviewed import predictions_in, reviewed_in
 
 # An earlier box gives way to a new one that overlaps it by this share of their union.
 _MAX_BOX_OVERLAP = 0.4
