@@ -13,6 +13,7 @@ from hypothesis import settings
 
 from plantpose_addon.core.geometry.camera import Camera
 from plantpose_addon.formats.categories import load_category
+from plantpose_addon.formats.results.predictions import estimate_of
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -42,6 +43,18 @@ class Stop(Exception):
 def stop_halfway(progress):
     if progress.stage == "Training" and progress.done >= 500:
         raise Stop
+
+
+def read_estimates(folder, predictions, images):
+    """The estimates of each of these images in a folder of predictions."""
+    categories = {
+        name: load_category(folder / f"categories/{index}")
+        for index, name in enumerate(predictions.categories)
+    }
+    return [
+        [estimate_of(fruit, categories[fruit.category]) for fruit in image.fruit]
+        for image in images
+    ]
 
 
 def needs(module):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from conftest import wall_depth
+from conftest import read_estimates, wall_depth
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
@@ -23,7 +23,7 @@ from plantpose_addon.core.shape.canonical_frame import category_from_mesh
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.files import json_bytes
 from plantpose_addon.formats.ground_truth.poses import read_camera_poses
-from plantpose_addon.formats.results.predictions import read_estimates, read_predictions
+from plantpose_addon.formats.results.predictions import read_predictions
 from plantpose_addon.pipeline.predict import predict, scene
 from plantpose_addon.pipeline.predict.camera_poses import CameraPoses
 from plantpose_addon.pipeline.predict.overlay import overlay_size

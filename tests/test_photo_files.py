@@ -253,12 +253,12 @@ def write_video(path, rng, rotation=0):
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi"])
 def test_a_truncated_video_gives_its_good_frames_and_then_says_so(suffix, tmp_path, rng):
     path = write_video(tmp_path / f"a{suffix}", rng)
-    whole = list(video_frames(path))
+    whole = [pixels for pixels, _ in video_frames(path)]
     assert len(whole) == 30
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     frames = []
     with pytest.raises(PlantPoseError, match="truncated or damaged after"):
-        frames.extend(video_frames(path))
+        frames.extend(pixels for pixels, _ in video_frames(path))
     assert 10 < len(frames) < 25
     assert np.array_equal(frames, whole[: len(frames)])
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import Stop, contents, drawn_banana, needs, wall_depth
+from conftest import Stop, contents, drawn_banana, needs, read_estimates, wall_depth
 from msgspec.structs import replace
 from PIL import Image
 
@@ -23,11 +23,7 @@ from plantpose_addon.core.geometry.transforms import from_Rt, rotation_about
 from plantpose_addon.formats.files import json_bytes
 from plantpose_addon.formats.meshes import read_mesh
 from plantpose_addon.formats.results import prediction_store
-from plantpose_addon.formats.results.predictions import (
-    read_estimates,
-    read_predictions,
-    source_file,
-)
+from plantpose_addon.formats.results.predictions import read_predictions, source_file
 from plantpose_addon.pipeline.predict import predict
 from plantpose_addon.pipeline.predictor import Predictor
 

@@ -136,17 +136,11 @@ def page_count(path: Path) -> int:
         return getattr(image, "n_frames", 1) if image.format in _PAGED_FORMATS else 1
 
 
-def video_frames(path: Path) -> Iterator[Array]:
-    """Each frame of a video as sRGB bytes (H, W, 3), upright as a player shows it.
+def video_frames(path: Path) -> Iterator[tuple[Array, int]]:
+    """Each frame as upright sRGB bytes (H, W, 3), with the EXIF orientation that turned it so.
 
     A video that is cut short or damaged gives its good frames, and then an error.
     """
-    for pixels, _ in oriented_video_frames(path):
-        yield pixels
-
-
-def oriented_video_frames(path: Path) -> Iterator[tuple[Array, int]]:
-    """Each of `video_frames`, with the EXIF orientation that turned it upright."""
     import av
 
     count = 0

@@ -28,7 +28,7 @@ from .cameras import (
 )
 from .depth import zero_invalid
 from .exif import film_focal_mm
-from .images import open_image, orientation_of, oriented_video_frames, upright_pixels
+from .images import open_image, orientation_of, upright_pixels, video_frames
 
 PhotoInput = Array | Image.Image | Path | str
 
@@ -191,7 +191,7 @@ def open_photo(source: PhotoInput, camera: CameraSource | None, name: str = "the
 def video_photos(path: Path, camera: CameraSource | None) -> Iterator[Photo]:
     """Each frame of a video as a photo. The camera turns with a video that was shot rotated."""
     lens = None if camera is None else load_lens(camera)
-    for pixels, orientation in oriented_video_frames(path):
+    for pixels, orientation in video_frames(path):
         yield _photo(str(path), pixels, lens, orientation=orientation)
 
 

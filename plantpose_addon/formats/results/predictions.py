@@ -17,8 +17,7 @@ from ...core.geometry.lens import Lens
 from ...core.geometry.transforms import invert
 from ...core.shape.category import Category
 from ...core.shape.measures import Measures
-from ..categories import load_category
-from ..files import file_sha256, json_bytes, read_document, reading, write_file
+from ..files import file_sha256, json_bytes, read_document, write_file
 from ..imaging.frame_files import bop_ids
 from ..imaging.photos import CameraOrigin
 from ..json_arrays import Pose, Vector, Vector4
@@ -279,21 +278,6 @@ def source_file(image: ImageRecord, folder: Path) -> Path:
 def read_predictions(path: Path) -> Predictions:
     """Read a `predictions.json`, given as itself or as its folder."""
     return read_document(path / MARKER if path.is_dir() else path, Predictions)
-
-
-def read_estimates(
-    folder: Path, predictions: Predictions, images: Sequence[ImageRecord]
-) -> list[list[Estimate]]:
-    """The estimates of each of these images, with the categories that `folder` holds."""
-    categories = {
-        name: load_category(folder / f"categories/{index}")
-        for index, name in enumerate(predictions.categories)
-    }
-    with reading(folder / MARKER, KeyError):
-        return [
-            [estimate_of(fruit, categories[fruit.category]) for fruit in image.fruit]
-            for image in images
-        ]
 
 
 def write_predictions(folder: Path, predictions: Predictions) -> None:

@@ -33,10 +33,6 @@ class Overview:
         return sum(frame.done for frame in self._frames)
 
     @cached_property
-    def labelled_count(self) -> int:
-        return sum(bool(frame.poses) for frame in self._frames)
-
-    @cached_property
     def stretches(self) -> list[Stretch]:
         """The doubtful ones, worst first."""
         return doubtful_stretches({} if each.done else each.pose_labels() for each in self._frames)
