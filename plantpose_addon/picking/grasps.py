@@ -192,7 +192,7 @@ def find_grasps(
         poses = sample_spherical(target.centre_of_mass, target.axis, target.up)
         shape_force_factor = 1.0
         shifts = _ROUND_SHIFTS
-    poses = poses[poses.approach_axes @ target.up < -_MIN_DOWNWARDNESS]
+    poses = _from_above(poses, target)
 
     grasps: list[Grasp] = []
     pad_x, _, pad_z = gripper.pad_half_size
@@ -208,7 +208,7 @@ def find_grasps(
             break
     if not grasps:
         return _why_none(close_pads(poses, target.surface, gripper), gripper)
-    return FruitGrasps(sorted(grasps, key=lambda grasp: -grasp.quality)[:_MAX_GRASPS])
+    return FruitGrasps(_best_few(grasps))
 
 
 @one_thread
@@ -220,12 +220,19 @@ def find_end_grasps(
     Two fruit that lie side by side leave room for a finger only where they taper.
     """
     target = _grasp_target(fruit, table, obstacles)
-    poses = sample_ends(fruit, target.up)
-    poses = poses[poses.approach_axes @ target.up < -_MIN_DOWNWARDNESS]
+    poses = _from_above(sample_ends(fruit, target.up), target)
     grasps = []
     for shift in _LONG_SHIFTS:
         shifted = poses.shifted(0, shift.z * gripper.pad_half_size[2])
         grasps += _feasible_grasps(shifted, shift.force_factor, gripper, target)
+    return _best_few(grasps)
+
+
+def _from_above(poses: ToolPoses, target: _GraspTarget) -> ToolPoses:
+    return poses[poses.approach_axes @ target.up < -_MIN_DOWNWARDNESS]
+
+
+def _best_few(grasps: list[Grasp]) -> list[Grasp]:
     return sorted(grasps, key=lambda grasp: -grasp.quality)[:_MAX_GRASPS]
 
 
