@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -32,6 +33,7 @@ from plantpose_addon.formats.classifiers import Examples, read_head
 from plantpose_addon.formats.ground_truth.truth import open_ground_truth
 from plantpose_addon.formats.models import SHIPPED, Model
 from plantpose_addon.pipeline.estimators.classifier import Classifier, least_useful_score
+from plantpose_addon.pipeline.estimators.detectors import VotingDetector
 from plantpose_addon.pipeline.estimators.round import RoundEstimator
 from plantpose_addon.pipeline.predictor import Predictor
 
@@ -289,6 +291,28 @@ def test_examples_in_any_colours_keep_their_look_and_take_those_of_fruit(rng):
     features = in_any_colours(added, known, seed=0).features
     assert (features[:, :5] == added.features[:, :5]).all()
     assert (features[:, 5:] == 1).all()
+
+
+def test_small_scales_share_a_run_and_each_gets_its_own_boxes():
+    shapes = []
+
+    def run(pixels):
+        """Each white cell votes for a box that reaches 12 pixels from its centre."""
+        shapes.append(pixels.shape)
+        is_white = pixels[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE, 0] > 200
+        return np.where(is_white, 9.0, -9.0)[None], np.full((4, *is_white.shape), 12.0)
+
+    model = SimpleNamespace(run=run, description=SimpleNamespace(side=320, categories=["apple"]))
+    image = Image.new("RGB", (640, 480))
+    image.paste("white", (400, 100, 480, 180))
+    detector = VotingDetector(model, min_score=0)
+    sides = [96, 448, 160]
+    together = detector.at_sides(image, sides)
+    assert shapes == [(128, 256, 3), (352, 448, 3)]
+    for side, detections in zip(sides, together, strict=True):
+        (alone,) = detector.at_sides(image, [side])
+        assert alone
+        assert [each.box.tolist() for each in detections] == [each.box.tolist() for each in alone]
 
 
 @needs("timm")

@@ -62,6 +62,12 @@ def letterbox(image: Image.Image, side: int, square: bool = False) -> tuple[Arra
     return np.asarray(padded), scale
 
 
+def side_by_side(pictures: Sequence[Array]) -> Array:
+    """Pictures (H, W, 3) in a row from left to right. Those that are less high repeat downward."""
+    height = max(map(len, pictures))
+    return np.hstack([np.resize(picture, (height, *picture.shape[1:])) for picture in pictures])
+
+
 def boxes_from_yolo(output: Array, names: Sequence[str]) -> list[Detection]:
     """The detections in YOLO11's output (4 + C, N): centres, sizes and each category's score."""
     is_likely = output[4:].max(axis=0) > _YOLO_MIN_SCORE

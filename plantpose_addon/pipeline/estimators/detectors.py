@@ -1,13 +1,21 @@
 """The detectors: boxes around the fruit in a photo."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 from PIL import Image
 
-from ...core.estimation.detection import Detection, box_nms, boxes_from_yolo, letterbox
+from ...core.estimation.detection import (
+    Detection,
+    box_nms,
+    boxes_from_yolo,
+    letterbox,
+    side_by_side,
+)
 from ...core.estimation.scales import fuse_scales
-from ...core.estimation.votes import MIN_VOTE, boxes_from_votes
+from ...core.estimation.votes import MIN_VOTE, STRIDE, boxes_from_votes
 from ...formats.models import Model
 
 _NMS_IOU = 0.5
@@ -51,23 +59,48 @@ class VotingDetector(Detector):
     def propose(self, image: Image.Image) -> list[Detection]:
         side = self.model.description.side
         if self.rough:
+            by_zoom = self.at_sides(image, [int(zoom * side) for zoom in _ROUGH_ZOOMS])
             return [
                 replace(detection, score=factor * detection.score)
-                for zoom, factor in _ROUGH_ZOOMS.items()
-                for detection in self.at_side(image, int(zoom * side))
+                for factor, detections in zip(_ROUGH_ZOOMS.values(), by_zoom, strict=True)
+                for detection in detections
             ]
         longer_side = max(image.size)
         close = [zoom for zoom in _CLOSE_ZOOMS if zoom * side <= _MAX_CLOSE_SCALE * longer_side]
         sides = [int(zoom * side) for zoom in (*_ZOOMS, *close) if zoom * side <= _MAX_INPUT_SIDE]
-        return fuse_scales({each / longer_side: self.at_side(image, each) for each in sides})
+        scales = [each / longer_side for each in sides]
+        return fuse_scales(dict(zip(scales, self.at_sides(image, sides), strict=True)))
 
-    def at_side(self, image: Image.Image, side: int, min_vote: float = MIN_VOTE) -> list[Detection]:
-        """What the network sees when the photo's longer side has this many pixels."""
-        pixels, scale = letterbox(image, side)
-        logits, distances = self.model.run(pixels)[:2]
+    def at_sides(
+        self, image: Image.Image, sides: Sequence[int], min_vote: float = MIN_VOTE
+    ) -> list[list[Detection]]:
+        """What the network sees when the photo's longer side has each of these numbers of pixels.
+
+        It has learnt from mosaics, and misses fruit in a small picture that it is given alone. So
+        the small ones are run side by side.
+        """
+        small = [side for side in sorted(sides, reverse=True) if side < self.model.description.side]
+        groups = [[side] for side in sides if side not in small]
+        found: dict[int, list[Detection]] = {}
+        for group in filter(None, [small, *groups]):
+            found.update(zip(group, self._in_one_run(image, group, min_vote), strict=True))
+        return [found[side] for side in sides]
+
+    def _in_one_run(
+        self, image: Image.Image, sides: Sequence[int], min_vote: float
+    ) -> Iterator[list[Detection]]:
+        pictures, scales = zip(*(letterbox(image, side) for side in sides), strict=True)
+        logits, distances = self.model.run(side_by_side(pictures))[:2]
         names = self.model.description.categories
-        detections = boxes_from_votes(logits, distances, names, min_vote, rough=self.rough)
-        return [_in_photo(detection, scale) for detection in detections]
+        left = 0
+        for picture, scale in zip(pictures, scales, strict=True):
+            rows, columns = np.floor_divide(picture.shape[:2], STRIDE)
+            cells = np.s_[:, :rows, left : left + columns]
+            left += columns
+            detections = boxes_from_votes(
+                logits[cells], distances[cells], names, min_vote, rough=self.rough
+            )
+            yield [_in_photo(detection, scale) for detection in detections]
 
 
 class YoloDetector(Detector):

@@ -254,16 +254,17 @@ class Tracker:
 
     def _follow(self, photo: Photo, moment: Moment, tracks: list[Track]) -> list[Sighting]:
         """The fruit where these tracks expect them."""
-        boxes = [
-            replace(detection, id=index)
-            for index, track in enumerate(tracks)
-            if (detection := _detection_of(track.expected(moment), photo.camera))
-        ]
+        boxes = []
+        scores_needed: dict[int | str | None, float] = {}
+        for index, track in enumerate(tracks):
+            if detection := _detection_of(track.expected(moment), photo.camera):
+                boxes.append(replace(detection, id=index))
+                scores_needed[index] = self._score_to_follow(track)
         found = self._predict(photo, boxes) if boxes else []
         return [
             Sighting(replace(fruit, given_id=None), moment, is_detected=False)
             for fruit in found
-            if fruit.score >= self._score_to_follow(tracks[fruit.given_id])
+            if fruit.score >= scores_needed[fruit.given_id]
         ]
 
     def _score_to_follow(self, track: Track) -> float:

@@ -32,7 +32,8 @@ def proposals_of(detector: Model) -> Propose:
     voting = VotingDetector(detector, min_score=0)
 
     def propose(image: Image.Image) -> list[Detection]:
-        return box_nms(voting.at_side(image, _PROPOSAL_SIDE, _MIN_VOTE), _NMS_IOU)
+        (detections,) = voting.at_sides(image, [_PROPOSAL_SIDE], _MIN_VOTE)
+        return box_nms(detections, _NMS_IOU)
 
     return propose
 
