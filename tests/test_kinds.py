@@ -140,12 +140,15 @@ def test_few_crops_of_a_full_bin_are_run_and_an_odd_fruit_still_is(monkeypatch):
 
 
 @pytest.mark.parametrize("min_score", [0.2, 0.5, 0.8])
-def test_no_box_is_passed_over_that_the_classifier_could_lift(min_score, monkeypatch):
+@pytest.mark.parametrize("prior", [{}, {"banana": 6.0}])
+def test_no_box_is_passed_over_that_the_classifier_could_lift(min_score, prior, monkeypatch):
     classifier = Classifier(Model(SHIPPED / "classifier"))
     sure = np.eye(1, len(classifier.kinds) + 2)
     monkeypatch.setattr(KindHead, "probabilities", lambda self, features: sure)
-    box = Detection(np.array([10.0, 10, 90, 90]), least_useful_score(min_score))
-    (judged,) = classifier.judge(Image.new("RGB", CAMERA.size), [box], prior={})
+    score = least_useful_score(min_score, is_expected=bool(prior))
+    assert (score < least_useful_score(min_score)) == bool(prior)
+    box = Detection(np.array([10.0, 10, 90, 90]), score)
+    (judged,) = classifier.judge(Image.new("RGB", CAMERA.size), [box], prior=prior)
     assert judged.score == pytest.approx(min_score)
 
 

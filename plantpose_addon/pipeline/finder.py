@@ -96,7 +96,7 @@ class Finder:
             rough = all(map(self._checks_itself, model.description.categories))
             min_score = self._min_score
             if self._judge is not None and not rough:
-                min_score = least_useful_score(min_score)
+                min_score = least_useful_score(min_score, is_expected=len(self._models.kinds) == 1)
             detectors.append(method.estimator_class()(model, min_score=min_score, rough=rough))
         detected = [name for each in detectors for name in each.model.description.categories]
         if self._judge is None and not set(detected) & set(self._models.kinds):

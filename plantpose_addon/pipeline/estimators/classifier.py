@@ -20,18 +20,18 @@ from ...formats.models import Model
 _DETECTOR_WEIGHT = 1.4
 _CLASSIFIER_WEIGHT = 1.5
 _OFFSET = -3.5
+# The only kind that the user has asked for is expected to be there, which adds this to any score's.
+_EXPECTED_LOG_ODDS = 1.0
 _MAX_PROBABILITY = 0.95
 # The detector's share for a kind, plus this, multiplies the classifier's probability for it.
 _SHARE_FLOOR = 0.3
 # A user's box holds a fruit unless it is this surely a bare surface.
 _EMPTY_PROBABILITY = 0.9
 # A find at a rough box has these weights for the log odds of the box, the fit and the classifier.
-# Its offset is greater for the only kind that the user has asked for.
 _FIND_WEIGHTS = (0.7, 2.0, 0.9)
 # A cable or a rim can be fitted well too, so each of the three counts only up to a limit.
 _FIND_LIMITS = (_MAX_PROBABILITY, 0.87, 0.98)
 _FIND_OFFSET = -4.4
-_EXPECTED_FIND_OFFSET = -3.4
 _MAX_RIVAL_PROBABILITY = 0.5
 
 _NOT_SEEN = -1
@@ -74,17 +74,18 @@ class Classifier:
     ) -> list[Detection]:
         """A detector's boxes, each with its likeliest kind and a score from both networks.
 
-        `prior` says how many times as likely as the rest some kinds are.
+        `prior` says how many times as likely as the rest the wanted kinds are.
         """
         if not detections:
             return []
         features = self._features_sparingly(image, detections)
         probabilities = self._head.probabilities(features)[:, : len(self.kinds)]
         odds_before = np.array([prior.get(kind, 1) for kind in self.kinds])
+        offset = _OFFSET + _EXPECTED_LOG_ODDS * (len(prior) == 1)
         judged = []
         for detection, of_kinds in zip(detections, probabilities, strict=True):
             odds = np.clip([detection.score, of_kinds.sum()], 1e-6, _MAX_PROBABILITY)
-            score = expit(logit(odds) @ (_DETECTOR_WEIGHT, _CLASSIFIER_WEIGHT) + _OFFSET)
+            score = expit(logit(odds) @ (_DETECTOR_WEIGHT, _CLASSIFIER_WEIGHT) + offset)
             # The detector has no opinion on a kind that it does not know.
             usual = max(detection.shares.values(), default=1) / 2
             shares = np.array([detection.shares.get(kind, usual) for kind in self.kinds])
@@ -107,7 +108,7 @@ class Classifier:
         if max(by_kind.values()) >= _MAX_RIVAL_PROBABILITY:
             return 0.0
         scores = np.clip([find.score, fit_score, own], 0.01, _FIND_LIMITS)
-        offset = _EXPECTED_FIND_OFFSET if is_expected else _FIND_OFFSET
+        offset = _FIND_OFFSET + _EXPECTED_LOG_ODDS * is_expected
         return min(fit_score, float(expit(logit(scores) @ _FIND_WEIGHTS + offset)))
 
     def name(self, image: Image.Image, box: Array, among: Sequence[str]) -> str | None:
@@ -140,9 +141,9 @@ class Classifier:
         return np.array(features)
 
 
-def least_useful_score(min_score: float) -> float:
+def least_useful_score(min_score: float, *, is_expected: bool = False) -> float:
     """The detector's score under which no word of the classifier lifts a box to `min_score`."""
-    lift = _CLASSIFIER_WEIGHT * logit(_MAX_PROBABILITY) + _OFFSET
+    lift = _CLASSIFIER_WEIGHT * logit(_MAX_PROBABILITY) + _OFFSET + _EXPECTED_LOG_ODDS * is_expected
     return float(expit((logit(min_score) - lift) / _DETECTOR_WEIGHT))
 
 
