@@ -2,10 +2,12 @@
 
     python benchmarks/sidebar.py FOLDER
 
-An operator that starts a job is timed until that job ends. Memory is Blender's own peak.
+An operator that starts a job is timed until that job ends. Memory is Blender's own peak. The last
+lines name the operators that held Blender up for over a second without reporting their progress.
 """
 
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -23,18 +25,37 @@ from plantpose_addon.core.geometry.transforms import from_Rt
 from plantpose_addon.core.synthesis.props import slab
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.formats.meshes import ply_bytes, read_mesh
+from plantpose_addon.formats.results.predictions import read_predictions
 from plantpose_addon.operators import jobs, preferences
 from plantpose_addon.operators.annotate import session_of
+from plantpose_addon.scene import cursor
+
+MAX_SILENT_SECONDS = 1.0
 
 clock = Clock()
+progress_reports = []
+silent_seconds = {}
 
 
-def timed(*names, **arguments):
-    """Time each of these operators with the same arguments."""
+def watched(name, function, **arguments):
+    """Call what Blender waits for, and note if it takes long without a report."""
+    progress_reports.clear()
+    started = time.perf_counter()
+    result = function(**arguments)
+    seconds = time.perf_counter() - started
+    if seconds > MAX_SILENT_SECONDS and not progress_reports:
+        silent_seconds[name] = round(seconds, 1)
+    return result
+
+
+def timed(*names, cancels=False, **arguments):
+    """Time each of these operators with the same arguments. `cancels` stops its job at once."""
 
     def finish(name):
-        assert getattr(bpy.ops.plantpose, name)(**arguments) == {"FINISHED"}
-        while jobs.poll():
+        assert watched(name, getattr(bpy.ops.plantpose, name), **arguments) == {"FINISHED"}
+        if cancels:
+            jobs.stop_all()
+        while watched(f"{name}'s result", jobs.poll):
             time.sleep(0.02)
         failures = [job.message for job in jobs.JOBS.values() if job.failed]
         assert not failures, failures
@@ -61,6 +82,11 @@ def annotating(scan, subdivisions, scenes, out):
     timed("open_scan", filepath=scan)
     timed("align")
     timed("save_alignment", directory=str(out / "saved"))
+    (out / "scans").mkdir()
+    shutil.copy(scan, out / "scans")
+    settings.scan_list.scans = str(out / "scans")
+    settings.scan_list.out = str(out / "alignments")
+    timed("align_all", "list_alignments", "step_scan", "save_correction")
     settings.align.scans = f"d{scenes}/models"
     settings.align.learnt = str(out / "learnt")
     timed("learn")
@@ -84,6 +110,17 @@ def annotating(scan, subdivisions, scenes, out):
     timed("propagate")
     timed("fit_to_frames", "flip_fruit", "shape_fruit")
     bpy.ops.plantpose.shape_fruit()
+    # A prediction cannot be sent to frames that are done.
+    shutil.copytree(out / "annotations", out / "sent")
+    timed("prelabel")
+    timed("select_fruit", fruit=1)
+    timed("show_doubt", frame=1, fruit=1)
+    timed("accept_rest")
+
+
+def first_box(predictions):
+    """The box of the first fruit in a folder of predictions."""
+    return read_predictions(Path(predictions)).images[0].fruit[0].visible_box
 
 
 def reviewing(scan, scenes, megapixels, out):
@@ -95,13 +132,19 @@ def reviewing(scan, scenes, megapixels, out):
     timed("open_review", filepath=f"report{scenes}")
     bpy.context.scene.plantpose.review.outcome = "matched"
     timed("step_review")
+    timed("add_figure_row", "remove_figure_row")
     timed("export_figure", filepath=str(out / "figure.png"))
     bpy.context.view_layer.objects.active = max(
         bpy.context.scene.objects, key=lambda obj: obj.get(ITEM, -1)
     )
+    bpy.context.scene.plantpose.annotate.folder = str(out / "sent")
     timed("send_to_annotations")
     timed("load_trial", filepath=f"picks{scenes // 2}/trials/000000.npz")
     timed("predict", filepath=f"{megapixels}.jpg")
+    timed("predict_in_box", box=first_box(f"photo{megapixels}"))
+    timed("save_predictions", directory=str(out))
+    timed("predict_folder", directory=f"d{scenes}")
+    timed("choose_fruit", "go_to_scene")
     timed("import_prediction", filepath=f"photo{megapixels}")
     timed("import_scan", filepath=scan)
     timed("browse_dataset", directory=f"d{scenes}")
@@ -111,7 +154,12 @@ def reviewing(scan, scenes, megapixels, out):
 def authoring(scan, out):
     empty_file()
     bpy.ops.wm.ply_import(filepath=scan)
+    timed("add_drop_zone")
+    bpy.data.objects.remove(bpy.context.object)
+    bpy.context.view_layer.objects.active = bpy.data.objects[Path(scan).stem]
+    bpy.context.object.select_set(True)
     timed("adopt")
+    bpy.context.scene.plantpose.learn_fruit.out = str(out / "learnt-fruit")
     for seed in (1, 2, 3):
         bpy.ops.plantpose.randomise(seed=seed)
         bpy.ops.plantpose.keep_example()
@@ -129,6 +177,7 @@ def authoring(scan, out):
     timed("find_stem", "edit_skin", "copy_skin", "remove_skin")
     timed("click_stem", stem=(0.09, 0, 0))
     timed("skins_from_photos", directory=str(Path.cwd()))
+    timed("learn_fruit", cancels=True)
 
 
 def rendering_and_training(scenes, out):
@@ -144,6 +193,10 @@ def rendering_and_training(scenes, out):
     settings.start_from = "banana"
     timed("copy_command", "test_frame", "render_dataset", "test_environment", "train")
     timed("cancel_job", "show_log", kind="train")
+    settings.fine_tune.photos = f"d{scenes}"
+    settings.fine_tune.out = str(out / "tuned")
+    timed("fine_tune", cancels=True)
+    timed("doctor", "copy_diagnosis")
     retexture = settings.retexture
     retexture.model = "./tiny/model"
     retexture.controlnet = "./tiny/controlnet"
@@ -155,6 +208,7 @@ def rendering_and_training(scenes, out):
 
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
+    cursor.show_progress = progress_reports.append
     plantpose_addon.register()
     # A package that a script registers has no preferences of its own.
     chosen = SimpleNamespace(python=sys.executable)
@@ -170,5 +224,6 @@ if __name__ == "__main__":
                 rendering_and_training(scenes, out)
     finally:
         clock.print()
+        print("Over a second without progress:", silent_seconds)
     timed_operators = {row.split()[0] for row in clock.rows}
     print("Not timed:", *sorted(set(dir(bpy.ops.plantpose)) - timed_operators))

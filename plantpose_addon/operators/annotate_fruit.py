@@ -98,7 +98,9 @@ class PLANTPOSE_OT_annotate_scan(AnnotationOperator, FileOperator):
         settings = context.scene.plantpose.align
         units, length_mm = units_or_length(settings)
         category = _category(context, settings.category)
+        show_progress(0.05)
         scan = ScanOptions(category, units=units, length_mm=length_mm).open_aligned(path)
+        show_progress(0.7)
         session = session_of(context.scene)
         with session.editing() as annotations:
             number = edits.add_scan(annotations, session.index, scan)

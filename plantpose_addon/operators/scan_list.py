@@ -9,6 +9,7 @@ from bpy.types import Context, PropertyGroup
 
 from .. import presets
 from ..core.errors import PlantPoseError
+from ..scene.cursor import waiting
 from . import align, jobs
 from .base import Operator, absolute_path, select, zoom_to
 from .messages import describe_error
@@ -30,7 +31,8 @@ def _show_row(rows: "ScanListSettings", context: Context) -> None:
     settings.good = row.verdict == "good"
     try:
         if row.verdict != "failed":
-            _open_alignment(context, _out_folder(rows) / row.name)
+            with waiting(context):
+                _open_alignment(context, _out_folder(rows) / row.name)
             return
     except PlantPoseError as error:
         settings.message = describe_error(error)

@@ -73,6 +73,7 @@ class AlignmentSession:
         self.candidate = 0
         self.message = ""
         self.is_good = False
+        show_progress(0.1)
         self._fruit, self._aligner = options.open(scans.read_scan(scan, exclude))
         self._collection = context.collection
         self._heat_mm = heat_mm
@@ -135,6 +136,7 @@ class AlignmentSession:
         on_fit = pairs[:, 0] * shown.metres_per_unit
         on_base = transform(invert(shown.T), on_fit) / shown.scale
         self._aligner.start_from_pairs(on_base, on_scan=pairs[:, 1])
+        show_progress(0.3)
         self._show(self._aligner.finish(mode))
 
     def save(self, folder: Path, *, overwrite: bool) -> None:

@@ -11,6 +11,7 @@ from ...formats.ground_truth import alignments
 from ...formats.moved_files import is_there
 from ...formats.stored_paths import decode_name, encode_name
 from ...scene.authoring.placement import clear_spot
+from ...scene.cursor import show_progress
 from ...scene.rendering.stage import remove_objects
 from ...scene.viewport import scans
 from ..align.scan_files import textured_scan
@@ -62,7 +63,9 @@ def _listed_scans(scene: Scene) -> list[Object]:
 def _open(context: Context, alignment: Alignment, path: Path, folder: Path) -> Object:
     if not is_there(path):
         raise PlantPoseError(f"Its scan {encode_name(str(path))} is missing.")
+    show_progress(0.05)
     with textured_scan(path) as (mesh, materials):
+        show_progress(0.3)
         scan = scans.add_scan(
             folder.name,
             mesh,
@@ -72,6 +75,7 @@ def _open(context: Context, alignment: Alignment, path: Path, folder: Path) -> O
             context=context,
             materials=materials,
         )
+    show_progress(0.7)
     shown = scans.in_world_frame(scan, alignment)
     scans.show_fit(shown, scan=scan, fitted=None, heat=None, collection=context.collection)
     scan[_FOLDER] = encode_name(str(folder))
