@@ -67,9 +67,9 @@ FLYBYS = {
 }
 
 
-def render(name, folder):
+def render(name, folder, seed):
     kind, recipe, path = FLYBYS[name]
-    spec = DatasetSpec(recipe, CAMERA, seed=SEED, views=1)
+    spec = DatasetSpec(recipe, CAMERA, seed=seed, views=1)
     with tempfile.TemporaryDirectory() as scratch:
         engine = start_engine(spec, threads=1, scratch=Path(scratch))
         scene, _, _ = compose_scene(spec, [load_category(kind)], [], 0, engine.settle)
@@ -81,8 +81,8 @@ def render(name, folder):
         shares = np.zeros((FRAMES, len(scene.fruit)))
         for number, passes in enumerate(engine.render(scene, views)):
             # The same draws for each frame keep the exposure and the blur steady.
-            photo = tone_map(passes.light, recipe.sensor, np.random.default_rng(SEED))
-            depth = measure_depth(passes.depth, CAMERA, 1.0, np.random.default_rng([SEED, number]))
+            photo = tone_map(passes.light, recipe.sensor, np.random.default_rng(seed))
+            depth = measure_depth(passes.depth, CAMERA, 1.0, np.random.default_rng([seed, number]))
             depth_mm = np.rint(1000 * depth).clip(0, 65535).astype(np.uint16)
             write_file(folder / f"rgb/{number:06d}.jpg", jpeg_bytes(photo))
             write_file(folder / f"depth/{number:06d}.png", png_bytes(depth_mm))
@@ -98,10 +98,10 @@ def render(name, folder):
     )
 
 
-def render_missing(out):
+def render_missing(out, seed=SEED):
     for name in FLYBYS:
         if not (out / name / "truth.npz").exists():
-            render(name, out / name)
+            render(name, out / name, seed)
 
 
 if __name__ == "__main__":

@@ -162,6 +162,7 @@ def main():
     parser.add_argument("--model", help="in place of the default one")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--inputs", nargs="+", choices=INPUTS, default=list(INPUTS))
+    parser.add_argument("--seed", type=int, default=flybys.SEED, help="of fly-bys in a new DIR")
     arguments = parser.parse_args()
 
     predictor = Predictor(arguments.model)
@@ -172,7 +173,7 @@ def main():
         elif part == "speed":
             measure_speed(predictor, clip)
         else:
-            flybys.render_missing(arguments.out)
+            flybys.render_missing(arguments.out, arguments.seed)
             measure_flyby(predictor, arguments.out / part, arguments.inputs)
 
 

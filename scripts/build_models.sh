@@ -40,7 +40,7 @@ ln -sf "$photos"/shop/no-fruit/{Arla,Garant,Oatly}* no-fruit/
 
 shipped=(round=round detector=detector classifier=classifier)
 round_budget=(--batch-size 32 --steps 20000)
-detector_budget=(--batch-size 24 --steps 25000)
+detector_budget=(--batch-size 24 --steps 45000)
 if python -c "import sys, torch; sys.exit(not torch.cuda.is_available())"; then
   round_budget=(--batch-size 256 --minutes 12)
   detector_budget=(--batch-size 96 --minutes 8)
