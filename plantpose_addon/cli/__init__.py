@@ -24,12 +24,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     if argv is None:
         argv = expand_wildcards(sys.argv[1:]) if sys.platform == "win32" else sys.argv[1:]
-    chosen, _ = parser().parse_known_args(argv)
-    name = chosen.command
-    command = chosen.definition
-    words = list(argv)
-    words.remove(name)
-    options = command.parse(words)
+    parsed, left_over = parser().parse_known_args(argv)
+    options = vars(parsed)
+    name = options.pop("command")
+    if left_over:
+        # This alone would not do, since it loses a `--` before Python 3.12.
+        words = list(argv)
+        words.remove(name)
+        options = parsed.definition.parse_intermixed(words)
+    command = options.pop("definition")
+    command.refuse_idle_options(options)
     flags = command.flags
     try:
         # Imported late, so that --help and mistakes in the arguments answer at once.

@@ -46,18 +46,11 @@ class Command:
         if needs:
             self._needs[action.dest] = needs
 
-    def parse(self, words: Sequence[str]) -> dict[str, Any]:
-        """The options in the words after the command's name. Files may stand among them."""
-        namespace, left_over = self._parser.parse_known_args(words)
-        if left_over:
-            # This alone would not do, since it loses a `--` before Python 3.12.
-            namespace = self._parser.parse_intermixed_args(words)
-        options = vars(namespace)
-        del options["definition"]
-        self._refuse_idle_options(options)
-        return options
+    def parse_intermixed(self, words: Sequence[str]) -> dict[str, Any]:
+        """The options in the words after the command's name, among which files may stand."""
+        return vars(self._parser.parse_intermixed_args(words))
 
-    def _refuse_idle_options(self, options: Mapping[str, Any]) -> None:
+    def refuse_idle_options(self, options: Mapping[str, Any]) -> None:
         """Exit with the usage if an option was given without the one that it needs."""
         for keyword, needed in self._needs.items():
             if keyword in options and needed not in options:
