@@ -96,7 +96,7 @@ class Finder:
             rough = all(map(self._checks_itself, model.description.categories))
             min_score = self._min_score
             if self._judge is not None and not rough:
-                min_score = least_useful_score(min_score, is_expected=len(self._models.kinds) == 1)
+                min_score = least_useful_score(min_score, is_expected=self._is_kind_expected)
             detectors.append(method.estimator_class()(model, min_score=min_score, rough=rough))
         detected = [name for each in detectors for name in each.model.description.categories]
         if self._judge is None and not set(detected) & set(self._models.kinds):
@@ -125,6 +125,11 @@ class Finder:
     def _judge(self) -> Classifier | None:
         """The classifier, if it has the last word on the detector's boxes."""
         return self._classifier if self._models.checks_detections else None
+
+    @property
+    def _is_kind_expected(self) -> bool:
+        """Whether only one kind is wanted, which is then expected to be there."""
+        return len(self._models.kinds) == 1
 
     @property
     def _needs_kinds(self) -> bool:
@@ -203,7 +208,7 @@ class Finder:
                 photo.image,
                 replace(detection, box=box, category=kind),
                 fit_score=estimate.score / raised.score,
-                is_expected=self._models.kinds == [kind],
+                is_expected=self._is_kind_expected,
             )
             yield detection, replace(hypothesis, estimate=replace(estimate, score=score))
 
