@@ -1,4 +1,9 @@
-"""Undo and redo return the mesh, the sliders and the panels to where each step left them."""
+"""Undo and redo return the mesh, the sliders and the panels to where each step left them.
+
+Blender's default undo can mix up data-blocks that it has once restored, if a later step holds them.
+`benchmarks/blender_undo.py` shows that without PLANTPose. So each walk runs twice: under the
+default undo it acts first and undoes afterwards, and under the legacy undo it alternates.
+"""
 
 from collections import Counter
 
@@ -230,40 +235,56 @@ def require_same(bpy, expected, story):
         assert np.allclose(vertices, expected[1][name], rtol=0, atol=1e-6), story
 
 
-def walk(bpy, rng, actions_now, operators):
-    """Act at random until each of the operators has run, and undo and redo after every step."""
-    bpy.context.preferences.edit.undo_steps = 256
-    bpy.ops.ed.undo_push(message="start")
-    history = [snapshot(bpy)]
-    story = []
-    while operators - set(story):
-        assert len(story) < MAX_STEPS, f"never reached {operators - set(story)}"
+def act_at_random(bpy, rng, actions_now, operators):
+    """Act until each of the operators has run, and yield the name of each action."""
+    counts = Counter()
+    while operators - set(counts):
+        assert counts.total() < MAX_STEPS, f"never reached {operators - set(counts)}"
         actions = actions_now()
         # What is untried comes first, and much of the work is in Edit Mode, where undo differs.
-        counts = Counter(story)
         weights = np.array([1 / (1 + 30 * counts[name]) for name in actions])
         if "edit_lattice" in actions and bpy.context.mode == "OBJECT":
             weights[list(actions).index("edit_lattice")] = weights.sum() / 3
         name = str(rng.choice(list(actions), p=weights / weights.sum()))
         assert actions[name]() == {"FINISHED"}
+        counts[name] += 1
+        yield name
+
+
+def undo_and_redo(bpy, history, depth, story):
+    for back in range(1, depth + 1):
+        bpy.ops.ed.undo()
+        require_same(bpy, history[-1 - back], f"{back} back after {story}")
+    for back in reversed(range(depth)):
+        bpy.ops.ed.redo()
+        require_same(bpy, history[-1 - back], f"redone to {back} back after {story}")
+
+
+def walk(bpy, rng, actions_now, operators, undo):
+    preferences = bpy.context.preferences
+    preferences.edit.undo_steps = 256
+    preferences.view.show_developer_ui = True
+    preferences.experimental.use_undo_legacy = undo == "legacy"
+    bpy.ops.ed.undo_push(message="start")
+    history = [snapshot(bpy)]
+    story = []
+    for name in act_at_random(bpy, rng, actions_now, operators):
         story.append(name)
         history.append(snapshot(bpy))
         bpy.ops.ed.undo_push(message=name)
-
-        depth = min(int(rng.integers(1, 4)), len(history) - 1)
-        for back in range(1, depth + 1):
-            bpy.ops.ed.undo()
-            require_same(bpy, history[-1 - back], f"{back} back after {story}")
-        for back in reversed(range(depth)):
-            bpy.ops.ed.redo()
-            require_same(bpy, history[-1 - back], f"redone to {back} back after {story}")
+        depth = min(int(rng.integers(1, 4)), len(story))
+        if undo == "legacy":
+            undo_and_redo(bpy, history, depth, story)
+    if undo == "default":
+        undo_and_redo(bpy, history, len(story), story)
 
 
-def test_undo_and_redo_return_to_each_step_of_authoring(addon, files):
+@pytest.mark.parametrize("undo", ["default", "legacy"])
+def test_undo_and_redo_return_to_each_step_of_authoring(addon, files, undo):
     rng = np.random.default_rng(0)
     addon.ops.mesh.primitive_cube_add()
     addon.ops.plantpose.add_preset(preset="banana")
-    walk(addon, rng, lambda: authoring_actions(addon, rng, files), AUTHORING)
+    walk(addon, rng, lambda: authoring_actions(addon, rng, files), AUTHORING, undo)
 
 
 def test_a_replaced_preview_is_undone_and_redone(addon):
@@ -281,13 +302,52 @@ def test_a_replaced_preview_is_undone_and_redone(addon):
     assert addon.context.scene.plantpose.sidebar.is_preview
 
 
-def test_undo_and_redo_return_to_each_step_of_inspecting(addon, files, dataset):
+@pytest.mark.parametrize("undo", ["default", "legacy"])
+def test_undo_and_redo_return_to_each_step_of_inspecting(addon, files, dataset, undo):
     rng = np.random.default_rng(0)
     settings = addon.context.scene.plantpose
     settings.dataset = str(dataset)
     settings.scan_list.out = str(files / "aligned")
     settings.align.mode = "rigid"
-    walk(addon, rng, lambda: inspecting_actions(addon, rng, files, dataset), INSPECTING)
+    walk(addon, rng, lambda: inspecting_actions(addon, rng, files, dataset), INSPECTING, undo)
+
+
+@pytest.mark.parametrize("is_showing", [True, False])
+def test_undo_takes_back_frames_that_were_shown_without_a_step(addon, files, is_showing):
+    """Blender skipped the scene, which then held the freed photo and objects of a later frame."""
+    ops = addon.ops.plantpose
+    preferences = addon.context.preferences
+    addon.ops.object.empty_add()
+    ops.import_prediction(filepath=str(files / "predicted/predictions.json"))
+    name = addon.context.scene.name
+    if not is_showing:
+        ops.go_to_scene()
+    for x in range(4):
+        addon.data.objects["Empty"].location.x = x
+        addon.context.view_layer.update()
+        addon.ops.ed.undo_push()
+    preferences.is_dirty = False
+
+    for step, x in [("undo", 2), ("undo", 1), ("redo", 2)]:
+        addon.data.scenes[name].frame_set(2)
+        later = {obj.session_uid for obj in addon.data.scenes[name].objects if obj.type == "MESH"}
+        getattr(addon.ops.ed, step)()
+        scene = addon.data.scenes[name]
+        assert addon.data.objects["Empty"].location.x == x
+        assert scene.frame_current == 1
+        assert later and later.isdisjoint(obj.session_uid for obj in scene.objects)
+        assert scene.camera.data.background_images[0].image in list(addon.data.images)
+        assert preferences.edit.use_global_undo and not preferences.is_dirty
+
+
+def test_objects_are_in_place_on_going_back_in_a_file_that_was_saved_in_a_preview(addon, tmp_path):
+    addon.ops.plantpose.add_preset(preset="lime")
+    addon.context.object.location.x = 3
+    addon.ops.plantpose.preview_scene()
+    addon.ops.wm.save_as_mainfile(filepath=str(tmp_path / "work.blend"))
+    addon.ops.wm.open_mainfile(filepath=str(tmp_path / "work.blend"))
+    addon.ops.plantpose.go_to_scene()
+    assert addon.data.objects["Lime"].matrix_world.translation.x == 3
 
 
 def test_every_operator_that_makes_an_undo_step_is_walked(addon):

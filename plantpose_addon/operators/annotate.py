@@ -85,9 +85,6 @@ def save_soon(scene: Scene, depsgraph: Depsgraph) -> None:
     """Follow a lattice that is being edited, and save once the objects have stopped moving."""
     if ANNOTATIONS not in scene:
         return
-    from ..scene.viewport import label_objects
-
-    label_objects.touch(scene)
     if depsgraph.id_type_updated("LATTICE"):
         with contextlib.suppress(PlantPoseError):
             session_of(scene).follow_lattices()

@@ -241,6 +241,8 @@ def _switch_scene(window: Window, scene: Scene) -> None:
         {name: getattr(viewport.region_3d, name) for name in _VIEW_ATTRIBUTES}
         for viewport in _viewports(window)
     ]
+    # If the switch is the first to evaluate a scene, Blender 4 leaves each `matrix_world` unset.
+    scene.view_layers.get(window.view_layer.name, scene.view_layers[0]).update()
     window.scene = scene
 
 

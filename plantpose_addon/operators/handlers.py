@@ -32,7 +32,7 @@ def follow_lattices(scene: Scene, depsgraph: Depsgraph) -> None:
 def before_save(filepath: str, *_: object) -> None:
     """Let the saved file find its annotations and evaluations after they have moved together."""
     # The start-up file has no path.
-    if filepath and _shows_a_folder():
+    if filepath and shows_a_folder():
         from ..pipeline.sessions.scene_folders import store_routes
 
         store_routes(bpy.data.scenes, Path(filepath))
@@ -41,7 +41,7 @@ def before_save(filepath: str, *_: object) -> None:
 @bpy.app.handlers.persistent
 def after_save(*_: object) -> None:
     """Undo `before_save` in the open file."""
-    if _shows_a_folder():
+    if shows_a_folder():
         from ..pipeline.sessions.scene_folders import drop_routes
 
         drop_routes(bpy.data.scenes)
@@ -77,7 +77,8 @@ def let_go() -> None:
     _free_caches()
 
 
-def _shows_a_folder() -> bool:
+def shows_a_folder() -> bool:
+    """Whether any scene shows the photos of annotations, a dataset or a review."""
     return any(ANNOTATIONS in scene or REVIEW in scene for scene in bpy.data.scenes)
 
 

@@ -135,7 +135,6 @@ class AnnotationSession:
             doubts=[stretch.worst + 1 for stretch in self.overview.stretches[:_MAX_MARKERS]],
         )
         self.scene[_REVISION] = self._history.revision
-        label_objects.touch(self.scene)
 
     def save(self) -> None:
         """Save what the user has done to the objects, unless the annotations are newer."""
@@ -158,7 +157,6 @@ class AnnotationSession:
         """Bring the annotations to the state that undo or redo has given the scene."""
         if self._history.knows(self.revision):
             self._history.go_to(self.revision)
-        label_objects.evaluate_again(self.scene)
         self.save()
 
     def follow_timeline(self) -> None:

@@ -5,7 +5,7 @@ What needs SciPy or a network is imported where it is used, so that a dataset op
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -37,9 +37,6 @@ from .captions import Captions, captions_of
 from .frame import Frame, Layers
 from .predicted_frames import Inputs, PredictedFrames
 from .reviewed import Reviewed, reopened_dataset, review_in
-
-if TYPE_CHECKING:
-    pass
 
 _SCENE_NAME = "PLANTPose Review"
 _CAMERA_ZOOM = 12

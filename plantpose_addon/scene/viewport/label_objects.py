@@ -3,7 +3,6 @@
 Each object holds its fruit's number. All meshes, poses and offsets are in metres.
 """
 
-import uuid
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -21,7 +20,6 @@ from ..authoring.lattice_object import new_lattice_object, read_offsets, write_o
 from ..objects import MADE_FOR_SCENE, new_mesh, read_positions, write_positions
 from . import viewer
 
-_TOUCH = "plantpose_touch"
 # On a fruit's mesh.
 _COLOUR = "plantpose_colour"
 # On a lattice that we made.
@@ -113,28 +111,6 @@ def show_fruit(
     placement = placement_of(obj, scene)
     if placement.is_resized or not placement.is_at(overlay.T):
         viewer.set_pose(obj, overlay.T)
-
-
-def touch(scene: Scene) -> None:
-    """Make the scene, its camera and its fruit differ from those of the last undo step.
-
-    Undo skips what is the same in two steps, even if a timer or the timeline has changed it since.
-    It could then leave one frame's fruit in another frame, or crash on a photo that it has freed.
-    """
-    mark = uuid.uuid4().hex
-    scene[_TOUCH] = mark
-    for obj in scene.objects:
-        if obj.data and (SCAN in obj or obj == scene.camera):
-            obj[_TOUCH] = mark
-            obj.data[_TOUCH] = mark
-
-
-def evaluate_again(scene: Scene) -> None:
-    """Have the fruit drawn afresh. Undo does so only for what changed between its own steps."""
-    for obj in scene.objects:
-        if SCAN in obj and obj.data:
-            obj.update_tag()
-            obj.data.update_tag()
 
 
 def claim(obj: Object, number: int) -> None:
