@@ -24,6 +24,7 @@ from simulated_user import (
     run,
     scene,
     show,
+    undo,
     until,
     viewport,
     wait,
@@ -39,11 +40,6 @@ def search(text):
     yield from press("F3")
     yield from write(text)
     yield from wait()
-
-
-def undo(*, redo=False):
-    yield from over_viewport()
-    yield from press("Z", ctrl=True, shift=redo)
 
 
 def is_in_plain_sight(obj):

@@ -36,6 +36,7 @@ from simulated_user import (
     run,
     scene,
     show,
+    undo,
     until,
     viewport,
     wait,
@@ -83,8 +84,24 @@ def browse(dataset):
     yield from over_viewport()
     yield from press("LEFT_ARROW")
     assert "image 0" in caption() and "Depth: red" in caption()
+    yield from undo_after_stepping()
     yield from operate("open_frame_scene")
     assert "banana" in scene().objects
+
+
+def undo_after_stepping():
+    """Page Down makes no undo step, and so gives the scene a photo that no step holds."""
+    for _ in range(3):
+        with bpy.context.temp_override(window=window()):
+            bpy.ops.ed.undo_push()
+    for is_redo in (False, False, True):
+        yield from press("PAGE_DOWN")
+        assert "image 1" in caption()
+        yield from undo(redo=is_redo)
+        assert "image 0" in caption()
+        assert scene().camera.data.background_images[0].image.has_data
+    assert bpy.context.preferences.edit.use_global_undo
+    yield from picture("browse-undone")
 
 
 def write_video(dataset, path):

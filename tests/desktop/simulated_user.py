@@ -96,6 +96,11 @@ def over_viewport():
     yield from move(view.x + view.width * 0.4, view.y + view.height * 0.5)
 
 
+def undo(*, redo=False):
+    yield from over_viewport()
+    yield from press("Z", ctrl=True, shift=redo)
+
+
 def click_at(point):
     """Click where a point of the world shows in the viewport."""
     view = region("WINDOW")
