@@ -33,6 +33,7 @@ from plantpose_addon.core.synthesis.sensor import tone_map
 from plantpose_addon.formats.categories import load_category
 from plantpose_addon.formats.imaging.cameras import DEFAULT_CAMERA, load_camera
 from plantpose_addon.pipeline.generate.scenes import compose_scene, start_engine
+from plantpose_addon.pipeline.process.cores import core_count
 
 CHANGES = ("shifted", "rotated", "shrunk", "ripeness", "ripeness")
 SHIFT_PIXELS = 4
@@ -115,7 +116,9 @@ def rendered_scenes(arguments):
         path = arguments.folder / f"{arguments.preset}-{arguments.seed}-{scene}.npz"
         if not path.exists():
             if engine is None:
-                engine = start_engine(dataset_spec, threads=0, scratch=Path(tempfile.mkdtemp()))
+                engine = start_engine(
+                    dataset_spec, threads=core_count(), scratch=Path(tempfile.mkdtemp())
+                )
             np.savez(path, **render_variants(engine, dataset_spec, category, scene))
         yield np.load(path)
 

@@ -26,7 +26,7 @@ from plantpose_addon.formats.dataset.store import open_for_writing
 from plantpose_addon.formats.files import json_bytes
 from plantpose_addon.formats.imaging.cameras import load_camera
 from plantpose_addon.pipeline.generate.scenes import compose_scene, make_scene, start_engine
-from plantpose_addon.pipeline.process.child import core_count
+from plantpose_addon.pipeline.process.cores import core_count
 
 CAMERA = Camera.centred(61.5, 64, 48)
 

@@ -26,7 +26,7 @@ from plantpose_addon.formats.dataset.store import commit_scene, open_for_writing
 from plantpose_addon.formats.imaging.cameras import load_camera
 from plantpose_addon.formats.imaging.images import jpeg_bytes
 from plantpose_addon.pipeline.generate.scenes import compose_scene, make_scene
-from plantpose_addon.pipeline.process.child import core_count
+from plantpose_addon.pipeline.process.cores import core_count, give_own_cores
 
 DATASET_SPEC = DatasetSpec(Recipe(), load_camera("realsense-d435"))
 CLEAN_SENSOR = SensorRecipe(noise=(0, 0), blur_px=(0, 0))
@@ -38,7 +38,12 @@ SPAWN = multiprocessing.get_context("spawn")
 
 def named_engine(name, scratch, threads):
     """The engine for a quality, for "blenderproc SAMPLES", or for the converged reference."""
-    from plantpose_addon.scene.rendering.cycles import SETTINGS_BY_QUALITY, Cycles, CyclesSettings
+    from plantpose_addon.scene.rendering.cycles import (
+        SETTINGS_BY_QUALITY,
+        Cycles,
+        CyclesSettings,
+        Sampling,
+    )
 
     # Blender prints a line for each sample.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -48,15 +53,8 @@ def named_engine(name, scratch, threads):
         _, samples = name.split()
         return BlenderProc(threads, scratch, samples=int(samples))
 
-    converged = CyclesSettings(
-        frame_samples=128,
-        fruit_samples=128,
-        crop_samples=128,
-        bounces=6,
-        crop_bounces=6,
-        denoiser="HIGH",
-        fruit_denoiser="HIGH",
-    )
+    many = Sampling(128, "HIGH")
+    converged = CyclesSettings(frame=many, dense=many, crop=many, bounces=6, crop_bounces=6)
     engine = Cycles(
         SETTINGS_BY_QUALITY.get(name, converged), crops=False, threads=threads, scratch=scratch
     )
@@ -85,10 +83,11 @@ def pictures(name, scenes, out):
     return results
 
 
-def busy_seconds(name, scenes, out):
+def busy_seconds(name, scenes, out, worker):
     """How long one single-threaded worker takes for these scenes, once it has started."""
     with tempfile.TemporaryDirectory(dir=out) as folder:
         scratch = Path(folder)
+        give_own_cores(os.getpid(), worker=worker, workers=core_count())
         engine = named_engine(name, scratch, threads=1)
         categories = [load_category("banana")]
         with open_for_writing(scratch / "data", DATASET_SPEC, categories, []) as dataset:
@@ -108,7 +107,7 @@ def in_own_process(function, *arguments):
 def seconds_per_image(name, scenes, out):
     """The time with one single-threaded worker on each core, as `generate` runs."""
     cores = core_count()
-    shares = [(name, range(first, scenes, cores), out) for first in range(cores)]
+    shares = [(name, range(first, scenes, cores), out, first) for first in range(cores)]
     with SPAWN.Pool(cores) as pool:
         total = sum(pool.starmap(busy_seconds, shares))
     return total / cores / scenes / DATASET_SPEC.views

@@ -158,11 +158,13 @@ def test_a_scene_never_shows_the_previous_scenes_texture(engine, fruit):
 
 
 def test_the_second_pass_lands_on_the_fruit(engine, fruit, rng):
+    from plantpose_addon.scene.rendering.passes import read_passes
+
     squares = rng.integers(0, 2, (8, 8, 1)) * 255
     chequered = Material(np.kron(squares, np.ones((16, 16, 3))).astype(np.uint8))
     card = fruit(props.slab((0.2, 0.2, 0.01), tile=0.2), from_Rt(t=(0.1, -0.05, 0.6)), chequered)
     _, frame = render(engine, scene_of(card), SMALL)
-    whole = engine._render_pass(engine.settings.fruit_samples, "BALANCED").light
+    whole = read_passes(engine._render_pass(engine.settings.fruit)).light
     on_fruit = frame.fruit_index > 0
     assert np.abs(frame.light - whole)[on_fruit].mean() < 0.05 * whole[on_fruit].mean()
 

@@ -6,13 +6,14 @@ import bpy
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.texture.surface_colours import SurfaceColours, srgb_bytes
+from ..core.texture.surface_colours import SurfaceColours, linear_light, srgb_bytes
 from .objects import read_mesh, read_vectors
 from .own_materials import has_own_colours
 
 _SAMPLES = 80_000
 # A larger texture is scaled down first, since Blender hands over four floats for each pixel.
 _MAX_TEXTURE_SIDE = 1024
+_MEAN_STRIDE = 5
 
 
 def sample_colours(data: Any) -> SurfaceColours | None:
@@ -70,6 +71,11 @@ def _material_colours(data: Any, material: Any, corners: Array, weights: Array) 
     return np.nan
 
 
+def mean_colour(image: Any) -> Array:
+    """An image's mean colour (3,) in linear light."""
+    return linear_light(_srgb_pixels(image)[::_MEAN_STRIDE, ::_MEAN_STRIDE]).mean(axis=(0, 1))
+
+
 def _base_colour_socket(material: Any) -> Any:
     nodes = material.node_tree.nodes if material.node_tree else ()
     for node in nodes:
@@ -91,19 +97,34 @@ def _upstream_nodes(socket: Any) -> list[Any]:
 
 def _texture_colours(image: Any, uv: Array) -> Array:
     """An image's sRGB colours (N, 3) at texture coordinates (N, 2), which repeat."""
-    small = image.copy()
-    try:
-        width, height = (min(side, _MAX_TEXTURE_SIDE) for side in image.size)
-        small.scale(width, height)
-        pixels = np.empty(len(small.pixels), np.float32)
-        small.pixels.foreach_get(pixels)
-    finally:
-        bpy.data.images.remove(small)
+    pixels = _srgb_pixels(image)
+    height, width = pixels.shape[:2]
     rows = np.floor(uv[:, 1] * height).astype(int) % height
     columns = np.floor(uv[:, 0] * width).astype(int) % width
-    values = pixels.reshape(height, width, -1)[rows, columns, :3]
+    return pixels[rows, columns]
+
+
+def _srgb_pixels(image: Any) -> Array:
+    """An image's colours (H, W, 3) from 0 to 255, scaled down if it is large."""
+    # A copy lacks whatever has been painted and not saved.
+    if image.is_dirty or max(image.size) <= _MAX_TEXTURE_SIDE:
+        values = _read_pixels(image)
+    else:
+        small = image.copy()
+        try:
+            small.scale(*(min(side, _MAX_TEXTURE_SIDE) for side in image.size))
+            values = _read_pixels(small)
+        finally:
+            bpy.data.images.remove(small)
     # Blender keeps an image of floats in linear light, and one of bytes as it was stored.
     return srgb_bytes(values) if image.is_float else 255 * values
+
+
+def _read_pixels(image: Any) -> Array:
+    width, height = image.size
+    pixels = np.empty(len(image.pixels), np.float32)
+    image.pixels.foreach_get(pixels)
+    return pixels.reshape(height, width, -1)[..., :3]
 
 
 def _corner_colours(data: Any) -> Array:

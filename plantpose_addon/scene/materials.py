@@ -47,11 +47,11 @@ def textured(name: str, spec: Material) -> Any:
     else:
         texture.image = new_image(name, spec.texture)
 
-    shader = _node(tree, "BSDF_PRINCIPLED")
+    shader = find_node(tree, "BSDF_PRINCIPLED")
     if spec.roughness is None:
         tree.nodes.remove(shader)
         shader = tree.nodes.new("ShaderNodeBsdfDiffuse")
-        tree.links.new(shader.outputs[0], _node(tree, "OUTPUT_MATERIAL").inputs[0])
+        tree.links.new(shader.outputs[0], find_node(tree, "OUTPUT_MATERIAL").inputs[0])
     else:
         shader.inputs["Roughness"].default_value = spec.roughness
     tree.links.new(texture.outputs["Color"], shader.inputs[0])
@@ -65,7 +65,7 @@ def flat(name: str, colour: tuple[int, int, int], opacity: float = 1.0) -> Any:
     material = bpy.data.materials.new(name)
     linear = [(value / 255) ** _GAMMA for value in colour]
     material.diffuse_color = (*linear, opacity)
-    shader = _node(node_tree(material), "BSDF_PRINCIPLED")
+    shader = find_node(node_tree(material), "BSDF_PRINCIPLED")
     shader.inputs["Base Color"].default_value = (*linear, 1)
     shader.inputs["Alpha"].default_value = opacity
     return material
@@ -77,7 +77,7 @@ def vertex_coloured(name: str, attribute: str) -> Any:
     tree = node_tree(material)
     colours = tree.nodes.new("ShaderNodeVertexColor")
     colours.layer_name = attribute
-    shader = _node(tree, "BSDF_PRINCIPLED")
+    shader = find_node(tree, "BSDF_PRINCIPLED")
     tree.links.new(colours.outputs["Color"], shader.inputs["Base Color"])
     return material
 
@@ -89,7 +89,7 @@ def new_world(sky: Sky) -> Any:
     texture = tree.nodes.new("ShaderNodeTexEnvironment")
     texture.image = load_image(_hdri_path(sky.hdri))
     texture.texture_mapping.rotation[2] = sky.azimuth
-    background = _node(tree, "BACKGROUND")
+    background = find_node(tree, "BACKGROUND")
     background.inputs["Strength"].default_value = sky.strength
     tree.links.new(texture.outputs["Color"], background.inputs["Color"])
     return world
@@ -101,6 +101,6 @@ def _hdri_path(hdri: Path | str) -> Path:
     return Path(bpy.utils.system_resource("DATAFILES"), f"studiolights/world/{hdri}.exr")
 
 
-def _node(tree: Any, kind: str) -> Any:
+def find_node(tree: Any, kind: str) -> Any:
     """The first node of a type. Names will not do, as default nodes have translated ones."""
     return next(node for node in tree.nodes if node.type == kind)

@@ -7,6 +7,16 @@ import bpy
 BLENDER_5 = bpy.app.version >= (5, 0)
 
 OBJECT_INDEX_PASS = "Object Index" if BLENDER_5 else "IndexOB"
+DIFFUSE_PASSES = (
+    ("Diffuse Direct", "Diffuse Indirect", "Diffuse Color")
+    if BLENDER_5
+    else ("DiffDir", "DiffInd", "DiffCol")
+)
+GLOSSY_PASSES = (
+    ("Glossy Direct", "Glossy Indirect", "Glossy Color")
+    if BLENDER_5
+    else ("GlossDir", "GlossInd", "GlossCol")
+)
 
 
 def node_tree(owner: Any) -> Any:

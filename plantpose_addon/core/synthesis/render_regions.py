@@ -8,7 +8,7 @@ from ..arrays import Array
 Region = tuple[slice, slice]
 
 # Starting one more render takes as long as rendering this many pixels.
-_OVERHEAD_PIXELS = 900
+_OVERHEAD_PIXELS = 2500
 
 
 def cover(mask: Array, top: int = 0, left: int = 0) -> list[Region]:

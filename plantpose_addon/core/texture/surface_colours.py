@@ -37,8 +37,13 @@ class SurfaceColours:
 
 def lab(colours: Array) -> Array:
     """sRGB colours (..., 3) from 0 to 255 in CIELAB, where distances are those that eyes see."""
-    xyz = (np.asarray(colours) / 255) ** _GAMMA @ _XYZ_FROM_RGB.T
+    xyz = linear_light(np.asarray(colours)) @ _XYZ_FROM_RGB.T
     return np.cbrt(xyz.clip(_DARKEST)) @ _LAB_FROM_CUBE_ROOTS.T - _LAB_BLACK
+
+
+def linear_light(colours: Array) -> Array:
+    """Colours in sRGB from 0 to 255, in linear light from 0 to 1."""
+    return (colours / 255) ** _GAMMA
 
 
 def srgb_bytes(linear: Array) -> Array:

@@ -11,7 +11,8 @@ import msgspec
 from ... import __version__
 from ...core.errors import PlantPoseError
 from ...core.windows import cpp_runtime_version, limits_paths
-from ..process.child import Child, core_count
+from ..process.child import Child
+from ..process.cores import core_count
 from ..process.environment import interpreter
 from ..process.extras import how_to_install
 from ..process.gpu import NvidiaGpu, nvidia_gpu

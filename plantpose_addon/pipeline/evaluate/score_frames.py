@@ -14,7 +14,8 @@ import numpy as np
 from ...formats.results.review import ReviewWriter
 from ...formats.results.scores import BopPose, ResultRow
 from ...formats.results.spool import Spool
-from ..process.child import POLL_SECONDS, Child, core_count
+from ..process.child import POLL_SECONDS, Child
+from ..process.cores import core_count
 from ..progress import Progress, Report
 from .inputs import EvaluationInputs
 from .scoring import Scorer

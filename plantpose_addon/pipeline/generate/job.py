@@ -36,7 +36,7 @@ from ..categories import (
     import_category,
     import_props,
 )
-from ..process.child import core_count
+from ..process.cores import core_count
 from ..process.extras import require, require_blender
 from ..progress import Progress, Report, silent
 from .sets import import_set

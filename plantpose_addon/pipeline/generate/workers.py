@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 
 from ..process.child import POLL_SECONDS, Child, ChildDied
+from ..process.cores import give_own_cores
 from .scenes import stage_scenes
 
 # How often a scene is tried again after its worker has died.
@@ -23,7 +24,10 @@ def render_locally(
     running: list[_Worker] = []
     try:
         for index in range(min(workers, len(scenes))):
-            running.append(_Worker(folder, scenes[index::workers], staging, threads=threads))
+            share = scenes[index::workers]
+            running.append(
+                _Worker(folder, share, staging, index=index, workers=workers, threads=threads)
+            )
         while running:
             time.sleep(POLL_SECONDS)
             yield None
@@ -43,10 +47,21 @@ class _Worker:
     If it dies it is started again, unless the same scene keeps killing it.
     """
 
-    def __init__(self, folder: Path, scenes: list[int], staging: Path, *, threads: int) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        scenes: list[int],
+        staging: Path,
+        *,
+        index: int,
+        workers: int,
+        threads: int,
+    ) -> None:
         self.remaining = scenes
         self._folder = folder
         self._staging = staging
+        self._index = index
+        self._workers = workers
         self._threads = threads
         self._deaths_by_scene = Counter[int]()
         self._child = self._start()
@@ -72,10 +87,12 @@ class _Worker:
         self._child.close()
 
     def _start(self) -> Child:
-        return Child(
+        child = Child(
             stage_scenes,
             folder=self._folder,
             scenes=self.remaining,
             staging=self._staging,
             threads=self._threads,
         )
+        give_own_cores(child.process.pid, worker=self._index, workers=self._workers)
+        return child

@@ -28,7 +28,8 @@ from ...formats.results.trials import (
     save_look,
     save_trial_scene,
 )
-from ..process.child import POLL_SECONDS, Child, core_count
+from ..process.child import POLL_SECONDS, Child
+from ..process.cores import core_count
 from ..process.extras import require_blender
 from ..progress import Progress, Report
 from .conditions import SceneSettings, TrialConditions

@@ -196,10 +196,3 @@ def _command(folder: Path, python: str | None) -> list[str]:
         options = ["--background", "--factory-startup", "--python-exit-code", "1"]
         return [bpy.app.binary_path, *options, "--python", script, "--", libraries, str(folder)]
     return [sys.executable, "-P", script, libraries, str(folder)]
-
-
-def core_count() -> int:
-    """How many cores this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

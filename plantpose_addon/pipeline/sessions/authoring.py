@@ -40,7 +40,7 @@ from ..categories import import_props
 from ..check import draw_labels
 from ..generate.scenes import compose_scene, make_scene, start_engine
 from ..generate.sets import import_set
-from ..process.child import core_count
+from ..process.cores import core_count
 from ..progress import Progress, Report, duration
 
 RECIPE_FILE = "recipe.toml"

@@ -12,11 +12,14 @@ from scipy import ndimage
 from ...core.arrays import Array
 from ...core.synthesis.recipe import Quality
 from ...core.synthesis.render_regions import Region, cover, padded, relative_to
-from ...core.synthesis.scene_spec import Render, SceneSpec, View
+from ...core.synthesis.scene_spec import Material, Render, SceneSpec, View
+from ...core.synthesis.upsampling import lit
 from .. import versions
 from ..objects import set_camera
 from . import physics
-from .passes import enable_passes, read_passes
+from .passes import enable_passes, read_coarse, read_passes, read_unlit, use_shading_passes
+from .shading_switch import Shading, ShadingSwitch
+from .sky_sampling import match_sky_to_its_map
 from .stage import build_scene, clear_everything
 
 DenoiserQuality = Literal["FAST", "BALANCED", "HIGH"]
@@ -29,67 +32,85 @@ _MAX_INDIRECT_LIGHT = 3
 # A fine importance map of the sky finds its sun, but takes longer to build than a crop to render.
 _FRAME_SKY_MAP_PX = 1024
 _CROP_SKY_MAP_PX = 256
-_PIXEL_FILTER_SIGMA_PX = 0.48
+_PIXEL_FILTER_SIGMA_PX = 0.55
+# The resolution of a frame's light, and the width in its pixels over which it is sampled.
+_COARSE_PERCENTAGE = 33
+_COARSE_FILTER_PX = 0.7
+_FILTER_PX = 1.5
 # Without a denoiser, only more samples give a clean picture.
 _UNDENOISED_BASE_SAMPLES = 28
 _UNDENOISED_SAMPLE_FACTOR = 4
 
-# Fruit that fill more than this share of a frame, as in a crate, get half of their samples.
+# Fruit that fill more than this share of a frame, as in a crate, get no renders of their own.
 _DENSE_SHARE = 0.4
 # The second pass reaches this far around the fruit, and fades out over as much.
-_FEATHER_PX = 3
+_FEATHER_PX = 2
 # The denoiser is worse at a picture's edge, so this much more is rendered and then dropped.
-_DENOISER_PADDING_PX = 2
+_DENOISER_PADDING_PX = 1
 # Blender rounds a border down to whole pixels, and this keeps it clear of the pixel before.
 _BORDER_OFFSET_PX = 0.25
 
 
+@dataclass(frozen=True)
+class Sampling:
+    """The samples per pixel of one render, and its denoiser."""
+
+    samples: int
+    denoiser: DenoiserQuality | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class CyclesSettings:
-    """The samples per pixel, light bounces and denoising of one quality.
+    """The sampling and the light bounces of one quality.
 
-    A whole frame takes `frame_samples` and `bounces`, and then its fruit take `fruit_samples` if
-    those are more. A crop is rendered once, with `crop_samples` and `crop_bounces`.
+    Attributes:
+        coarse: That of a frame's light at a lower resolution, if that may replace `frame`.
+        frame: That of a whole frame in one render.
+        fruit: That of a second render around a frame's fruit, if there is one.
+        dense: That of a frame which fruit fill much of, in place of all those.
+        crop: That of a crop, which is rendered once.
     """
 
-    frame_samples: int
-    fruit_samples: int
-    crop_samples: int
+    coarse: Sampling | None = None
+    frame: Sampling
+    fruit: Sampling | None = None
+    dense: Sampling
+    crop: Sampling
     bounces: int
     crop_bounces: int
-    denoiser: DenoiserQuality
-    fruit_denoiser: DenoiserQuality
 
 
 SETTINGS_BY_QUALITY: dict[Quality, CyclesSettings] = {
     "draft": CyclesSettings(
-        frame_samples=1,
-        fruit_samples=1,
-        crop_samples=1,
-        bounces=1,
-        crop_bounces=1,
-        denoiser="FAST",
-        fruit_denoiser="FAST",
-    ),
-    "standard": CyclesSettings(
-        frame_samples=1,
-        fruit_samples=16,
-        crop_samples=1,
+        coarse=Sampling(2, "BALANCED"),
+        frame=Sampling(1, "FAST"),
+        fruit=Sampling(2, "BALANCED"),
+        dense=Sampling(1, "FAST"),
+        crop=Sampling(1, "FAST"),
         bounces=2,
         crop_bounces=1,
-        denoiser="FAST",
-        fruit_denoiser="BALANCED",
+    ),
+    "standard": CyclesSettings(
+        coarse=Sampling(4, "BALANCED"),
+        frame=Sampling(1, "FAST"),
+        fruit=Sampling(8, "HIGH"),
+        dense=Sampling(6, "BALANCED"),
+        crop=Sampling(1, "FAST"),
+        bounces=4,
+        crop_bounces=1,
     ),
     "high": CyclesSettings(
-        frame_samples=16,
-        fruit_samples=64,
-        crop_samples=24,
+        frame=Sampling(16, "HIGH"),
+        fruit=Sampling(64, "HIGH"),
+        dense=Sampling(32, "HIGH"),
+        crop=Sampling(24, "HIGH"),
         bounces=4,
         crop_bounces=4,
-        denoiser="HIGH",
-        fruit_denoiser="HIGH",
     ),
 }
+
+# One sample lies at each pixel's centre.
+_AT_CENTRES = Sampling(1, denoiser=None)
 
 
 class Cycles:
@@ -100,6 +121,7 @@ class Cycles:
         self.scene = bpy.context.scene
         self.settings = settings
         self.crops = crops
+        self._switch: ShadingSwitch | None = None
         set_up_output(self.scene, threads, scratch / "frame.exr")
         _set_up_path_tracing(
             self.scene, bounces=settings.crop_bounces if crops else settings.bounces
@@ -112,61 +134,91 @@ class Cycles:
     def render(self, scene_spec: SceneSpec, views: list[View]) -> Iterator[Render]:
         """Build a scene, and yield the render of each view."""
         self._replace_scene(scene_spec)
-        samples = self.settings.crop_samples if self.crops else self.settings.frame_samples
         for view in views:
             set_camera(self.scene, view.camera, view.T_world_camera)
-            render = self._render_pass(samples, self.settings.denoiser)
-            if self.scene.cycles.samples == 1:
-                # One sample lies at each pixel's centre, so the pixel filter is applied here.
-                sigma = (_PIXEL_FILTER_SIGMA_PX, _PIXEL_FILTER_SIGMA_PX, 0)
-                render.light[:] = ndimage.gaussian_filter(render.light, sigma)
-            if not self.crops and self.settings.fruit_samples > samples:
-                self._refine_fruit(render)
-            yield render
+            yield self._render_whole(self.settings.crop) if self.crops else self._render_frame()
 
     def _replace_scene(self, scene_spec: SceneSpec) -> None:
         # Cycles keeps its copy between views. It must drop it between scenes, or it takes a new
         # texture that lands at a freed one's address for the old one.
         self.scene.render.use_persistent_data = False
         clear_everything()
-        build_scene(self.scene, scene_spec)
+        objects = build_scene(self.scene, scene_spec)
         self.scene.render.use_persistent_data = True
-
         sky = self.scene.world.cycles
         sky.sampling_method = "MANUAL"
         sky.sample_map_resolution = _CROP_SKY_MAP_PX if self.crops else _FRAME_SKY_MAP_PX
+        # A copy as coarse as a crop's map would move a low sun under the horizon.
+        if not self.crops:
+            match_sky_to_its_map(self.scene.world)
 
-    def _refine_fruit(self, render: Render) -> None:
+        self._switch = None
+        if self._can_light_coarsely(scene_spec):
+            users_materials = {
+                material
+                for obj, body in zip(objects, scene_spec.bodies, strict=True)
+                if not isinstance(body.material, Material)
+                for material in obj.data.materials
+            }
+            self._switch = ShadingSwitch(set(bpy.data.materials) - users_materials)
+
+    def _can_light_coarsely(self, scene_spec: SceneSpec) -> bool:
+        """A user's material has no known colour, so only a fruit, which is refined, may have it."""
+        if self.crops or self.settings.coarse is None or not versions.has_denoiser():
+            return False
+        bodies = scene_spec.room + scene_spec.bodies
+        return all(body.fruit or isinstance(body.material, Material) for body in bodies)
+
+    def _render_frame(self) -> Render:
+        settings = self.settings
+        if self._switch is None or settings.coarse is None:
+            render = self._render_whole(settings.frame)
+            if _is_dense(render.fruit_index):
+                is_enough = settings.dense == settings.frame
+                return render if is_enough else self._render_whole(settings.dense)
+        else:
+            surfaces, fruit_index = read_unlit(self._render_pass(_AT_CENTRES, shading="unlit"))
+            if _is_dense(fruit_index):
+                return self._render_whole(settings.dense)
+            coarse = read_coarse(self._render_pass(settings.coarse, shading="plain"))
+            render = Render(_pixel_filtered(lit(surfaces, coarse)), surfaces.depth, fruit_index)
+        if settings.fruit is not None:
+            self._refine_fruit(render, settings.fruit)
+        return render
+
+    def _render_whole(self, sampling: Sampling) -> Render:
+        render = read_passes(self._render_pass(sampling))
+        if self.scene.cycles.samples == 1:
+            render.light[:] = _pixel_filtered(render.light)
+        return render
+
+    def _refine_fruit(self, render: Render, sampling: Sampling) -> None:
         """Render the fruit again with more samples, and blend that into the light in place."""
         near_fruit = ndimage.maximum_filter(render.fruit_index > 0, size=2 * _FEATHER_PX + 1)
-        samples = self.settings.fruit_samples
-        if near_fruit.mean() > _DENSE_SHARE:
-            samples //= 2
         refined = render.light.copy()
         for region in cover(near_fruit):
             outer = padded(region, _DENOISER_PADDING_PX, near_fruit.shape)
-            part = self._render_pass(samples, self.settings.fruit_denoiser, region=outer)
+            part = read_passes(self._render_pass(sampling, region=outer))
             refined[region] = part.light[relative_to(region, outer)]
         # The blend is feathered, so that no box around the fruit shows for a network to learn.
-        blurred = ndimage.uniform_filter(near_fruit.astype(np.float32), size=_FEATHER_PX)
+        blurred = ndimage.uniform_filter(near_fruit.astype(np.float32), size=2 * _FEATHER_PX - 1)
         weight = np.where(near_fruit, blurred, np.float32(0))
         render.light[:] += (refined - render.light) * weight[..., None]
 
     def _render_pass(
-        self, samples: int, denoiser: DenoiserQuality, region: Region | None = None
-    ) -> Render:
-        """One render of the whole picture, or of a region alone."""
-        _set_border(self.scene.render, region)
-        cycles = self.scene.cycles
-        if not cycles.use_denoising:
-            samples = _UNDENOISED_BASE_SAMPLES + _UNDENOISED_SAMPLE_FACTOR * samples
-        if cycles.samples != samples or cycles.denoising_quality != denoiser:
-            cycles.samples = samples
-            cycles.denoising_quality = denoiser
-            # With persistent data, Cycles would otherwise keep its old settings.
-            self.scene.update_tag()
+        self, sampling: Sampling, *, shading: Shading = "full", region: Region | None = None
+    ) -> Path:
+        """Render the whole picture, or a region alone, and return the EXR file."""
+        scene = self.scene
+        if self._switch is not None:
+            self._switch.set(shading)
+            _set_up_shading(scene, shading)
+        _set_border(scene.render, region)
+        _set_sampling(scene.cycles, sampling)
+        # With persistent data, Cycles would otherwise keep its old settings.
+        scene.update_tag()
         bpy.ops.render.render(write_still=True)
-        return read_passes(Path(self.scene.render.filepath))
+        return Path(scene.render.filepath)
 
 
 def set_up_output(scene: Any, threads: int, path: Path) -> None:
@@ -201,11 +253,38 @@ def _set_up_path_tracing(scene: Any, bounces: int) -> None:
     cycles.diffuse_bounces = bounces
     cycles.glossy_bounces = bounces
     cycles.sample_clamp_indirect = _MAX_INDIRECT_LIGHT
-    cycles.use_denoising = versions.has_denoiser()
-    if cycles.use_denoising:
+    if versions.has_denoiser():
         cycles.denoiser = "OPENIMAGEDENOISE"
         cycles.denoising_use_gpu = has_gpu
         cycles.denoising_prefilter = "NONE"
+
+
+def _set_up_shading(scene: Any, shading: Shading) -> None:
+    """Only the render in plain colours is coarse. It leaves out the sky, which has no colour."""
+    is_coarse = shading == "plain"
+    scene.render.resolution_percentage = _COARSE_PERCENTAGE if is_coarse else 100
+    scene.render.film_transparent = is_coarse
+    scene.cycles.filter_width = _COARSE_FILTER_PX if is_coarse else _FILTER_PX
+    use_shading_passes(scene, normal=shading != "full", light=is_coarse)
+
+
+def _set_sampling(cycles: Any, sampling: Sampling) -> None:
+    samples = sampling.samples
+    if not versions.has_denoiser():
+        samples = _UNDENOISED_BASE_SAMPLES + _UNDENOISED_SAMPLE_FACTOR * samples
+    cycles.samples = samples
+    cycles.use_denoising = versions.has_denoiser() and sampling.denoiser is not None
+    if cycles.use_denoising:
+        cycles.denoising_quality = sampling.denoiser
+
+
+def _is_dense(fruit_index: Array) -> bool:
+    return bool(np.count_nonzero(fruit_index) > _DENSE_SHARE * fruit_index.size)
+
+
+def _pixel_filtered(light: Array) -> Array:
+    """Light that was sampled at the pixels' centres, as Cycles' pixel filter would show it."""
+    return ndimage.gaussian_filter(light, (_PIXEL_FILTER_SIGMA_PX, _PIXEL_FILTER_SIGMA_PX, 0))
 
 
 def _enable_best_gpus() -> bool:
