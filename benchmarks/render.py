@@ -2,6 +2,7 @@
 
 python benchmarks/render.py quality --out DIR    PSNR against converged renders, kept in DIR
 python benchmarks/render.py speed --out DIR      seconds an image, all stages counted
+python benchmarks/render.py command --out DIR    the same through the command, with its start
 python benchmarks/render.py crops --out DIR      crops a second, through the command
 """
 
@@ -69,7 +70,7 @@ def pictures(name, scenes, out):
     results = []
     with tempfile.TemporaryDirectory() as scratch:
         engine = named_engine(name, Path(scratch), threads=core_count())
-        for scene in range(scenes):
+        for scene in scenes:
             path = out / f"{name}-{scene}.npz"
             if name != CONVERGED or not path.exists():
                 scene_spec, views, _ = compose_scene(
@@ -145,30 +146,47 @@ def speed(scenes, out, names):
         print(f"{name}: {theirs:.2f} s an image, {theirs / ours:.1f} times ours", flush=True)
 
 
+def command_seconds(options, *, scenes, views, out):
+    """The seconds for each image of a run of `generate`, from its start to its exit."""
+    with tempfile.TemporaryDirectory(dir=out) as folder:
+        command = [sys.executable, "-m", "plantpose_addon", "generate", "--preset", "banana"]
+        command += [*options, "--scenes", str(scenes), "--views", str(views), "--out", folder]
+        began = time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True)
+        return (time.perf_counter() - began) / scenes / views
+
+
+def through_command(scenes, out):
+    """Ours renders ten times the scenes, so that starting counts about as little for both."""
+    views = DATASET_SPEC.views
+    ours = command_seconds([], scenes=10 * scenes, views=views, out=out)
+    print(f"standard: {ours:.3f} s an image", flush=True)
+    theirs = command_seconds(["--engine", "blenderproc"], scenes=scenes, views=views, out=out)
+    print(f"blenderproc: {theirs:.1f} s an image, {theirs / ours:.1f} times ours")
+
+
 def crops(scenes, out):
     for views in (3, 10):
-        scene_count = 60 * scenes // views
-        with tempfile.TemporaryDirectory(dir=out) as folder:
-            command = [sys.executable, "-m", "plantpose_addon", "generate", "--preset", "banana"]
-            command += ["--crops", "--scenes", str(scene_count), "--views", str(views)]
-            began = time.perf_counter()
-            subprocess.run([*command, "--out", folder], check=True)
-            rate = scene_count * views / (time.perf_counter() - began)
-            print(f"{views} crops of each fruit: {rate:.1f} a second")
+        seconds = command_seconds(["--crops"], scenes=60 * scenes // views, views=views, out=out)
+        print(f"{views} crops of each fruit: {1 / seconds:.1f} a second")
 
 
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("measure", choices=["quality", "speed", "crops"])
+    parser.add_argument("measure", choices=["quality", "speed", "command", "crops"])
     parser.add_argument("--scenes", type=int, default=6)
+    parser.add_argument("--first", type=int, default=0, help="the first scene of `quality`")
     parser.add_argument("--engines", nargs="*", help='qualities, or "blenderproc SAMPLES"')
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     if arguments.measure == "quality":
-        quality(arguments.scenes, arguments.out, arguments.engines)
+        scenes = range(arguments.first, arguments.first + arguments.scenes)
+        quality(scenes, arguments.out, arguments.engines)
+    elif arguments.measure == "command":
+        through_command(arguments.scenes, arguments.out)
     elif arguments.measure == "speed":
         speed(arguments.scenes, arguments.out, arguments.engines)
     else:

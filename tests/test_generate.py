@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,7 @@ from plantpose_addon.formats.recipes import load_recipe, save_recipe
 from plantpose_addon.pipeline.check import check
 from plantpose_addon.pipeline.generate import generate
 from plantpose_addon.pipeline.generate import job as generate_job
+from plantpose_addon.pipeline.process.cores import give_own_cores
 
 pytestmark = needs("bpy")
 
@@ -110,6 +112,19 @@ def test_a_seed_fixes_each_scene_whatever_the_workers_or_order(dataset, tmp_path
     assert contents(tmp_path / "extended", labels_only=True) == contents(dataset, labels_only=True)
     generate("banana", without_scenes(dataset, tmp_path / "alone", [2]), 4, **DATASET)
     assert contents(tmp_path / "alone", labels_only=True) == contents(dataset, labels_only=True)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="only Linux has affinities")
+@pytest.mark.parametrize("workers", [1, 2, 3, 8, 12])
+def test_workers_share_out_all_the_cores(monkeypatch, workers):
+    cores = {2, 3, 4, 5, 8, 9, 10, 11}
+    given = {}
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: cores)
+    monkeypatch.setattr(os, "sched_setaffinity", given.__setitem__)
+    for worker in range(workers):
+        give_own_cores(worker, worker=worker, workers=workers)
+    assert set().union(*given.values()) == cores
+    assert sum(map(len, given.values())) == max(len(cores), workers)
 
 
 def test_other_settings_are_refused_and_change_nothing(dataset, banana):

@@ -169,6 +169,45 @@ def test_the_second_pass_lands_on_the_fruit(engine, fruit, rng):
     assert np.abs(frame.light - whole)[on_fruit].mean() < 0.05 * whole[on_fruit].mean()
 
 
+@pytest.mark.parametrize("roughness", [None, 0.4])
+def test_coarse_light_gives_the_picture_and_labels_of_a_whole_render(engine, fruit, rng, roughness):
+    squares = rng.integers(40, 250, (8, 8, 3))
+    chequered = Material(np.kron(squares, np.ones((16, 16, 1))).astype(np.uint8), roughness)
+    floor = Body(props.slab((0.8, 0.8, 0.01), tile=0.4), chequered)
+    box = fruit(props.slab((0.05, 0.05, 0.05)), from_Rt(t=(0, 0, 0.01)))
+    camera = Camera.centred(400, 601, 401)
+    T = look_at(np.array([0.5, 0.2, 0.3]), np.zeros(3))
+    _, coarse = render(engine, scene_of(floor, box), camera, T)
+    assert engine._switch is not None
+    engine.settings = replace(engine.settings, coarse=None)
+    _, whole = render(engine, scene_of(floor, box), camera, T)
+
+    assert np.array_equal(coarse.fruit_index, whole.fruit_index)
+    assert np.array_equal(coarse.depth, whole.depth)
+    for region in (np.isinf(whole.depth), np.isfinite(whole.depth)):
+        brightness = whole.light[region].mean()
+        assert coarse.light[region].mean() == pytest.approx(brightness, rel=0.02)
+        assert np.abs(coarse.light - whole.light)[region].mean() < 0.05 * brightness
+
+
+def test_a_skys_sun_makes_no_fireflies(engine):
+    from plantpose_addon.scene.rendering.cycles import Sampling
+
+    floor = Body(props.slab((9, 9, 0.01)), plain())
+    scene_spec = replace(scene_of(floor), sky=Sky("city", azimuth=1.0, strength=1))
+    render(engine, scene_spec, SMALL, look_at(np.array([0.1, 0, 1]), np.zeros(3)))
+    light = engine._render_whole(Sampling(2, denoiser=None)).light
+    assert light.max() < 8 * light.mean()
+
+
+def test_a_textures_colour_includes_what_is_painted_and_not_saved(blender):
+    from plantpose_addon.scene.colour_sampling import mean_colour
+    from plantpose_addon.scene.materials import new_image
+
+    image = new_image("Painted", np.full((8, 1100, 3), (255, 0, 255), np.uint8))
+    assert mean_colour(image) == pytest.approx([1, 0, 1])
+
+
 def test_depth_noise_grows_with_distance(rng):
     errors = [measure_depth(np.full((96, 128), z), SMALL, 1, rng).std() for z in (0.5, 1.0)]
     assert errors[1] / errors[0] == pytest.approx(4, rel=0.01)

@@ -11,6 +11,12 @@ from PIL import Image
 from scipy import ndimage
 
 from ..arrays import Array
+from .recipe import PLANT_LAYOUTS
+from .scene_spec import Material, SceneSpec, View
+
+# With more bodies or fewer pixels, the further renders cost what the coarse light saves.
+_MAX_BODIES = 20
+_MIN_PIXELS = 200_000
 
 # The share of the light that is a highlight is averaged over this many coarse pixels.
 _HIGHLIGHT_WINDOW_PX = 11
@@ -52,6 +58,21 @@ class CoarseRender:
     diffuse: Array
     glossy: Array
     is_glossy: Array
+
+
+def suits_coarse_light(scene_spec: SceneSpec, views: list[View]) -> bool:
+    """Whether these views of a scene look right, and are quicker, with coarse light.
+
+    Leaves are too fine for it. A user's material has no known colour, so it may only be on a
+    fruit, since those are rendered again.
+    """
+    bodies = scene_spec.room + scene_spec.bodies
+    return (
+        scene_spec.layout not in PLANT_LAYOUTS
+        and len(bodies) <= _MAX_BODIES
+        and all(body.fruit or isinstance(body.material, Material) for body in bodies)
+        and all(view.camera.width * view.camera.height >= _MIN_PIXELS for view in views)
+    )
 
 
 def lit(surfaces: Surfaces, coarse: CoarseRender) -> Array:

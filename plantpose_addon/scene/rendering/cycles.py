@@ -13,7 +13,7 @@ from ...core.arrays import Array
 from ...core.synthesis.recipe import Quality
 from ...core.synthesis.render_regions import Region, cover, padded, relative_to
 from ...core.synthesis.scene_spec import Material, Render, SceneSpec, View
-from ...core.synthesis.upsampling import lit
+from ...core.synthesis.upsampling import lit, suits_coarse_light
 from .. import versions
 from ..objects import set_camera
 from . import physics
@@ -34,7 +34,7 @@ _FRAME_SKY_MAP_PX = 1024
 _CROP_SKY_MAP_PX = 256
 _PIXEL_FILTER_SIGMA_PX = 0.55
 # The resolution of a frame's light, and the width in its pixels over which it is sampled.
-_COARSE_PERCENTAGE = 33
+_COARSE_PERCENTAGE = 28
 _COARSE_FILTER_PX = 0.7
 _FILTER_PX = 1.5
 # Without a denoiser, only more samples give a clean picture.
@@ -64,16 +64,17 @@ class CyclesSettings:
     """The sampling and the light bounces of one quality.
 
     Attributes:
-        coarse: That of a frame's light at a lower resolution, if that may replace `frame`.
         frame: That of a whole frame in one render.
         fruit: That of a second render around a frame's fruit, if there is one.
+        coarse: That of a frame's light at a lower resolution, and then that of its fruit. Where a
+            scene allows it, these take the place of the two above.
         dense: That of a frame which fruit fill much of, in place of all those.
         crop: That of a crop, which is rendered once.
     """
 
-    coarse: Sampling | None = None
     frame: Sampling
     fruit: Sampling | None = None
+    coarse: tuple[Sampling, Sampling] | None = None
     dense: Sampling
     crop: Sampling
     bounces: int
@@ -82,18 +83,17 @@ class CyclesSettings:
 
 SETTINGS_BY_QUALITY: dict[Quality, CyclesSettings] = {
     "draft": CyclesSettings(
-        coarse=Sampling(2, "BALANCED"),
         frame=Sampling(1, "FAST"),
-        fruit=Sampling(2, "BALANCED"),
+        coarse=(Sampling(2, "BALANCED"), Sampling(2, "BALANCED")),
         dense=Sampling(1, "FAST"),
         crop=Sampling(1, "FAST"),
-        bounces=2,
+        bounces=1,
         crop_bounces=1,
     ),
     "standard": CyclesSettings(
-        coarse=Sampling(4, "BALANCED"),
         frame=Sampling(1, "FAST"),
-        fruit=Sampling(8, "HIGH"),
+        fruit=Sampling(9, "HIGH"),
+        coarse=(Sampling(4, "HIGH"), Sampling(9, "HIGH")),
         dense=Sampling(6, "BALANCED"),
         crop=Sampling(1, "FAST"),
         bounces=4,
@@ -122,6 +122,7 @@ class Cycles:
         self.settings = settings
         self.crops = crops
         self._switch: ShadingSwitch | None = None
+        self._last_pass: tuple[Sampling, Shading] | None = None
         set_up_output(self.scene, threads, scratch / "frame.exr")
         _set_up_path_tracing(
             self.scene, bounces=settings.crop_bounces if crops else settings.bounces
@@ -133,12 +134,12 @@ class Cycles:
 
     def render(self, scene_spec: SceneSpec, views: list[View]) -> Iterator[Render]:
         """Build a scene, and yield the render of each view."""
-        self._replace_scene(scene_spec)
+        self._replace_scene(scene_spec, views)
         for view in views:
             set_camera(self.scene, view.camera, view.T_world_camera)
             yield self._render_whole(self.settings.crop) if self.crops else self._render_frame()
 
-    def _replace_scene(self, scene_spec: SceneSpec) -> None:
+    def _replace_scene(self, scene_spec: SceneSpec, views: list[View]) -> None:
         # Cycles keeps its copy between views. It must drop it between scenes, or it takes a new
         # texture that lands at a freed one's address for the old one.
         self.scene.render.use_persistent_data = False
@@ -153,7 +154,9 @@ class Cycles:
             match_sky_to_its_map(self.scene.world)
 
         self._switch = None
-        if self._can_light_coarsely(scene_spec):
+        self._last_pass = None
+        has_coarse_light = self.settings.coarse and not self.crops and versions.has_denoiser()
+        if has_coarse_light and suits_coarse_light(scene_spec, views):
             users_materials = {
                 material
                 for obj, body in zip(objects, scene_spec.bodies, strict=True)
@@ -162,28 +165,25 @@ class Cycles:
             }
             self._switch = ShadingSwitch(set(bpy.data.materials) - users_materials)
 
-    def _can_light_coarsely(self, scene_spec: SceneSpec) -> bool:
-        """A user's material has no known colour, so only a fruit, which is refined, may have it."""
-        if self.crops or self.settings.coarse is None or not versions.has_denoiser():
-            return False
-        bodies = scene_spec.room + scene_spec.bodies
-        return all(body.fruit or isinstance(body.material, Material) for body in bodies)
-
     def _render_frame(self) -> Render:
         settings = self.settings
-        if self._switch is None or settings.coarse is None:
-            render = self._render_whole(settings.frame)
-            if _is_dense(render.fruit_index):
-                is_enough = settings.dense == settings.frame
-                return render if is_enough else self._render_whole(settings.dense)
-        else:
-            surfaces, fruit_index = read_unlit(self._render_pass(_AT_CENTRES, shading="unlit"))
-            if _is_dense(fruit_index):
-                return self._render_whole(settings.dense)
-            coarse = read_coarse(self._render_pass(settings.coarse, shading="plain"))
-            render = Render(_pixel_filtered(lit(surfaces, coarse)), surfaces.depth, fruit_index)
+        if self._switch is not None and settings.coarse is not None:
+            return self._render_with_coarse_light(*settings.coarse)
+        render = self._render_whole(settings.frame)
+        if _is_dense(render.fruit_index) and settings.dense != settings.frame:
+            return self._render_whole(settings.dense)
         if settings.fruit is not None:
             self._refine_fruit(render, settings.fruit)
+        return render
+
+    def _render_with_coarse_light(self, light: Sampling, fruit: Sampling) -> Render:
+        """The textures and labels at full resolution, under light that has a lower one."""
+        surfaces, fruit_index = read_unlit(self._render_pass(_AT_CENTRES, shading="unlit"))
+        if _is_dense(fruit_index):
+            return self._render_whole(self.settings.dense)
+        coarse = read_coarse(self._render_pass(light, shading="plain"))
+        render = Render(_pixel_filtered(lit(surfaces, coarse)), surfaces.depth, fruit_index)
+        self._refine_fruit(render, fruit)
         return render
 
     def _render_whole(self, sampling: Sampling) -> Render:
@@ -210,13 +210,15 @@ class Cycles:
     ) -> Path:
         """Render the whole picture, or a region alone, and return the EXR file."""
         scene = self.scene
-        if self._switch is not None:
-            self._switch.set(shading)
+        if (sampling, shading) != self._last_pass:
+            if self._switch is not None:
+                self._switch.set(shading)
             _set_up_shading(scene, shading)
+            _set_sampling(scene.cycles, sampling)
+            # With persistent data, Cycles would otherwise keep its old settings.
+            scene.update_tag()
+            self._last_pass = (sampling, shading)
         _set_border(scene.render, region)
-        _set_sampling(scene.cycles, sampling)
-        # With persistent data, Cycles would otherwise keep its old settings.
-        scene.update_tag()
         bpy.ops.render.render(write_still=True)
         return Path(scene.render.filepath)
 
