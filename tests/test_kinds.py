@@ -148,7 +148,9 @@ def test_no_box_is_passed_over_that_the_classifier_could_lift(min_score, prior, 
     score = least_useful_score(min_score, is_expected=bool(prior))
     assert (score < least_useful_score(min_score)) == bool(prior)
     box = Detection(np.array([10.0, 10, 90, 90]), score)
-    (judged,) = classifier.judge(Image.new("RGB", CAMERA.size), [box], prior=prior)
+    (judged,) = classifier.judge(
+        Image.new("RGB", CAMERA.size), [box], prior=prior, is_expected=bool(prior)
+    )
     assert judged.score == pytest.approx(min_score)
 
 

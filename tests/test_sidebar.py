@@ -42,6 +42,14 @@ def test_each_menu_entry_is_an_operator(addon):
     assert set(names) <= set(dir(addon.ops.plantpose))
 
 
+@pytest.mark.parametrize("name", ["", ".toml"])
+def test_a_file_without_a_name_is_not_saved(addon, tmp_path, name):
+    addon.ops.plantpose.add_preset()
+    with pytest.raises(RuntimeError, match="Give the file a name"):
+        addon.ops.plantpose.save_recipe(filepath=f"{tmp_path}/{name}")
+    assert not any(tmp_path.iterdir())
+
+
 def test_new_fruit_lie_on_the_start_up_cube_and_apart(addon):
     addon.ops.mesh.primitive_cube_add()
     cube = addon.context.object

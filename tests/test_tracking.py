@@ -148,6 +148,7 @@ def test_a_predictor_with_another_minimum_score_leaves_the_first_as_it_was():
     predictor = Predictor("apple")
     limit = predictor.detector.min_score
     assert predictor.with_min_score(0.2).detector.min_score < limit
+    assert predictor.with_min_score(0.2).detector.model is predictor.detector.model
     assert (predictor.min_score, predictor.detector.min_score) == (0.5, limit)
 
 

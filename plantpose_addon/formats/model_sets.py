@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
@@ -85,6 +86,15 @@ class ModelSet:
             kind: self.prior_odds * (1 if kind in photographed else _UNPHOTOGRAPHED_ODDS)
             for kind in self.kinds
         }
+
+    @cached_property
+    def detector_models(self) -> list[Model]:
+        """The detector and then the added ones, which are read once for all who use this set."""
+        return [Model(folder) for folder in (self.detector, *self.added_detectors)]
+
+    @cached_property
+    def classifier_model(self) -> Model | None:
+        return None if self.classifier is None else Model(self.classifier)
 
     def only(self, kinds: list[str]) -> "ModelSet":
         """The set for kinds that are known to be there, with only the models that they need."""

@@ -96,6 +96,8 @@ class SaveOperator(FileOperator):
         return bool(typed != self.filepath)
 
     def path(self) -> Path:
+        if not bpy.path.basename(self.filepath).removesuffix(self.suffix).strip():
+            raise PlantPoseError("Give the file a name.")
         return absolute_path(bpy.path.ensure_ext(self.filepath, self.suffix), "a file")
 
 

@@ -88,11 +88,10 @@ class Finder:
     def detectors(self) -> list[Detector]:
         """The set's detector, and then those of single kinds."""
         detectors = []
-        for folder in (self._models.detector, *self._models.added_detectors):
-            model = Model(folder)
+        for model in self._models.detector_models:
             method = method_of(model)
             if not method.is_detector:
-                raise PlantPoseError(f"{folder} is a pose model, not a detector.")
+                raise PlantPoseError(f"{model.folder} is a pose model, not a detector.")
             rough = all(map(self._checks_itself, model.description.categories))
             min_score = self._min_score
             if self._judge is not None and not rough:
@@ -118,8 +117,8 @@ class Finder:
 
     @cached_property
     def _classifier(self) -> Classifier | None:
-        folder = self._models.classifier
-        return None if folder is None else Classifier(Model(folder))
+        model = self._models.classifier_model
+        return None if model is None else Classifier(model)
 
     @property
     def _judge(self) -> Classifier | None:
@@ -158,7 +157,9 @@ class Finder:
     ) -> list[Detection]:
         """A detector's boxes that are of the kinds it is there for, and score enough."""
         if self._judge is not None:
-            detections = self._judge.judge(photo.image, detections, self._models.prior)
+            detections = self._judge.judge(
+                photo.image, detections, self._models.prior, is_expected=self._is_kind_expected
+            )
         is_general = detector is self.detectors[0]
         kinds = self._models.kinds if is_general else detector.model.description.categories
         wanted = [each for each in detections if each.category in kinds]

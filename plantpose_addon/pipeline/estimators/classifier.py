@@ -70,18 +70,24 @@ class Classifier:
         )
 
     def judge(
-        self, image: Image.Image, detections: Sequence[Detection], prior: Mapping[str, float]
+        self,
+        image: Image.Image,
+        detections: Sequence[Detection],
+        prior: Mapping[str, float],
+        *,
+        is_expected: bool = False,
     ) -> list[Detection]:
         """A detector's boxes, each with its likeliest kind and a score from both networks.
 
-        `prior` says how many times as likely as the rest the wanted kinds are.
+        `prior` says how many times as likely as the rest the wanted kinds are. A kind `is_expected`
+        if it is the only one that the user has asked for.
         """
         if not detections:
             return []
         features = self._features_sparingly(image, detections)
         probabilities = self._head.probabilities(features)[:, : len(self.kinds)]
         odds_before = np.array([prior.get(kind, 1) for kind in self.kinds])
-        offset = _OFFSET + _EXPECTED_LOG_ODDS * (len(prior) == 1)
+        offset = _OFFSET + _EXPECTED_LOG_ODDS * is_expected
         judged = []
         for detection, of_kinds in zip(detections, probabilities, strict=True):
             odds = np.clip([detection.score, of_kinds.sum()], 1e-6, _MAX_PROBABILITY)
@@ -98,8 +104,7 @@ class Classifier:
     ) -> float:
         """The score from all three networks for a fruit that was fitted at a rough box.
 
-        `find` has the fruit's own box and kind, and the rough box's score. A kind `is_expected` if
-        it is the only one that the user has asked for.
+        `find` has the fruit's own box and kind, and the rough box's score.
         """
         assert find.category is not None
         (probabilities,) = self._head.probabilities(self.features(image, [find.box]))
