@@ -19,10 +19,12 @@ _MAX_BODIES = 20
 _MIN_PIXELS = 200_000
 
 # The share of the light that is a highlight is averaged over this many coarse pixels.
-_HIGHLIGHT_WINDOW_PX = 11
+_HIGHLIGHT_WINDOW_PX = 5
 # Two pixels lie on different surfaces if their depths, as a ratio, or their normals differ so much.
-_DEPTH_TOLERANCE = 0.02
-_NORMAL_TOLERANCE = 0.45
+_DEPTH_TOLERANCE = 0.04
+_NORMAL_TOLERANCE = 0.3
+# Near an edge, light is averaged with this Gaussian, in coarse pixels.
+_EDGE_SIGMA_PX = 0.7
 # A pixel whose surface the coarse render has missed takes the light of whatever is near.
 _MIN_WEIGHT = 1e-3
 # A colour is never divided by less than this.
@@ -78,9 +80,9 @@ def suits_coarse_light(scene_spec: SceneSpec, views: list[View]) -> bool:
 def lit(surfaces: Surfaces, coarse: CoarseRender) -> Array:
     """The linear light (H, W, 3) that the camera gets from these surfaces."""
     highlights = coarse.light * _glossy_share(coarse)
-    irradiance = (coarse.light - highlights) / (coarse.surfaces.colour + _MIN_COLOUR)
+    irradiance = (coarse.light - highlights) / coarse.surfaces.colour.clip(_MIN_COLOUR)
     both = _upsampled(np.dstack([irradiance, highlights]), coarse.surfaces, surfaces)
-    light = (surfaces.colour + _MIN_COLOUR) * both[..., :3] + both[..., 3:]
+    light = surfaces.colour * both[..., :3] + both[..., 3:]
     is_sky = np.isinf(surfaces.depth)
     light[is_sky] = surfaces.colour[is_sky]
     return light
@@ -123,7 +125,7 @@ def _is_at_edge(surfaces: Surfaces) -> Array:
 def _along_surfaces(
     values: Array, coarse: Surfaces, fine: Surfaces, rows: Array, columns: Array
 ) -> Array:
-    """The values (N, C) at these fine pixels, from those of the four nearest on their surface."""
+    """The values (N, C) at these fine pixels, from those of the nine nearest on their surface."""
     height, width = coarse.depth.shape
     y = (rows + 0.5) * height / fine.depth.shape[0] - 0.5
     x = (columns + 0.5) * width / fine.depth.shape[1] - 0.5
@@ -131,11 +133,11 @@ def _along_surfaces(
     normal = fine.normal[rows, columns]
     total = np.zeros((len(rows), values.shape[2]))
     weights = np.zeros(len(rows))
-    for row in (np.floor(y), np.floor(y) + 1):
-        for column in (np.floor(x), np.floor(x) + 1):
+    for row in np.add.outer((-1, 0, 1), np.rint(y)):
+        for column in np.add.outer((-1, 0, 1), np.rint(x)):
             pixel = (row.clip(0, height - 1).astype(int), column.clip(0, width - 1).astype(int))
             difference = _difference(depth, normal, coarse.depth[pixel], coarse.normal[pixel])
-            nearness = (1 - np.abs(y - row)) * (1 - np.abs(x - column))
+            nearness = np.exp(-((y - row) ** 2 + (x - column) ** 2) / (2 * _EDGE_SIGMA_PX**2))
             weight = nearness * (_MIN_WEIGHT + np.exp(-difference))
             total += weight[:, None] * values[pixel]
             weights += weight

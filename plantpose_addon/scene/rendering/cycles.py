@@ -92,8 +92,8 @@ SETTINGS_BY_QUALITY: dict[Quality, CyclesSettings] = {
     ),
     "standard": CyclesSettings(
         frame=Sampling(1, "FAST"),
-        fruit=Sampling(9, "HIGH"),
-        coarse=(Sampling(4, "HIGH"), Sampling(9, "HIGH")),
+        fruit=Sampling(10, "HIGH"),
+        coarse=(Sampling(4, "HIGH"), Sampling(10, "HIGH")),
         dense=Sampling(6, "BALANCED"),
         crop=Sampling(1, "FAST"),
         bounces=4,

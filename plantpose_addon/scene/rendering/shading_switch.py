@@ -6,6 +6,7 @@ from typing import Any, Literal
 import bpy
 import numpy as np
 
+from ...core.arrays import Array
 from ..colour_sampling import mean_colour
 from ..materials import find_node
 from .passes import COLOUR_PASS
@@ -14,6 +15,8 @@ from .passes import COLOUR_PASS
 Shading = Literal["full", "unlit", "plain"]
 
 _SWITCHES: tuple[Shading, ...] = ("unlit", "plain")
+# The light in a channel is found by dividing by the plain colour, so that is at least this.
+_MIN_COLOUR = 0.1
 
 
 class ShadingSwitch:
@@ -47,7 +50,7 @@ class ShadingSwitch:
         colour = tree.nodes.new("ShaderNodeMixRGB")
         tree.links.new(is_plain.outputs[0], colour.inputs[0])
         tree.links.new(texture.outputs["Color"], colour.inputs[1])
-        colour.inputs[2].default_value = np.append(mean_colour(texture.image), 1)
+        colour.inputs[2].default_value = np.append(_plain_colour(texture.image), 1)
         tree.links.new(colour.outputs[0], shader.inputs[0])
         colour_pass = tree.nodes.new("ShaderNodeOutputAOV")
         colour_pass.aov_name = COLOUR_PASS
@@ -62,3 +65,7 @@ class ShadingSwitch:
         tree.links.new(shader.outputs[0], choice.inputs[1])
         tree.links.new(unlit.outputs[0], choice.inputs[2])
         tree.links.new(choice.outputs[0], output.inputs[0])
+
+
+def _plain_colour(image: Any) -> Array:
+    return mean_colour(image).clip(_MIN_COLOUR)
