@@ -190,6 +190,16 @@ def test_coarse_light_gives_the_picture_and_labels_of_a_whole_render(engine, fru
         assert np.abs(coarse.light - whole.light)[region].mean() < 0.05 * brightness
 
 
+def test_a_distant_floor_does_not_alias(engine, rng):
+    grain = Material(np.repeat(rng.integers(60, 200, (256, 256, 1), np.uint8), 3, axis=2))
+    floor = Body(props.slab((20, 20, 0.01), tile=0.25), grain)
+    T = look_at(np.array([1.0, 0, 0.3]), np.array([0, 0, 0.2]))
+    _, frame = render(engine, scene_of(floor), Camera.centred(500, 640, 480), T)
+    is_distant = (frame.depth > 2) & (frame.depth < 4)
+    roughness = np.abs(np.diff(frame.light, axis=1))[is_distant[:, 1:]].mean()
+    assert roughness < 0.15 * frame.light[is_distant].mean()
+
+
 def test_a_skys_sun_makes_no_fireflies(engine):
     from plantpose_addon.scene.rendering.cycles import Sampling
 

@@ -12,11 +12,19 @@ from scipy import ndimage
 
 from ..arrays import Array
 from .recipe import PLANT_LAYOUTS
+from .render_regions import Region
 from .scene_spec import Material, SceneSpec, View
 
 # With more bodies or fewer pixels, the further renders cost what the coarse light saves.
 _MAX_BODIES = 20
 _MIN_PIXELS = 200_000
+
+# A texture aliases where the depth changes by this many metres from one pixel to the next. That is
+# looked for in square blocks of this many pixels.
+_FORESHORTENED_STEP = 0.006
+_BLOCK_PX = 8
+# A pixel whose samples' mean normal differs more from that at its centre lies on an edge.
+_EDGE_TURN = 0.01
 
 # The share of the light that is a highlight is averaged over this many coarse pixels.
 _HIGHLIGHT_WINDOW_PX = 5
@@ -75,6 +83,22 @@ def suits_coarse_light(scene_spec: SceneSpec, views: list[View]) -> bool:
         and all(body.fruit or isinstance(body.material, Material) for body in bodies)
         and all(view.camera.width * view.camera.height >= _MIN_PIXELS for view in views)
     )
+
+
+def is_foreshortened(depth: Array) -> Array:
+    """Whether each pixel (H, W) takes in a long stretch of its surface, as on a distant floor."""
+    blocks = np.where(np.isinf(depth), 0, depth)[::_BLOCK_PX, ::_BLOCK_PX]
+    steps = np.hypot(*np.gradient(np.pad(blocks, 1, mode="edge")))[1:-1, 1:-1] / _BLOCK_PX
+    # An outline is a step too, but only two blocks wide.
+    is_steep = ndimage.binary_opening(steps > _FORESHORTENED_STEP, np.ones((3, 3)))
+    height, width = depth.shape
+    return is_steep.repeat(_BLOCK_PX, axis=0).repeat(_BLOCK_PX, axis=1)[:height, :width]
+
+
+def take_colours(surfaces: Surfaces, part: Surfaces, region: Region) -> None:
+    """Give a region the colours of a smoother render of it, in place, except along edges."""
+    is_inside = np.linalg.norm(part.normal - surfaces.normal[region], axis=-1) < _EDGE_TURN
+    surfaces.colour[region][is_inside] = part.colour[is_inside]
 
 
 def lit(surfaces: Surfaces, coarse: CoarseRender) -> Array:

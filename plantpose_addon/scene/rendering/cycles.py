@@ -13,7 +13,7 @@ from ...core.arrays import Array
 from ...core.synthesis.recipe import Quality
 from ...core.synthesis.render_regions import Region, cover, padded, relative_to
 from ...core.synthesis.scene_spec import Material, Render, SceneSpec, View
-from ...core.synthesis.upsampling import lit, suits_coarse_light
+from ...core.synthesis.upsampling import is_foreshortened, lit, suits_coarse_light, take_colours
 from .. import versions
 from ..objects import set_camera
 from . import physics
@@ -33,10 +33,11 @@ _MAX_INDIRECT_LIGHT = 3
 _FRAME_SKY_MAP_PX = 1024
 _CROP_SKY_MAP_PX = 256
 _PIXEL_FILTER_SIGMA_PX = 0.55
-# The resolution of a frame's light, and the width in its pixels over which it is sampled.
+# The resolution of a frame's coarse light.
 _COARSE_PERCENTAGE = 28
-_COARSE_FILTER_PX = 0.7
+# The width of Cycles' pixel filter. It is narrow where ours is applied afterwards.
 _FILTER_PX = 1.5
+_NARROW_FILTER_PX = 0.7
 # Without a denoiser, only more samples give a clean picture.
 _UNDENOISED_BASE_SAMPLES = 28
 _UNDENOISED_SAMPLE_FACTOR = 4
@@ -111,6 +112,8 @@ SETTINGS_BY_QUALITY: dict[Quality, CyclesSettings] = {
 
 # One sample lies at each pixel's centre.
 _AT_CENTRES = Sampling(1, denoiser=None)
+# With that one alone, a foreshortened texture would alias.
+_SMOOTH = Sampling(4, denoiser=None)
 
 
 class Cycles:
@@ -181,6 +184,9 @@ class Cycles:
         surfaces, fruit_index = read_unlit(self._render_pass(_AT_CENTRES, shading="unlit"))
         if _is_dense(fruit_index):
             return self._render_whole(self.settings.dense)
+        for region in cover(is_foreshortened(surfaces.depth)):
+            smooth, _ = read_unlit(self._render_pass(_SMOOTH, shading="unlit", region=region))
+            take_colours(surfaces, smooth, region)
         coarse = read_coarse(self._render_pass(light, shading="plain"))
         render = Render(_pixel_filtered(lit(surfaces, coarse)), surfaces.depth, fruit_index)
         self._refine_fruit(render, fruit)
@@ -215,6 +221,8 @@ class Cycles:
                 self._switch.set(shading)
             _set_up_shading(scene, shading)
             _set_sampling(scene.cycles, sampling)
+            is_narrow = shading != "full" and sampling != _AT_CENTRES
+            scene.cycles.filter_width = _NARROW_FILTER_PX if is_narrow else _FILTER_PX
             # With persistent data, Cycles would otherwise keep its old settings.
             scene.update_tag()
             self._last_pass = (sampling, shading)
@@ -266,7 +274,6 @@ def _set_up_shading(scene: Any, shading: Shading) -> None:
     is_coarse = shading == "plain"
     scene.render.resolution_percentage = _COARSE_PERCENTAGE if is_coarse else 100
     scene.render.film_transparent = is_coarse
-    scene.cycles.filter_width = _COARSE_FILTER_PX if is_coarse else _FILTER_PX
     use_shading_passes(scene, normal=shading != "full", light=is_coarse)
 
 
