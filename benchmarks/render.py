@@ -39,9 +39,9 @@ SPAWN = multiprocessing.get_context("spawn")
 
 def named_engine(name, scratch, threads):
     """The engine for a quality, for "blenderproc SAMPLES", or for the converged reference."""
-    from plantpose_addon.scene.rendering.cycles import (
+    from plantpose_addon.scene.rendering.cycles import Cycles
+    from plantpose_addon.scene.rendering.qualities import (
         SETTINGS_BY_QUALITY,
-        Cycles,
         CyclesSettings,
         Sampling,
     )

@@ -69,7 +69,8 @@ def screenshots(scratch: Path) -> None:
 
 def fruit(scratch: Path) -> None:
     """A row for each preset, from unripe to rotten."""
-    from plantpose_addon.scene.rendering.cycles import SETTINGS_BY_QUALITY, Cycles
+    from plantpose_addon.scene.rendering.cycles import Cycles
+    from plantpose_addon.scene.rendering.qualities import SETTINGS_BY_QUALITY
 
     engine = Cycles(SETTINGS_BY_QUALITY["high"], crops=True, threads=2, scratch=scratch)
     rng = np.random.default_rng(1)

@@ -55,7 +55,8 @@ def fruit(banana):
 
 @pytest.fixture
 def engine(tmp_path):
-    from plantpose_addon.scene.rendering.cycles import SETTINGS_BY_QUALITY, Cycles
+    from plantpose_addon.scene.rendering.cycles import Cycles
+    from plantpose_addon.scene.rendering.qualities import SETTINGS_BY_QUALITY
 
     return Cycles(SETTINGS_BY_QUALITY["standard"], crops=False, threads=2, scratch=tmp_path)
 
@@ -201,7 +202,7 @@ def test_a_distant_floor_does_not_alias(engine, rng):
 
 
 def test_a_skys_sun_makes_no_fireflies(engine):
-    from plantpose_addon.scene.rendering.cycles import Sampling
+    from plantpose_addon.scene.rendering.qualities import Sampling
 
     floor = Body(props.slab((9, 9, 0.01)), plain())
     scene_spec = replace(scene_of(floor), sky=Sky("city", azimuth=1.0, strength=1))

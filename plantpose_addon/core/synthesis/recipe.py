@@ -19,7 +19,6 @@ Quality = Literal["draft", "standard", "high"]
 SURFACES: tuple[Surface, ...] = get_args(Surface)
 # These are whole plants, on grass and before a hedge.
 OUTDOOR_LAYOUTS = ("canopy", "vine")
-PLANT_LAYOUTS = ("hanging", *OUTDOOR_LAYOUTS)
 
 DistractorCount = Annotated[int, Meta(ge=0, le=200)]
 FruitCount = Annotated[int, Meta(ge=1, le=200)]

@@ -27,15 +27,7 @@ from .layouts.table import held, in_drop_zone, on_table
 from .layouts.vine import vine
 from .lots import sample_lot
 from .produce import PRODUCE, produce_category
-from .recipe import (
-    OUTDOOR_LAYOUTS,
-    PLANT_LAYOUTS,
-    FruitRecipe,
-    Layout,
-    LightRecipe,
-    Recipe,
-    SurfaceRecipe,
-)
+from .recipe import OUTDOOR_LAYOUTS, FruitRecipe, Layout, LightRecipe, Recipe, SurfaceRecipe
 from .scene_spec import Body, Fruit, Lamp, Material, SceneSpec, Sky
 
 _T = TypeVar("_T")
@@ -45,7 +37,7 @@ _DAYLIGHT_HDRIS = ("city", "forest", "sunrise", "sunset")
 
 _TABLE_LAYOUTS = {"table": on_table, "held": held, "bunch": bunch, "hand": in_hands}
 # These have no distractors and no walls.
-_PLANTS = {"hanging": hanging, "canopy": canopy, "vine": vine}
+_PLANT_LAYOUTS = {"hanging": hanging, "canopy": canopy, "vine": vine}
 
 # In these layouts the fruit are one lot, which spans this share of the recipe's range of ripeness.
 _RIPENESS_SPREADS = {"crate": 0.3, "canopy": 0.4, "vine": 1.0, "hand": 0.12}
@@ -91,7 +83,7 @@ def sample_scene(
     bodies = _sample_all_fruit(layout, recipe, categories, rng)
     if layout == "crate" and not bodies and _is_produce(recipe, rng):
         bodies = _sample_produce(_count_between(recipe.fruit.count, rng), rng)
-    if layout not in PLANT_LAYOUTS:
+    if layout not in _PLANT_LAYOUTS:
         length = _distractor_length(layout, categories)
         for _ in range(_count_between(recipe.distractors.count, rng)):
             if _is_produce(recipe, rng):
@@ -204,8 +196,8 @@ def _lay_out(
 ) -> tuple[list[Body], Array]:
     if layout == "crate":
         return in_crate(bodies, rng)
-    if layout in PLANT_LAYOUTS:
-        return _PLANTS[layout](bodies, rng)
+    if layout in _PLANT_LAYOUTS:
+        return _PLANT_LAYOUTS[layout](bodies, rng)
     if layout in _TABLE_LAYOUTS:
         return _TABLE_LAYOUTS[layout](bodies, rng)
     return in_container(layout, bodies, rng)
@@ -276,7 +268,7 @@ def _sample_room(
             return [ground, *_sample_photo_walls(recipe, half_width, rng)]
         return [ground, *backdrops.hedge(half_width, green, rng)]
 
-    has_walls = layout not in PLANT_LAYOUTS and rng.random() < _WALLS_PROBABILITY
+    has_walls = layout not in _PLANT_LAYOUTS and rng.random() < _WALLS_PROBABILITY
     floor = _sample_floor(recipe, half_width, rng)
     if recipe.backdrops:
         return [floor, *_sample_photo_walls(recipe, half_width, rng)]

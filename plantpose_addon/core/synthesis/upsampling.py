@@ -11,10 +11,11 @@ from PIL import Image
 from scipy import ndimage
 
 from ..arrays import Array
-from .recipe import PLANT_LAYOUTS
 from .render_regions import Region
 from .scene_spec import Material, SceneSpec, View
 
+# The others have leaves or thin walls, which are too fine for coarse light.
+_COARSE_LAYOUTS = ("table", "bowl", "held", "bunch", "hand")
 # With more bodies or fewer pixels, the further renders cost what the coarse light saves.
 _MAX_BODIES = 20
 _MIN_PIXELS = 200_000
@@ -73,14 +74,13 @@ class CoarseRender:
 def suits_coarse_light(scene_spec: SceneSpec, views: list[View]) -> bool:
     """Whether these views of a scene look right, and are quicker, with coarse light.
 
-    Leaves are too fine for it. A user's material has no known colour, so it may only be on a
-    fruit, since those are rendered again.
+    No user's material does, since it cannot be shown in one plain colour.
     """
     bodies = scene_spec.room + scene_spec.bodies
     return (
-        scene_spec.layout not in PLANT_LAYOUTS
+        scene_spec.layout in _COARSE_LAYOUTS
         and len(bodies) <= _MAX_BODIES
-        and all(body.fruit or isinstance(body.material, Material) for body in bodies)
+        and all(isinstance(body.material, Material) for body in bodies)
         and all(view.camera.width * view.camera.height >= _MIN_PIXELS for view in views)
     )
 

@@ -96,7 +96,7 @@ def _render() -> str:
     import bpy
 
     from ...scene import versions
-    from ...scene.rendering.cycles import choose_device
+    from ...scene.rendering.cycles_set_up import choose_device
 
     device = "the CPU"
     if choose_device(bpy.context.scene):

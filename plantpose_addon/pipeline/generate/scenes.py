@@ -56,7 +56,8 @@ def start_engine(dataset_spec: DatasetSpec, threads: int, scratch: Path) -> Rend
 
         return SetCycles(dataset_spec.recipe.quality, threads, scratch)
 
-    from ...scene.rendering.cycles import SETTINGS_BY_QUALITY, Cycles
+    from ...scene.rendering.cycles import Cycles
+    from ...scene.rendering.qualities import SETTINGS_BY_QUALITY
 
     return Cycles(
         SETTINGS_BY_QUALITY[dataset_spec.recipe.quality],

@@ -18,7 +18,7 @@ from ..opened_scenes import remove_with_data
 from ..sets.contents import drop_zones
 from ..sets.staging import open_set
 from . import physics
-from .cycles import choose_device, set_up_output
+from .cycles_set_up import choose_device, set_up_output
 from .passes import read_passes
 from .stage import build_scene, look_through
 
