@@ -14,23 +14,30 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
+import av
 import bpy
+import numpy as np
 import trimesh
 from breadth import Clock
+from PIL import Image
 
 import plantpose_addon
 from plantpose_addon.core.custom_properties import ITEM
 from plantpose_addon.core.geometry.mesh import Mesh, joined
-from plantpose_addon.core.geometry.transforms import from_Rt
+from plantpose_addon.core.geometry.transforms import from_Rt, transform
 from plantpose_addon.core.synthesis.props import slab
 from plantpose_addon.formats.dataset import Dataset
 from plantpose_addon.formats.meshes import ply_bytes, read_mesh
 from plantpose_addon.formats.results.predictions import read_predictions
 from plantpose_addon.operators import jobs, preferences
+from plantpose_addon.operators.align import open_session
 from plantpose_addon.operators.annotate import session_of
 from plantpose_addon.scene import cursor
+from plantpose_addon.scene.objects import read_positions
 
 MAX_SILENT_SECONDS = 1.0
+PAIRS = 8
+UP = np.array([0.0, 0, 1])
 
 clock = Clock()
 progress_reports = []
@@ -70,6 +77,46 @@ def empty_file():
     return bpy.context.scene.plantpose
 
 
+def in_viewport():
+    """A context like that of a key press over the 3D viewport."""
+    window = bpy.context.window_manager.windows[0]
+    area = next(area for area in window.screen.areas if area.type == "VIEW_3D")
+    region = next(region for region in area.regions if region.type == "WINDOW")
+    return bpy.context.temp_override(window=window, area=area, region=region)
+
+
+def some_points(obj):
+    """A few of an object's vertices (N, 3), in the world."""
+    points = transform(np.array(obj.matrix_world), read_positions(obj.data))
+    return points[np.random.default_rng(0).integers(len(points), size=PAIRS)]
+
+
+def picking_pairs():
+    """What Pick Pairs does at its start, at a click and on Enter. Its events need a window."""
+
+    # This comes after `show_progress` has been replaced.
+    from plantpose_addon.scene.viewport.scans import cast_ray
+
+    def pick():
+        session = watched("align_pairs", open_session, context=bpy.context)
+        on_fit = some_points(session.fitted)
+        ray = {"origin": on_fit[0] + UP, "direction": -UP}
+        watched("align_pairs' click", cast_ray, obj=session.scan, **ray)
+        pairs = np.stack([on_fit, on_fit], axis=1)
+        watched("align_pairs' fit", session.align_from_pairs, pairs=pairs, mode="lattice")
+
+    clock("align_pairs", pick)
+
+
+def placing_by_pairs():
+    """What Enter does once pairs are picked on a photo."""
+    bpy.context.view_layer.update()
+    session = session_of(bpy.context.scene)
+    points = some_points(session.objects()[1])
+    arguments = {"number": 1, "pairs": np.stack([points, points], axis=1)}
+    clock("place_by_pairs", lambda: watched("place_by_pairs", session.place_by_pairs, **arguments))
+
+
 def annotating(scan, subdivisions, scenes, out):
     settings = empty_file()
     mesh = read_mesh(Path(scan))
@@ -81,6 +128,9 @@ def annotating(scan, subdivisions, scenes, out):
     settings.align.units = "auto"
     timed("open_scan", filepath=scan)
     timed("align")
+    with in_viewport():
+        timed("nudge")
+    picking_pairs()
     timed("save_alignment", directory=str(out / "saved"))
     (out / "scans").mkdir()
     shutil.copy(scan, out / "scans")
@@ -99,7 +149,11 @@ def annotating(scan, subdivisions, scenes, out):
     settings.annotate.folder = str(out / "annotations")
     timed("open_frames")
     timed("annotate_scan", filepath=str(out / "own.ply"))
-    timed("place_by_prediction", "snap_to_depth", "mark_done", "step_frame")
+    timed("place_by_prediction")
+    placing_by_pairs()
+    timed("snap_to_depth", "mark_done", "step_frame")
+    with in_viewport():
+        timed("toggle_view")
     timed("toggle_scan", scan=1)
     timed("export_annotations")
     timed("remove_fruit", fruit=1)
@@ -121,6 +175,15 @@ def annotating(scan, subdivisions, scenes, out):
 def first_box(predictions):
     """The box of the first fruit in a folder of predictions."""
     return read_predictions(Path(predictions)).images[0].fruit[0].visible_box
+
+
+def write_film(photos, path):
+    with av.open(path, "w") as container:
+        stream = container.add_stream("mpeg4", rate=30)
+        stream.width, stream.height = Image.open(photos[0]).size
+        for photo in photos:
+            container.mux(stream.encode(av.VideoFrame.from_image(Image.open(photo))))
+        container.mux(stream.encode())
 
 
 def reviewing(scan, scenes, megapixels, out):
@@ -147,6 +210,12 @@ def reviewing(scan, scenes, megapixels, out):
     timed("choose_fruit", "go_to_scene")
     timed("import_prediction", filepath=f"photo{megapixels}")
     timed("import_scan", filepath=scan)
+    film = sorted(Path(f"d{scenes}").glob("train_pbr/*/rgb/*.jpg"))
+    write_film(film, out / "clip.mp4")
+    bpy.ops.plantpose.predict(filepath=str(out / "clip.mp4"))
+    while jobs.poll():
+        time.sleep(0.02)
+    timed("unpack_video")
     timed("browse_dataset", directory=f"d{scenes}")
     timed("open_frame_scene")
 
@@ -168,7 +237,11 @@ def authoring(scan, out):
     timed("edit_lattice")
     bpy.ops.plantpose.edit_lattice()
     timed("save_category", directory=str(out))
-    timed("preview_scene", "close_preview")
+    timed("preview_scene")
+    with in_viewport():
+        timed("play_fall")
+        bpy.ops.screen.animation_cancel()
+    timed("close_preview")
     for item in ("TRANSFORM", "MODIFIERS", "SIZE", "AXES", "ORIGIN", "HOLES", "NORMALS", "FLIP"):
         timed("fix", item=item)
     timed("resize_lattice", size=(12, 5, 4))

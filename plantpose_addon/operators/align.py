@@ -8,7 +8,8 @@ from bpy.props import BoolProperty, EnumProperty, StringProperty
 from bpy.types import Context, Event, Object, OperatorProperties, PropertyGroup
 
 from ..core.custom_properties import FIT
-from ..core.errors import PlantPoseError
+from ..core.errors import USER_ERRORS, PlantPoseError
+from ..scene.cursor import waiting
 from . import jobs
 from .base import FileOperator, Operator, absolute_path, active_fruit, select, zoom_to
 from .messages import describe_error
@@ -170,8 +171,9 @@ class PLANTPOSE_OT_align(Operator):
     def invoke(self, context: Context, event: Event) -> set[str]:
         self._iterations = self._iterate(context)
         try:
-            next(self._iterations)
-        except PlantPoseError as error:
+            with waiting(context):
+                next(self._iterations)
+        except USER_ERRORS as error:
             self.report({"ERROR"}, describe_error(error))
             return {"CANCELLED"}
         manager = context.window_manager

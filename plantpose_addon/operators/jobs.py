@@ -15,6 +15,7 @@ from bpy.types import Context, Event
 
 from ..core.errors import USER_ERRORS, PlantPoseError
 from ..pipeline.progress import Progress, duration
+from ..scene.cursor import waiting
 from . import pictures
 from .base import Operator, show_sidebar
 from .messages import describe_error
@@ -253,7 +254,8 @@ class JobOperator(Operator):
 
     def invoke(self, context: Context, event: Event) -> set[str]:
         try:
-            self.run(context)
+            with waiting(context):
+                self.run(context)
         except USER_ERRORS as error:
             message = describe_error(error)
             self.report({"WARNING"}, message)

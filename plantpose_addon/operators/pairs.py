@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from bpy.types import Context, Event
 
-from ..core.errors import PlantPoseError
+from ..core.errors import USER_ERRORS
+from ..scene.cursor import waiting
 from .base import Operator
 from .messages import describe_error
 
@@ -51,8 +52,9 @@ class PairOperator(Operator):
 
     def invoke(self, context: Context, event: Event) -> set[str]:
         try:
-            self.begin(context)
-        except PlantPoseError as error:
+            with waiting(context):
+                self.begin(context)
+        except USER_ERRORS as error:
             self.report({"ERROR"}, describe_error(error))
             return {"CANCELLED"}
         PICKED_POINTS.clear()
