@@ -32,6 +32,7 @@ from plantpose_addon.formats.results.predictions import read_predictions
 from plantpose_addon.operators import jobs, preferences
 from plantpose_addon.operators.align import open_session
 from plantpose_addon.operators.annotate import session_of
+from plantpose_addon.pipeline.predict import predict
 from plantpose_addon.scene import cursor
 from plantpose_addon.scene.objects import read_positions
 
@@ -212,9 +213,10 @@ def reviewing(scan, scenes, megapixels, out):
     timed("import_scan", filepath=scan)
     film = sorted(Path(f"d{scenes}").glob("train_pbr/*/rgb/*.jpg"))
     write_film(film, out / "clip.mp4")
-    bpy.ops.plantpose.predict(filepath=str(out / "clip.mp4"))
-    while jobs.poll():
-        time.sleep(0.02)
+    predict(out / "clip.mp4", out / "clip")
+    # Opening starts the same job.
+    bpy.ops.plantpose.import_prediction(filepath=str(out / "clip"))
+    jobs.stop_all()
     timed("unpack_video")
     timed("browse_dataset", directory=f"d{scenes}")
     timed("open_frame_scene")

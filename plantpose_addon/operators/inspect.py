@@ -8,6 +8,7 @@ from bpy.props import EnumProperty, FloatProperty, StringProperty
 from bpy.types import Context, PropertyGroup, Scene
 
 from ..core.custom_properties import FRAME, PACKED, PHOTO, PREDICTIONS, REVIEW, WARNINGS
+from ..core.errors import PlantPoseError
 from . import jobs, viewing
 from .align import units_or_length
 from .base import FileOperator, absolute_path, chosen_model
@@ -287,6 +288,8 @@ class PLANTPOSE_OT_unpack_video(viewing.ReviewOperator):
     kinds = (PREDICTIONS,)
 
     def run(self, context: Context) -> None:
+        if not predictions_of(context.scene).needs_unpacking(context.scene[FRAME]):
+            raise PlantPoseError("This frame has no video to load, or has its picture already.")
         _start_unpacking(context.scene)
 
 
