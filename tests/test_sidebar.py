@@ -50,6 +50,16 @@ def test_a_file_without_a_name_is_not_saved(addon, tmp_path, name):
     assert not any(tmp_path.iterdir())
 
 
+def test_objects_are_in_place_on_going_back_in_a_file_that_was_saved_in_a_preview(addon, tmp_path):
+    addon.ops.plantpose.add_preset(preset="lime")
+    addon.context.object.location.x = 3
+    addon.ops.plantpose.preview_scene()
+    addon.ops.wm.save_as_mainfile(filepath=str(tmp_path / "work.blend"))
+    addon.ops.wm.open_mainfile(filepath=str(tmp_path / "work.blend"))
+    addon.ops.plantpose.go_to_scene()
+    assert addon.data.objects["Lime"].matrix_world.translation.x == 3
+
+
 def test_new_fruit_lie_on_the_start_up_cube_and_apart(addon):
     addon.ops.mesh.primitive_cube_add()
     cube = addon.context.object

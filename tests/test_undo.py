@@ -340,16 +340,6 @@ def test_undo_takes_back_frames_that_were_shown_without_a_step(addon, files, is_
         assert preferences.edit.use_global_undo and not preferences.is_dirty
 
 
-def test_objects_are_in_place_on_going_back_in_a_file_that_was_saved_in_a_preview(addon, tmp_path):
-    addon.ops.plantpose.add_preset(preset="lime")
-    addon.context.object.location.x = 3
-    addon.ops.plantpose.preview_scene()
-    addon.ops.wm.save_as_mainfile(filepath=str(tmp_path / "work.blend"))
-    addon.ops.wm.open_mainfile(filepath=str(tmp_path / "work.blend"))
-    addon.ops.plantpose.go_to_scene()
-    assert addon.data.objects["Lime"].matrix_world.translation.x == 3
-
-
 def test_every_operator_that_makes_an_undo_step_is_walked(addon):
     """`test_annotate.py` has the walk of the annotators' operators, whose undo reaches the disk."""
     from plantpose_addon import registration
