@@ -91,7 +91,7 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--kinds", nargs="+", choices=list(SCANS))
     parser.add_argument("--trials", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=5)
+    parser.add_argument("--seed", type=int, default=6)
     parser.add_argument("--arm", type=Path)
     parser.add_argument("--model", type=Path)
     arguments = parser.parse_args()
