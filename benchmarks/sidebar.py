@@ -14,12 +14,10 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import av
 import bpy
 import numpy as np
 import trimesh
 from breadth import Clock
-from PIL import Image
 
 import plantpose_addon
 from plantpose_addon.core.custom_properties import ITEM
@@ -27,6 +25,8 @@ from plantpose_addon.core.geometry.mesh import Mesh, joined
 from plantpose_addon.core.geometry.transforms import from_Rt, transform
 from plantpose_addon.core.synthesis.props import slab
 from plantpose_addon.formats.dataset import Dataset
+from plantpose_addon.formats.imaging.images import read_photo
+from plantpose_addon.formats.imaging.videos import write_video
 from plantpose_addon.formats.meshes import ply_bytes, read_mesh
 from plantpose_addon.formats.results.predictions import read_predictions
 from plantpose_addon.operators import jobs, preferences
@@ -35,6 +35,7 @@ from plantpose_addon.operators.annotate import session_of
 from plantpose_addon.pipeline.predict import predict
 from plantpose_addon.scene import cursor
 from plantpose_addon.scene.objects import read_positions
+from plantpose_addon.scene.viewport.scans import cast_ray
 
 MAX_SILENT_SECONDS = 1.0
 PAIRS = 8
@@ -94,9 +95,6 @@ def some_points(obj):
 
 def picking_pairs():
     """What Pick Pairs does at its start, at a click and on Enter. Its events need a window."""
-
-    # This comes after `show_progress` has been replaced.
-    from plantpose_addon.scene.viewport.scans import cast_ray
 
     def pick():
         session = watched("align_pairs", open_session, context=bpy.context)
@@ -178,15 +176,6 @@ def first_box(predictions):
     return read_predictions(Path(predictions)).images[0].fruit[0].visible_box
 
 
-def write_film(photos, path):
-    with av.open(path, "w") as container:
-        stream = container.add_stream("mpeg4", rate=30)
-        stream.width, stream.height = Image.open(photos[0]).size
-        for photo in photos:
-            container.mux(stream.encode(av.VideoFrame.from_image(Image.open(photo))))
-        container.mux(stream.encode())
-
-
 def reviewing(scan, scenes, megapixels, out):
     review = bpy.context.scene.plantpose.review
     review.predictions = f"predictions{scenes}"
@@ -212,7 +201,7 @@ def reviewing(scan, scenes, megapixels, out):
     timed("import_prediction", filepath=f"photo{megapixels}")
     timed("import_scan", filepath=scan)
     film = sorted(Path(f"d{scenes}").glob("train_pbr/*/rgb/*.jpg"))
-    write_film(film, out / "clip.mp4")
+    write_video(out / "clip.mp4", map(read_photo, film), rate=30)
     predict(out / "clip.mp4", out / "clip")
     # Opening starts the same job.
     bpy.ops.plantpose.import_prediction(filepath=str(out / "clip"))

@@ -73,7 +73,8 @@ def _material_colours(data: Any, material: Any, corners: Array, weights: Array) 
 
 def mean_colour(image: Any) -> Array:
     """An image's mean colour (3,) in linear light."""
-    return linear_light(_srgb_pixels(image)[::_MEAN_STRIDE, ::_MEAN_STRIDE]).mean(axis=(0, 1))
+    values = _small_pixels(image)[::_MEAN_STRIDE, ::_MEAN_STRIDE]
+    return linear_light(_in_srgb(image, values)).mean(axis=(0, 1))
 
 
 def _base_colour_socket(material: Any) -> Any:
@@ -97,25 +98,28 @@ def _upstream_nodes(socket: Any) -> list[Any]:
 
 def _texture_colours(image: Any, uv: Array) -> Array:
     """An image's sRGB colours (N, 3) at texture coordinates (N, 2), which repeat."""
-    pixels = _srgb_pixels(image)
+    pixels = _small_pixels(image)
     height, width = pixels.shape[:2]
     rows = np.floor(uv[:, 1] * height).astype(int) % height
     columns = np.floor(uv[:, 0] * width).astype(int) % width
-    return pixels[rows, columns]
+    return _in_srgb(image, pixels[rows, columns])
 
 
-def _srgb_pixels(image: Any) -> Array:
-    """An image's colours (H, W, 3) from 0 to 255, scaled down if it is large."""
+def _small_pixels(image: Any) -> Array:
+    """An image's values (H, W, 3) as Blender keeps them, scaled down if it is large."""
     # A copy lacks whatever has been painted and not saved.
     if image.is_dirty or max(image.size) <= _MAX_TEXTURE_SIDE:
-        values = _read_pixels(image)
-    else:
-        small = image.copy()
-        try:
-            small.scale(*(min(side, _MAX_TEXTURE_SIDE) for side in image.size))
-            values = _read_pixels(small)
-        finally:
-            bpy.data.images.remove(small)
+        return _read_pixels(image)
+    small = image.copy()
+    try:
+        small.scale(*(min(side, _MAX_TEXTURE_SIDE) for side in image.size))
+        return _read_pixels(small)
+    finally:
+        bpy.data.images.remove(small)
+
+
+def _in_srgb(image: Any, values: Array) -> Array:
+    """Some of an image's values (..., 3) as sRGB from 0 to 255."""
     # Blender keeps an image of floats in linear light, and one of bytes as it was stored.
     return srgb_bytes(values) if image.is_float else 255 * values
 

@@ -7,7 +7,7 @@ from ..arrays import Array
 # The rows and columns of a rectangle in an image.
 Region = tuple[slice, slice]
 
-# Starting one more render takes as long as rendering this many pixels.
+# One more render must save this many pixels, since it takes time to start.
 _OVERHEAD_PIXELS = 2500
 
 
